@@ -1,0 +1,1 @@
+"""An open compiler back end from LLVM IR to NVIDIA machine code."""

@@ -1,0 +1,1 @@
+"""The one IR, in its three states: generic, machine and physical."""

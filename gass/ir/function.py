@@ -1,0 +1,186 @@
+"""Modules, functions and blocks.
+
+A function passes through three states:
+
+generic   SSA. Typed values and the lower-case operations of `gass.ir.generic`.
+machine   SSA. Every value is one 32-bit register or one predicate, and a wide operand is a tuple of
+          values. Operations are the target's own, and the pseudo-operations below.
+physical  Real registers. A guarded write leaves its register alone when the guard is false.
+
+Pseudo-operations:
+
+    %v = phi block, value, block, value, ...    at the top of a block, one pair a predecessor
+    %v = copy source                            any register file to any other; or an immediate
+    jump block
+    branch predicate, if_true, if_false         two different blocks. With `.uniform`, active lanes
+                                                all agree; with `.likely` or `.unlikely`, the
+                                                predicate is nearly always true, or false
+    exit
+    fallthrough block                           no code: what is left of a terminator once BRA and
+                                                EXIT have replaced it, naming the next block
+
+Every block ends with a terminator, and no branch leads to the entry block.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Final, Literal
+
+from gass.isa.instruction import Instr
+from gass.isa.operands import Label, Operand, Reg
+from gass.isa.target import Target
+
+State = Literal["generic", "machine", "physical"]
+Space = Literal["global", "shared", "constant", "local"]
+
+TERMINATORS: Final = frozenset({"jump", "branch", "switch", "exit", "trap", "fallthrough"})
+_EDGE_OPS: Final = TERMINATORS | {"BRA", "BRX"}
+
+
+@dataclass(frozen=True, slots=True)
+class Symbol(Operand):
+    """In generic IR, a variable's address in its own space: i64 if global, else i32."""
+
+    name: str
+    kind: str
+
+
+@dataclass(frozen=True, slots=True)
+class Undefined(Operand):
+    """A value that nobody cares about: in a phi, in `keep`, or as the source of a copy."""
+
+
+UNDEF: Final = Undefined()
+
+
+class Block(Label):
+    """Phis, then ordinary instructions, then a terminator. A block is its own label."""
+
+    __slots__ = ("instrs",)
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.instrs: list[Instr] = []
+
+    @property
+    def terminator(self) -> Instr:
+        return self.instrs[-1]
+
+    def phis(self) -> list[Instr]:
+        count = 0
+        while count < len(self.instrs) and self.instrs[count].op == "phi":
+            count += 1
+        return self.instrs[:count]
+
+    def successors(self) -> list[Block]:
+        edges = (instr for instr in self.instrs[-2:] if instr.op in _EDGE_OPS)
+        targets = [src for instr in edges for src in instr.srcs if type(src) is Block]
+        return targets if len(targets) < 2 else list(dict.fromkeys(targets))
+
+    def retarget(self, old: Block, new: Block) -> None:
+        """Send this block's edge to `old` to `new`. Phis are the caller's business."""
+        last = self.terminator
+        last.srcs = [new if src is old else src for src in last.srcs]
+        if last.op == "branch" and last.srcs[1] is last.srcs[2]:
+            self.instrs[-1] = Instr("jump", srcs=[new])
+
+    def rename_predecessor(self, old: Block, new: Block) -> None:
+        """Tell this block's phis that what came from `old` now comes from `new`."""
+        for phi in self.phis():
+            phi.srcs = [new if src is old else src for src in phi.srcs]
+
+
+def incoming(phi: Instr) -> dict[Block, Operand]:
+    """A phi's value from each predecessor."""
+    return dict(zip(phi.srcs[::2], phi.srcs[1::2]))  # type: ignore[arg-type]
+
+
+def phi_sources(values: dict[Block, Operand]) -> list[Operand]:
+    """The inverse of `incoming`."""
+    return [operand for pair in values.items() for operand in pair]
+
+
+@dataclass(slots=True)
+class Variable:
+    """Memory with a name: one of a module's variables, or one of a function's stack objects."""
+
+    name: str
+    space: Space
+    size: int
+    align: int
+    data: bytes | None = None
+    """The initial contents; None if they are zeros or undefined."""
+    pointers: list[tuple[int, str, int]] = field(default_factory=list)
+    """Generic addresses inside `data`: (offset, the variable pointed to, addend)."""
+    dynamic: bool = False
+    """Shared memory whose size the launch gives."""
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """A kernel parameter. `offset` counts from the first parameter."""
+
+    offset: int
+    size: int
+
+
+@dataclass(slots=True, eq=False)
+class Function:
+    """A kernel. `blocks[0]` is the entry, and the order of `blocks` is the order of the code."""
+
+    name: str
+    state: State = "generic"
+    blocks: list[Block] = field(default_factory=list)
+    params: list[Parameter] = field(default_factory=list)
+    stack: list[Variable] = field(default_factory=list)
+
+    # Launch bounds, as the source gave them.
+    max_threads: tuple[int, int, int] | None = None
+    required_threads: tuple[int, int, int] | None = None
+    min_blocks: int | None = None
+    max_registers: int | None = None
+
+    # Resources, filled in as passes decide them.
+    shared_bytes: int = 0
+    """Static shared memory, not counting the target's `shared_start`."""
+    frame_bytes: int = 0
+    """Local memory above the stack pointer: stack objects, then spills."""
+    spill_bytes: int = 0
+    register_goal: int | None = None
+    """The register count that the schedule was made for: using fewer gains no occupancy."""
+
+    reg_count: int = 0
+    block_count: int = 0
+
+    def new_reg(self, kind: str) -> Reg:
+        self.reg_count += 1
+        return Reg(kind, self.reg_count - 1, virtual=True)
+
+    def new_block(self) -> Block:
+        """An empty block, which the caller puts into `blocks`."""
+        self.block_count += 1
+        return Block(f"L{self.block_count - 1}")
+
+    def instrs(self) -> Iterator[Instr]:
+        for block in self.blocks:
+            yield from block.instrs
+
+    def predecessors(self) -> dict[Block, list[Block]]:
+        preds: dict[Block, list[Block]] = {block: [] for block in self.blocks}
+        for block in self.blocks:
+            for successor in block.successors():
+                preds[successor].append(block)
+        return preds
+
+    def definitions(self) -> dict[Reg, Instr]:
+        """In SSA, the instruction that defines each value."""
+        return {r: i for i in self.instrs() for d in i.defs for r in d.regs if r.virtual}
+
+
+@dataclass(slots=True, eq=False)
+class Module:
+    target: Target
+    functions: list[Function] = field(default_factory=list)
+    variables: dict[str, Variable] = field(default_factory=dict)

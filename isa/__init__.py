@@ -1,0 +1,1 @@
+"""What the machine is: operands, instruction forms, encodings, latencies and each target's ABI."""

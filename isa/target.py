@@ -1,0 +1,125 @@
+"""The targets: each one's resources and ABI, written as differences from the one before."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Final
+
+from gass.errors import CompileError
+
+WARP_SIZE: Final = 32
+MAX_BLOCK_THREADS: Final = 1024
+MAX_REGISTERS: Final = 255
+RESERVED_REGISTERS: Final = 2
+"""The hardware keeps the last two of a kernel's registers for its program counter."""
+
+_REGISTERS_PER_SCHEDULER: Final = 16384
+_SCHEDULERS: Final = 4
+_REGISTER_GRANULE: Final = 8
+
+# Constant banks: the driver's and the parameters, `__constant__` data, and globals' addresses.
+DRIVER_BANK: Final = 0
+DATA_BANK: Final = 3
+ADDRESS_BANK: Final = 4
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Target:
+    """A GPU generation. Fields that end in `_at` are byte offsets in the driver's constant bank."""
+
+    name: str
+    sm: int
+    max_warps: int
+    """Resident on one multiprocessor, as are `max_blocks` and `shared_per_multiprocessor`."""
+    max_blocks: int
+    shared_per_multiprocessor: int
+    max_shared_per_block: int
+    params_at: int
+    descriptor_at: int | None
+    """The descriptor that global accesses name, where they need one."""
+    shared_window_at: int | None
+    """The generic address of shared memory, or None where SR_SWINHI holds its high word."""
+    constant_window_at: int
+    shared_start: int
+    """The offset of a block's first byte of shared memory."""
+    alu_reads_constants: bool
+    """Whether arithmetic may name `c[][]`, or must load it first."""
+    specific: bool = False
+    """Whether the code is tied to this very generation, as the "a" in sm_90a says."""
+    block_dim_at: int = 0x0
+    grid_dim_at: int = 0xC
+    local_window_at: int = 0x20
+    stack_pointer_at: int = 0x28
+    dynamic_shared_size_at: int = 0x2C
+    max_static_shared: int = 48 << 10
+    max_param_bytes: int = 4096
+    max_constant_bytes: int = 64 << 10
+    max_local_bytes: int = 512 << 10
+
+    def resident_warps(self, registers: int) -> int:
+        """How many warps of a kernel with this register count fit on a multiprocessor."""
+        granted = -(-max(registers, 1) // _REGISTER_GRANULE) * _REGISTER_GRANULE
+        return min(self.max_warps, _REGISTERS_PER_SCHEDULER // (granted * WARP_SIZE) * _SCHEDULERS)
+
+    def registers_for(self, warps: int) -> int:
+        """The greatest register count at which `warps` warps fit on a multiprocessor."""
+        each = _REGISTERS_PER_SCHEDULER // (-(-warps // _SCHEDULERS) * WARP_SIZE)
+        return min(MAX_REGISTERS, each // _REGISTER_GRANULE * _REGISTER_GRANULE)
+
+
+_SM_75 = Target(
+    name="sm_75",
+    sm=75,
+    max_warps=32,
+    max_blocks=16,
+    shared_per_multiprocessor=64 << 10,
+    max_shared_per_block=64 << 10,
+    params_at=0x160,
+    descriptor_at=None,
+    shared_window_at=0x18,
+    constant_window_at=0x50,
+    shared_start=0,
+    alu_reads_constants=True,
+)
+_SM_80 = replace(
+    _SM_75,
+    name="sm_80",
+    sm=80,
+    max_warps=64,
+    max_blocks=32,
+    shared_per_multiprocessor=164 << 10,
+    max_shared_per_block=163 << 10,
+    descriptor_at=0x118,
+)
+_SM_86 = replace(
+    _SM_80,
+    name="sm_86",
+    sm=86,
+    max_warps=48,
+    max_blocks=16,
+    shared_per_multiprocessor=100 << 10,
+    max_shared_per_block=99 << 10,
+)
+_SM_89 = replace(_SM_86, name="sm_89", sm=89, max_blocks=24)
+_SM_90 = replace(
+    _SM_80,
+    name="sm_90",
+    sm=90,
+    shared_per_multiprocessor=228 << 10,
+    max_shared_per_block=227 << 10,
+    params_at=0x210,
+    descriptor_at=0x208,
+    shared_window_at=None,
+    constant_window_at=0xD0,
+    shared_start=0x400,
+    alu_reads_constants=False,
+)
+_SM_90A = replace(_SM_90, name="sm_90a", specific=True)
+
+TARGETS: Final = {t.name: t for t in (_SM_75, _SM_80, _SM_86, _SM_89, _SM_90, _SM_90A)}
+
+
+def target_named(name: str) -> Target:
+    if name not in TARGETS:
+        raise CompileError(f"unknown architecture '{name}'; choose from {', '.join(TARGETS)}")
+    return TARGETS[name]

@@ -1,0 +1,1 @@
+"""The compiler's passes and analyses, one job a file."""

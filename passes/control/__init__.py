@@ -1,0 +1,1 @@
+"""Control codes: scoreboards, stalls, yield and reuse flags."""

@@ -1,0 +1,1 @@
+"""Passes on generic IR: simplify it, and legalise it for selection."""

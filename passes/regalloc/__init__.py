@@ -1,0 +1,1 @@
+"""Register allocation: from machine IR to physical IR."""

@@ -1,0 +1,1 @@
+"""Instruction selection: from legal generic IR to machine IR."""

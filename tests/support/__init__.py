@@ -1,0 +1,1 @@
+"""Helpers that the tests, the benchmarks and the tools share."""
