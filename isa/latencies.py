@@ -1,0 +1,184 @@
+"""The least distances between dependent instructions, in cycles of stall.
+
+Nothing in the hardware guards a fixed-latency result: an instruction that comes too soon reads the
+old value. Each table belongs to one register file. A row is the kind of the earlier instruction
+and a column that of the later one; `*` stands for every kind not named, and a pair that no table
+covers needs one cycle. Kinds are those of `units`, with these refinements:
+
+    guard       a predicate read as the guard, whatever the instruction
+    lo, hi      the words of IMAD.WIDE's result or addend; as a reader, `wide` is its factors
+
+The figures are the least found in ptxas's code (tools/mine_latencies.py), or, for pairs that it
+seldom makes, those that Mesa's NAK compiler publishes.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+
+Tables = dict[str, dict[str, dict[str, int]]]
+"""Distances by register file, earlier kind and later kind."""
+
+
+def _table(text: str) -> dict[str, dict[str, int]]:
+    columns, *rows = (line.split() for line in text.strip().splitlines())
+    return {
+        earlier: {
+            later: int(cell)
+            for column, cell in zip(columns, cells, strict=True)
+            for later in column.split(",")
+        }
+        for heading, *cells in rows
+        for earlier in heading.split(",")
+    }
+
+
+def _changed(tables: Tables, **changes: str) -> Tables:
+    """`tables`, with the cells that `changes` gives for each register file replaced."""
+    result = {file: dict(rows) for file, rows in tables.items()}
+    for file, text in changes.items():
+        for earlier, row in _table(text).items():
+            result[file][earlier] = result[file].get(earlier, {}) | row
+    return result
+
+
+_READ_AFTER_WRITE_80: Final = {
+    "R": _table("""
+                  alu,vote fma,lo wide hi  half hset hwide fp64 mma1,mma2,wgmma xu,r2ur,branch  *
+        alu,vote     4       5     5    3   5    5     5    6          7              4         5
+        fma          5       4     4    2   5    5     5    6          7              4         5
+        lo           3       2     4    2   3    3     3    6          7              4         5
+        hi           5       4     6    2   5    5     5    6          7              4         5
+        half         5       5     5    3   4    5     5    6          7              4         5
+        hset         5       5     5    3   5    4     5    6          7              4         5
+        hwide        5       5     5    3   5    5     5    6          7              4         5
+        cs2r         6       6     6    4   6    6     6    6          7              4         5
+        fp64        10      10    10    8  10   10    10    6         11              6         7
+        mma1        16      16    16   14  16   16    16   16         16             14        15
+        mma2        24      24    24   22  24   24    24   24         24             22        23
+    """),
+    "P": _table("""
+                            alu fma,wide fp64   *
+        alu,vote             4     5      13   13
+        fma,wide             5     4      13   13
+        half,hset            5     5      13   13
+        fp64                 6     6       6   14
+    """),
+    "UR": _table("""
+                         uniform umov,voteu uldc branch xu,memory,fp64,wgmma   *
+        uniform             4        7       12    10            9             6
+        umov,uldc,voteu     2        2        5     3            2             2
+    """),
+    "UP": _table("""
+                  uniform alu branch   *
+        uniform      4     6     9    11
+        voteu        1     1     2     5
+    """),
+}
+
+_WRITE_AFTER_WRITE_80: Final = {
+    "R": _table("""
+                  lo,hi fp64 mma1,mma2 xu,memory   *
+        *           1     1      2         1       1
+        fp64        5     2      2         1       3
+        mma1       11    10      8        10      11
+        mma2       19    18     16        18      19
+    """),
+    "P": _table("""
+                  alu,vote,fma,wide  *
+        *                 1          2
+        hset              1          1
+    """)
+    | _table("""
+                  fp64,xu,memory  *
+        fp64            1         2
+    """),
+    "UR": _table("""
+                  uniform umov,uldc,voteu  *
+        uniform      1           7         4
+    """)
+    | _table("""
+                          xu,r2ur  *
+        umov,uldc,voteu      4     1
+    """),
+    "UP": _table("""
+                  voteu  *
+        uniform     7    1
+    """),
+}
+
+# When a guard may be false, the register must end up with whichever value was really written.
+_GUARDED_WRITE_AFTER_WRITE_80: Final = _changed(
+    _WRITE_AFTER_WRITE_80,
+    R="""
+                  lo hi alu,vote,half,hset fma fp64 mma1,mma2 xu,memory   *
+        *          3  1          1          1    1      2         6       1
+        hi         2  1          1          2    1      2         6       1
+        fma        2  1          1          1    1      2         6       1
+        lo         1  1          1          1    1      2         6       1
+        cs2r       4  2          2          2    1      2         6       1
+        fp64       8  6          6          6    2      2        10       5
+        mma1      14 12         12         12   10      8        15      11
+        mma2      22 20         20         20   18     16        23      19
+    """,
+    P="""
+                  alu,vote,fma,wide hset fp64   *
+        *                 1           9    7   12
+        hset              1           1    7   12
+        fp64              2          10    1   13
+    """,
+    UR="""
+                  xu,r2ur
+        uniform     11
+    """,
+)
+
+_WRITE_AFTER_READ_80: Final = {
+    "R": _table("""
+                  mma1,mma2,xu,memory  *
+        *                  2           1
+        mma1               1           1
+        mma2               1           7
+    """),
+    "P": {},
+    "UR": _table("""
+                  umov,uldc,voteu  *
+        uniform          3         1
+    """),
+    "UP": _table("""
+                      voteu  *
+        alu,uniform     2    1
+    """),
+}
+
+_READ_AFTER_WRITE_75: Final = _changed(
+    _READ_AFTER_WRITE_80,
+    R="""
+                                   half,hset,hwide,fp64,mma1,mma2,xu,r2ur,branch  *
+        alu,vote,fma,lo,hi,cs2r                         6                         8
+    """,
+    P="""
+                            fp64   *
+        alu,vote,fma,wide    12   12
+    """,
+)
+_READ_AFTER_WRITE_90: Final = _changed(
+    _READ_AFTER_WRITE_80,
+    R="""
+                fp64
+        fp64      8
+    """,
+    UR="""
+                 *
+        r2ur    13
+    """,
+)
+
+READ_AFTER_WRITE: Final = {75: _READ_AFTER_WRITE_75, 90: _READ_AFTER_WRITE_90} | dict.fromkeys(
+    (80, 86, 89), _READ_AFTER_WRITE_80
+)
+WRITE_AFTER_WRITE: Final = dict.fromkeys((75, 80, 86, 89, 90), _WRITE_AFTER_WRITE_80)
+GUARDED_WRITE_AFTER_WRITE: Final = dict.fromkeys(
+    (75, 80, 86, 89, 90), _GUARDED_WRITE_AFTER_WRITE_80
+)
+WRITE_AFTER_READ: Final = dict.fromkeys((75, 80, 86, 89, 90), _WRITE_AFTER_READ_80)

@@ -1,0 +1,145 @@
+"""The timing model that the scheduler, the control codes and the verifier share.
+
+It joins `units` (who runs what) to `latencies` (how far apart dependent instructions must be). An
+instruction touches each register through a *port*: a register file, and a kind of access to it.
+The distances are matrices indexed by the earlier port and then the later one.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Final
+
+from gass.errors import CompileError
+from gass.isa import latencies
+from gass.isa.instruction import Instr
+from gass.isa.operands import FILE_SIZES, Imm, Reg, physical
+from gass.isa.target import Target
+from gass.isa.units import MIN_STALLS, UNIT_OF, UNITS, VARIANTS, Unit
+
+__all__ = ["PORTS", "SCOREBOARD_DELAY", "Access", "Timing", "Unit", "timing_for"]
+
+SCOREBOARD_DELAY: Final = 2
+"""Cycles until a scoreboard is raised. A wait that comes sooner passes straight through."""
+
+_KINDS: Final = (*dict.fromkeys(unit.kind for unit in UNITS[80].values()), "guard", "lo", "hi")
+PORTS: Final = tuple((file, kind) for file in FILE_SIZES for kind in _KINDS)
+_PORT: Final = {kind: {file: PORTS.index((file, kind)) for file in FILE_SIZES} for kind in _KINDS}
+_GUARD: Final = _PORT["guard"]
+_LOW, _HIGH = _PORT["lo"]["R"], _PORT["hi"]["R"]
+
+Access = tuple[Reg, int]
+"""A register, and the index in PORTS through which it is read or written."""
+
+
+class _Matrix(dict[int, list[int]]):
+    """Distances by earlier port and later port. A row is built when it is first needed."""
+
+    def __init__(self, tables: latencies.Tables) -> None:
+        self.tables = tables
+
+    def __missing__(self, port: int) -> list[int]:
+        file, earlier = PORTS[port]
+        table = self.tables.get(file, {})
+        cells = table.get(earlier) or table.get("*", {})
+        row = [cells.get(kind) or cells.get("*", 1) for kind in _KINDS] * len(FILE_SIZES)
+        self[port] = row
+        return row
+
+
+class Timing:
+    """One target's timing. Instructions may have virtual registers, or be pseudo-operations."""
+
+    def __init__(self, target: Target) -> None:
+        self.units = UNITS[target.sm]
+        self.raw = _Matrix(latencies.READ_AFTER_WRITE[target.sm])
+        self.waw = _Matrix(latencies.WRITE_AFTER_WRITE[target.sm])
+        self.guarded_waw = _Matrix(latencies.GUARDED_WRITE_AFTER_WRITE[target.sm])
+        self.war = _Matrix(latencies.WRITE_AFTER_READ[target.sm])
+        self._known: dict[tuple[str, tuple[str, ...]], Unit] = {}
+
+    def unit(self, instr: Instr) -> Unit:
+        key = instr.op, instr.mods
+        unit = self._known.get(key)
+        if unit is None:
+            unit = self._known[key] = self.units[_unit_name(*key)]
+        return unit
+
+    def min_stall(self, instr: Instr) -> int:
+        """The least stall that `instr` takes, whatever follows it."""
+        return MIN_STALLS.get(instr.op, 1)
+
+    def reads(self, instr: Instr) -> list[Access]:
+        """The registers that the hardware reads for `instr`, guard included."""
+        kind = self.unit(instr).kind
+        ports = _GUARD if instr.op == "branch" else _PORT[kind]
+        found = [(r, ports[r.kind]) for src in instr.srcs for r in src.regs if not r.fixed]
+        if kind == "wide" and (addend := instr.srcs[2].regs) and addend[0].kind == "R":
+            found = [a for a in found if a[0] not in addend or _is_factor(instr, a[0])]
+            found += [a for a in zip(addend, (_LOW, _HIGH)) if not a[0].fixed]
+        elif instr.op == "P2R":
+            found += [(reg, _GUARD["P"]) for reg in _masked_predicates(instr)]
+        if instr.guard is not None:
+            found += [(reg, _GUARD[reg.kind]) for reg in instr.guard.regs if not reg.fixed]
+        return found
+
+    def writes(self, instr: Instr) -> list[Access]:
+        kind = self.unit(instr).kind
+        ports = _PORT[kind]
+        if kind == "wide":
+            result, *carries = instr.defs
+            found = list(zip(reversed(result.regs), (_HIGH, _LOW)))
+            found += [(reg, ports["P"]) for carry in carries for reg in carry.regs]
+            return [access for access in found if not access[0].fixed]
+        if instr.op == "R2P":
+            return [(reg, ports["P"]) for reg in _masked_predicates(instr)]
+        return [(r, ports[r.kind]) for dest in instr.defs for r in dest.regs if not r.fixed]
+
+    def read_after_write(self, producer: Instr, reg: Reg, consumer: Instr) -> int:
+        """The least distance at which `consumer` sees the fixed-latency result in `reg`."""
+        return _distance(self.raw, self.writes(producer), reg, self.reads(consumer))
+
+    def write_after_write(self, first: Instr, reg: Reg, second: Instr) -> int:
+        """The least distance at which `second` replaces the fixed-latency result in `reg`."""
+        matrix = self.waw if first.guard is None else self.guarded_waw
+        return _distance(matrix, self.writes(first), reg, self.writes(second))
+
+    def write_after_read(self, reader: Instr, reg: Reg, writer: Instr) -> int:
+        """The least distance at which `writer` leaves a fixed-latency read of `reg` unharmed."""
+        return _distance(self.war, self.reads(reader), reg, self.writes(writer))
+
+
+@cache
+def timing_for(target: Target) -> Timing:
+    return Timing(target)
+
+
+def _distance(matrix: _Matrix, earlier: list[Access], reg: Reg, later: list[Access]) -> int:
+    distance = 1
+    for first, port in earlier:
+        if first is reg:
+            row = matrix[port]
+            for second, column in later:
+                if second is reg and row[column] > distance:
+                    distance = row[column]
+    return distance
+
+
+def _unit_name(op: str, mods: tuple[str, ...]) -> str:
+    if op not in UNIT_OF:
+        raise CompileError(f"the timing of {op} is unknown")
+    for names, unit in VARIANTS.get(op, {}).items():
+        if any(name in mods for name in names.split()):
+            return unit
+    return UNIT_OF[op]
+
+
+def _is_factor(instr: Instr, reg: Reg) -> bool:
+    return reg in instr.srcs[0].regs or reg in instr.srcs[1].regs
+
+
+def _masked_predicates(instr: Instr) -> list[Reg]:
+    """The predicates that R2P or P2R moves: those in its mask, or any if the mask is no constant."""
+    mask = instr.srcs[-1]
+    bits = mask.value if isinstance(mask, Imm) else -1
+    return [physical("P", index) for index in range(FILE_SIZES["P"]) if bits >> index & 1]

@@ -1,0 +1,179 @@
+"""Which execution unit runs each operation, and how quickly, on each generation.
+
+A unit is either fixed-latency, so that stall counts protect its results (see `latencies`), or
+variable, so that scoreboards do. A variable unit also reads its sources at some unknown time after
+it issues. Rates and typical latencies only steer the scheduler; the other fields are correctness.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Final
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Unit:
+    name: str
+    kind: str
+    """Its row and column in the tables of distances."""
+    pipe: str
+    issue: int
+    """Cycles for which one warp's instruction holds the pipe."""
+    latency: int
+    """Typical cycles to the result."""
+    variable: bool = False
+    queue: str = ""
+    """Results in one queue arrive in the order of issue. Empty: in any order."""
+    read_queue: str = ""
+    """Sources in one queue are read in the order of issue."""
+    reuses: bool = False
+    """Whether its sources pass through the reuse cache."""
+
+
+def _fixed(name: str, kind: str, pipe: str, issue: int, latency: int) -> Unit:
+    return Unit(name, kind, pipe, issue, latency, reuses=True)
+
+
+def _variable(name: str, kind: str, pipe: str, issue: int, latency: int, queue: str = "") -> Unit:
+    return Unit(name, kind, pipe, issue, latency, True, queue, "lsu" if pipe == "lsu" else queue)
+
+
+def _named(*units: Unit) -> dict[str, Unit]:
+    return {unit.name: unit for unit in units}
+
+
+_SM_80 = _named(
+    Unit("free", "alu", "none", 0, 0),
+    Unit("nop", "alu", "none", 1, 1),
+    Unit("branch", "branch", "branch", 2, 10),
+    Unit("sync", "memory", "branch", 2, 20),
+    Unit("vote", "vote", "alu", 2, 4),
+    Unit("cs2r", "cs2r", "alu", 4, 6),
+    Unit("uniform", "uniform", "uniform", 2, 6),
+    Unit("umov", "umov", "uniform", 2, 2),
+    Unit("uldc", "uldc", "uniform", 2, 2),
+    Unit("voteu", "voteu", "uniform", 2, 2),
+    Unit("wgmma", "wgmma", "tensor", 16, 128),
+    _fixed("alu", "alu", "alu", 2, 4),
+    _fixed("fp32", "fma", "fma", 2, 4),
+    _fixed("imad", "fma", "fma", 2, 4),
+    _fixed("imad.wide", "wide", "fma", 4, 5),
+    _fixed("half", "half", "half", 2, 5),
+    _fixed("half.compare", "hset", "half", 2, 5),
+    _fixed("half.wide", "hwide", "half", 2, 5),
+    _fixed("half.mma", "fp64", "fp64", 2, 10),
+    _fixed("mma.short", "mma1", "tensor", 4, 16),
+    _fixed("mma", "mma2", "tensor", 8, 24),
+    _variable("fp64", "fp64", "fp64", 4, 14, "fp64"),
+    _variable("dmma", "mma2", "tensor", 16, 34),
+    _variable("xu", "xu", "xu", 8, 18, "xu"),
+    _variable("convert64", "xu", "xu", 16, 24, "fp64"),
+    _variable("special", "xu", "special", 8, 24),
+    _variable("r2ur", "r2ur", "special", 4, 13),
+    _variable("constant", "xu", "constant", 4, 28, "constant"),
+    _variable("shuffle", "memory", "lsu", 4, 24, "shared"),
+    _variable("shared", "memory", "lsu", 4, 26, "shared"),
+    _variable("shared.64", "memory", "lsu", 4, 28, "shared"),
+    _variable("shared.128", "memory", "lsu", 8, 32, "shared"),
+    _variable("shared.atomic", "memory", "lsu", 8, 60),
+    _variable("local", "memory", "lsu", 4, 60),
+    _variable("global", "memory", "lsu", 4, 300),
+    _variable("atomic", "memory", "lsu", 8, 500),
+    _variable("async", "memory", "async", 8, 100),
+)
+
+_SLOW_FP64 = _named(
+    replace(_SM_80["fp64"], issue=32, latency=48),
+    replace(_SM_80["convert64"], issue=32, latency=48),
+)
+_FULL_RATE_FP32 = replace(_SM_80["fp32"], pipe="fp32", issue=1)
+
+_SM_75 = (
+    _SM_80
+    | _SLOW_FP64
+    | _named(
+        _variable("mma.short", "mma1", "tensor", 8, 18, "tensor"),
+        _variable("mma", "mma2", "tensor", 16, 32, "tensor"),
+    )
+)
+_SM_86 = (
+    _SM_80
+    | _SLOW_FP64
+    | _named(
+        _FULL_RATE_FP32,
+        replace(_SM_80["half"], pipe="fma"),
+        replace(_SM_80["mma.short"], issue=8),
+        replace(_SM_80["mma"], issue=16),
+    )
+)
+_SM_90 = _SM_80 | _named(
+    _FULL_RATE_FP32,
+    replace(_SM_80["half"], pipe="fma"),
+    replace(_SM_80["mma"], issue=6),
+    replace(_SM_80["convert64"], queue="xu", read_queue="xu"),
+    _fixed("fp64", "fp64", "fp64", 2, 8),
+    Unit("r2ur", "r2ur", "special", 4, 13),
+)
+
+UNITS: Final = {75: _SM_75, 80: _SM_80, 86: _SM_86, 89: _SM_86, 90: _SM_90}
+
+_OPERATIONS: Final = {
+    "free": "phi fallthrough",
+    "nop": "NOP DEPBAR YIELD",
+    "branch": "jump branch switch exit trap BRA BRX BRXU JMP CALL RET EXIT BPT KILL BSSY BSYNC"
+    " BREAK WARPSYNC ENDCOLLECTIVE NANOSLEEP ERRBAR CGAERRBAR WARPGROUP ACQBULK"
+    " UCGABAR_ARV UCGABAR_WAIT",
+    "alu": "copy MOV SEL FSEL IADD3 LOP3 PLOP3 SHF LEA PRMT SGXT BMSK IABS ISETP FSETP FSET IMNMX"
+    " VIMNMX VIMNMX3 VIADDMNMX FMNMX I2I I2IP I2FP F2FP F2IP P2R R2P VABSDIFF VABSDIFF4",
+    "vote": "VOTE",
+    "cs2r": "CS2R LEPC",
+    "fp32": "FADD FMUL FFMA FSWZADD",
+    "imad": "IMAD IDP VIADD",
+    "half": "HADD2 HMUL2 HFMA2",
+    "half.compare": "HSET2 HSETP2 HMNMX2",
+    "fp64": "DADD DMUL DFMA DSETP",
+    "mma": "HMMA IMMA BMMA",
+    "dmma": "DMMA",
+    "wgmma": "HGMMA IGMMA QGMMA BGMMA",
+    "uniform": "UIADD3 UIMAD ULOP3 UPLOP3 USHF ULEA UPRMT USEL USGXT UBMSK UBREV UFLO UPOPC UISETP"
+    " UP2UR UR2UP UF2FP",
+    "umov": "UMOV",
+    "uldc": "ULDC",
+    "voteu": "VOTEU",
+    "r2ur": "R2UR",
+    "xu": "MUFU POPC FLO BREV F2I I2F F2F FRND FCHK",
+    "special": "S2R S2UR B2R BMOV REDUX MATCH ELECT USETMAXREG",
+    "constant": "LDC",
+    "shuffle": "SHFL MOVM",
+    "shared": "LDS STS LDSM STSM",
+    "shared.atomic": "ATOMS SYNCS ARRIVES",
+    "local": "LDL STL QSPC",
+    "global": "LDG STG LD ST LDGSTS LDGDEPBAR RED REDG CCTL",
+    "atomic": "ATOM ATOMG",
+    "sync": "BAR MEMBAR",
+    "async": "FENCE UTMALDG UTMASTG UTMAREDG UTMAPF UTMACCTL UTMACMDFLUSH UBLKCP",
+}
+UNIT_OF: Final = {op: unit for unit, ops in _OPERATIONS.items() for op in ops.split()}
+
+_WIDE_TYPES: Final = "F64 S64 U64"
+VARIANTS: Final = {
+    "IMAD": {"WIDE HI": "imad.wide"},
+    "CS2R": {"32": "alu"},
+    "HADD2": {"F32": "half.wide"},
+    "HFMA2": {"MMA": "half.mma"},
+    "HMMA": {"TF32": "mma", "1688 1684": "mma.short"},
+    "IMMA": {"8816 8832 16816": "mma.short"},
+    "LDS": {"64": "shared.64", "128": "shared.128"},
+    "STS": {"64": "shared.64", "128": "shared.128"},
+    "LDSM": {"2": "shared.64", "4": "shared.128"},
+    "STSM": {"2": "shared.64", "4": "shared.128"},
+    **{op: {_WIDE_TYPES: "convert64"} for op in ("F2I", "I2F", "F2F", "FRND")},
+}
+"""Modifiers that send an operation to another unit. The first entry that matches counts."""
+
+MIN_STALLS: Final = {
+    **dict.fromkeys(("BRA", "BRX", "BRXU", "JMP", "CALL", "RET", "EXIT", "BPT", "KILL"), 5),
+    **dict.fromkeys(("BSYNC", "BREAK", "WARPSYNC", "ENDCOLLECTIVE", "YIELD", "NANOSLEEP"), 5),
+    **dict.fromkeys(("BAR", "MEMBAR", "ERRBAR", "CGAERRBAR", "CCTL"), 6),
+    "DEPBAR": 4,
+}
