@@ -1,0 +1,104 @@
+"""Small edits to a function in SSA that many passes need. Each keeps phis in step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from gass.ir.cfg import reverse_postorder
+from gass.ir.function import Block, Function, incoming, phi_sources
+from gass.isa.instruction import Instr
+from gass.isa.operands import Operand, Reg
+
+
+def split_edge(function: Function, source: Block, target: Block) -> Block:
+    """A new block on this edge. The caller puts it into `function.blocks`."""
+    middle = function.new_block()
+    middle.instrs.append(Instr("jump", srcs=[target]))
+    source.retarget(target, middle)
+    target.rename_predecessor(source, middle)
+    return middle
+
+
+def replace_uses(function: Function, values: Mapping[Reg, Operand]) -> None:
+    """Replace values wherever they are used, following chains such as a -> b -> c.
+
+    A value in a tuple, or under a modifier, can only be replaced by another register.
+    """
+    if not values:
+        return
+    final: dict[Reg, Operand] = {}
+    for start in values:
+        chain: list[Reg] = []
+        value: Operand = start
+        while type(value) is Reg and value in values and value not in final:
+            chain.append(value)
+            value = values[value]
+        final.update(dict.fromkeys(chain, final.get(value, value)))  # type: ignore[call-overload]
+    for instr in function.instrs():
+        instr.rename_uses(final)  # type: ignore[arg-type]
+
+
+def remove_unreachable(function: Function) -> None:
+    """Drop the blocks that the entry doesn't reach, and phi sources for edges that are gone."""
+    reached = set(reverse_postorder(function.blocks[0], Block.successors))
+    function.blocks = [block for block in function.blocks if block in reached]
+    for block, predecessors in function.predecessors().items():
+        for phi in block.phis():
+            if len(phi.srcs) != 2 * len(predecessors):
+                values = incoming(phi)
+                phi.srcs = phi_sources({p: values[p] for p in predecessors})
+
+
+def simplify_cfg(function: Function) -> None:
+    """Remove unreachable blocks, bypass empty ones, and merge straight lines into one block."""
+    remove_unreachable(function)
+    _bypass_empty_blocks(function)
+    _merge_straight_lines(function)
+
+
+def _bypass_empty_blocks(function: Function) -> None:
+    predecessors = function.predecessors()
+    for block in function.blocks[1:]:
+        if len(block.instrs) > 1 or block.terminator.op != "jump":
+            continue
+        (target,) = block.successors()
+        phis = target.phis()
+        for source in [] if target is block else list(predecessors[block]):
+            if target in source.successors():
+                # Two edges from one block could not bring different values.
+                if any((v := incoming(phi))[source] != v[block] for phi in phis):
+                    continue
+            else:
+                for phi in phis:
+                    phi.srcs += [source, incoming(phi)[block]]
+                predecessors[target].append(source)
+            source.retarget(block, target)
+            predecessors[block].remove(source)
+    remove_unreachable(function)
+
+
+def _merge_straight_lines(function: Function) -> None:
+    predecessors = function.predecessors()
+    merged: set[Block] = set()
+    values: dict[Reg, Operand] = {}
+    for block in reverse_postorder(function.blocks[0], Block.successors):
+        while block not in merged and block.terminator.op == "jump":
+            (target,) = block.successors()
+            if len(predecessors[target]) > 1:
+                break
+            block.instrs.pop()
+            for instr in target.instrs:
+                if instr.op != "phi":
+                    block.instrs.append(instr)
+                elif (
+                    type(source := instr.srcs[1]) is Reg
+                    and source.kind == instr.defs[0].regs[0].kind
+                ):
+                    values[instr.defs[0].regs[0]] = source
+                else:
+                    block.instrs.append(Instr("copy", defs=instr.defs, srcs=[source]))
+            for successor in target.successors():
+                successor.rename_predecessor(target, block)
+            merged.add(target)
+    function.blocks = [block for block in function.blocks if block not in merged]
+    replace_uses(function, values)

@@ -1,0 +1,280 @@
+"""Parse the text that `printer` prints. Values may also have names, and `//` starts a comment."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Final, NoReturn, cast, get_args
+
+from gass.errors import CompileError
+from gass.ir.function import (
+    UNDEF,
+    Block,
+    Function,
+    Module,
+    Parameter,
+    Space,
+    State,
+    Symbol,
+    Variable,
+)
+from gass.ir.text.printer import CONTROL_FIELDS, FORMAT_VERSION, FUNCTION_NUMBERS, FUNCTION_SHAPES
+from gass.isa.instruction import NO_NOTES, Control, Instr
+from gass.isa.operands import (
+    CONSTANT_NAMES,
+    FILE_SIZES,
+    Const,
+    Imm,
+    Name,
+    Operand,
+    Reg,
+    modified,
+    physical,
+    ref,
+)
+from gass.isa.target import TARGETS
+
+_TOKEN: Final = re.compile(
+    r'//.*|"(?:[^"\\]|\\.)*"|-?(?:0x[0-9a-fA-F]+|\d+)\b|%\w+|[$.]?[A-Za-z_][\w.]*|\S', re.ASCII
+)
+_PHYSICAL: Final = re.compile(r"(R|P|UR|UP|B)(\d+)", re.ASCII)
+_KIND: Final = re.compile(r"R|P|UR|UP|B|i[1-9]\d*|b?f16(x2)?|f32|f64", re.ASCII)
+_FIXED: Final = {name: physical(file, FILE_SIZES[file]) for file, name in CONSTANT_NAMES.items()}
+
+
+class _Line:
+    """The tokens of one line, taken from the left."""
+
+    def __init__(self, number: int, text: str) -> None:
+        self.number = number
+        self.matches = [m for m in _TOKEN.finditer(text) if not m[0].startswith("//")]
+        self.tokens = [m[0] for m in self.matches]
+        self.at = 0
+
+    def fail(self, message: str, back: int = 1) -> NoReturn:
+        match = self.matches[max(0, min(self.at - back, len(self.matches) - 1))]
+        raise CompileError(f"line {self.number}, column {match.start() + 1}: {message}")
+
+    def peek(self) -> str:
+        return self.tokens[self.at] if self.at < len(self.tokens) else ""
+
+    def take(self) -> str:
+        if not (token := self.peek()):
+            self.fail("the line ends too soon")
+        self.at += 1
+        return token
+
+    def accept(self, token: str) -> bool:
+        found = self.peek() == token
+        self.at += found
+        return found
+
+    def expect(self, *tokens: str) -> str:
+        if (token := self.take()) not in tokens:
+            self.fail(f"expected {' or '.join(map(repr, tokens))}, found {token!r}")
+        return token
+
+    def number_(self) -> int:
+        try:
+            return int(self.take(), 0)
+        except ValueError:
+            self.fail("expected a number")
+
+    def string(self) -> str:
+        token = self.take()
+        try:
+            return cast(str, json.loads(token if token[0] == '"' else ""))
+        except ValueError:
+            self.fail("expected a quoted name")
+
+    def key(self, *known: str) -> str:
+        key = self.expect(*known) if known else self.take()
+        self.expect("=")
+        return key
+
+    def kind(self) -> str:
+        if not _KIND.fullmatch(kind := self.take()):
+            self.fail(f"unknown type {kind!r}")
+        return kind
+
+    def finish(self) -> None:
+        if self.peek():
+            self.fail(f"unexpected {self.peek()!r}", back=0)
+
+
+def parse_module(text: str) -> Module:
+    numbered = enumerate(text.removeprefix("\ufeff").splitlines(), 1)
+    lines = [line for number, raw in numbered if (line := _Line(number, raw)).tokens]
+    if len(lines) < 2 or lines[0].tokens[:-1] != ["gass", "-", "mir"]:
+        raise CompileError(f"MIR text starts with 'gass-mir {FORMAT_VERSION}' and a 'target' line")
+    lines[0].at = 3
+    if (version := lines[0].number_()) != FORMAT_VERSION:
+        lines[0].fail(f"this gass reads MIR version {FORMAT_VERSION}, not {version}")
+    lines[1].expect("target")
+    module = Module(TARGETS[lines[1].expect(*TARGETS)])
+
+    starts = [at for at, line in enumerate(lines) if line.peek() == "function"] + [len(lines)]
+    for line in lines[2 : starts[0]]:
+        variable = _variable(line)
+        module.variables[variable.name] = variable
+    for start, end in zip(starts, starts[1:]):
+        module.functions.append(_FunctionParser(lines[start]).parse(lines[start + 1 : end]))
+    return module
+
+
+def _variable(line: _Line) -> Variable:
+    line.expect("variable")
+    variable = Variable(line.string(), cast(Space, line.expect(*get_args(Space))), 0, 1)
+    while line.peek():
+        key = line.key("size", "align", "dynamic", "data", "pointer")
+        if key == "data":
+            try:
+                variable.data = bytes.fromhex(line.string())
+            except ValueError:
+                line.fail("expected hexadecimal bytes")
+        elif key == "pointer":
+            offset, _, name, _ = line.number_(), line.expect(","), line.string(), line.expect(",")
+            variable.pointers.append((offset, name, line.number_()))
+        else:
+            setattr(variable, key, bool(line.number_()) if key == "dynamic" else line.number_())
+    return variable
+
+
+class _FunctionParser:
+    def __init__(self, line: _Line) -> None:
+        self.header = line
+        line.expect("function")
+        self.function = Function(line.string(), cast(State, line.expect(*get_args(State))))
+        self.values: dict[str, Reg] = {}
+        self.blocks: dict[str, Block] = {}
+        while line.peek():
+            self._attribute(line)
+
+    def _attribute(self, line: _Line) -> None:
+        key = line.key("params", *FUNCTION_SHAPES, *FUNCTION_NUMBERS)
+        if key == "params":
+            while not self.function.params or line.accept(","):
+                offset, _ = line.number_(), line.expect(":")
+                self.function.params.append(Parameter(offset, line.number_()))
+        elif key in FUNCTION_SHAPES:
+            x, _, y, _ = line.number_(), line.expect(","), line.number_(), line.expect(",")
+            setattr(self.function, key, (x, y, line.number_()))
+        else:
+            setattr(self.function, key, line.number_())
+
+    def parse(self, lines: list[_Line]) -> Function:
+        self._declare(lines)
+        function, block = self.function, None
+        for line in lines:
+            if line.tokens[1:] == [":"]:
+                block = self.blocks[line.peek()]
+                function.blocks.append(block)
+            elif block is None:
+                function.stack.append(_variable(line))
+            else:
+                block.instrs.append(self._instr(line))
+        if block is None:
+            self.header.fail("a function needs a block")
+        return function
+
+    def _declare(self, lines: list[_Line]) -> None:
+        """Find the blocks and values first, since a use may come before its definition."""
+        kinds: dict[str, str] = {}
+        for line in lines:
+            tokens = line.tokens
+            if tokens[1:] == [":"]:
+                if tokens[0] in self.blocks:
+                    line.fail(f"block {tokens[0]} is defined twice")
+                self.blocks[tokens[0]] = Block(tokens[0])
+            kinds |= {a: c for a, b, c in zip(tokens, tokens[1:], tokens[2:]) if a[0] + b == "%:"}
+        function = self.function
+        function.reg_count = max((int(n[1:]) + 1 for n in kinds if n[1:].isdigit()), default=0)
+        numbers = (name[1:] for name in self.blocks if name[1:].isdigit())
+        function.block_count = max((int(number) + 1 for number in numbers), default=0)
+        for name, kind in kinds.items():
+            numbered = name[1:].isdigit()
+            self.values[name] = (
+                Reg(kind, int(name[1:]), True) if numbered else function.new_reg(kind)
+            )
+
+    def _instr(self, line: _Line) -> Instr:
+        guard = self._operand(line) if line.accept("@") else None
+        head = line.tokens[: min(_find(line.tokens, "{"), _find(line.tokens, "<"))]
+        defs = []
+        if "=" in head:
+            defs = self._operands(line)
+            line.expect("=")
+        op, *mods = line.take().split(".")
+        if not op.isidentifier():
+            line.fail("expected an operation")
+        srcs = [] if line.peek() in ("", "keep", "{", "<") else self._operands(line)
+        keep = self._operands(line) if line.accept("keep") else []
+        notes: dict[str, int | str] = {}
+        if line.accept("{"):
+            while not line.accept("}"):
+                key = line.key()
+                notes[key] = line.string() if line.peek().startswith('"') else line.number_()
+        control = Control() if line.accept("<") else None
+        while control is not None and not line.accept(">"):
+            key = line.key(*CONTROL_FIELDS)
+            setattr(control, key, bool(line.number_()) if key == "yields" else line.number_())
+        line.finish()
+        return Instr(op, tuple(mods), defs, srcs, guard, keep, notes or NO_NOTES, control)
+
+    def _operands(self, line: _Line) -> list[Operand]:
+        operands = [self._operand(line)]
+        while line.accept(","):
+            operands.append(self._operand(line))
+        return operands
+
+    def _operand(self, line: _Line) -> Operand:
+        token = line.peek()
+        if token.lstrip("-")[:1].isdigit():
+            return Imm(line.number_(), line.kind() if line.accept(":") else "")
+        if token in self.blocks:
+            return self.blocks[line.take()]
+        if token.startswith("$"):
+            return Name(line.take()[1:])
+        if line.accept("undef"):
+            return UNDEF
+        if line.accept("&"):
+            name, _ = line.string(), line.expect(":")
+            return Symbol(name, line.kind())
+        neg = line.accept("-") or line.accept("!")
+        absolute = line.accept("|")
+        core = self._unmodified(line)
+        if absolute:
+            line.expect("|")
+        select = line.take()[1:] if line.peek().startswith(".") else ""
+        return modified(core, neg, absolute, select)
+
+    def _unmodified(self, line: _Line) -> Operand:
+        if line.accept("c"):
+            _, bank, _, _ = line.expect("["), line.number_(), line.expect("]"), line.expect("[")
+            offset, _ = line.number_(), line.expect("]")
+            return Const(bank, offset)
+        if not line.accept("("):
+            return self._reg(line)
+        regs = [self._reg(line)]
+        while not line.accept(")"):
+            regs.append(self._reg(line))
+        return ref(regs)
+
+    def _reg(self, line: _Line) -> Reg:
+        name, dot, select = line.take().partition(".")
+        if dot:  # R4.H0_H0 came as one token: put the selector back
+            line.tokens.insert(line.at, dot + select)
+            line.matches.insert(line.at, line.matches[line.at - 1])
+        if name in self.values:
+            if line.accept(":"):
+                line.kind()
+            return self.values[name]
+        if name in _FIXED:
+            return _FIXED[name]
+        if (match := _PHYSICAL.fullmatch(name)) and int(match[2]) < FILE_SIZES[match[1]]:
+            return physical(match[1], int(match[2]))
+        line.fail(f"{name!r} is not a value, a register or a block")
+
+
+def _find(tokens: list[str], token: str) -> int:
+    return tokens.index(token) if token in tokens else len(tokens)

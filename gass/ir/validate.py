@@ -1,0 +1,160 @@
+"""The invariants of the IR, in each of its states."""
+
+from __future__ import annotations
+
+from typing import Final, NoReturn
+
+from gass.errors import InternalError
+from gass.ir.cfg import DominatorTree
+from gass.ir.function import TERMINATORS, UNDEF, Block, Function, incoming
+from gass.ir.generic import OPERATIONS
+from gass.ir.text.printer import print_instr
+from gass.isa.instruction import Instr
+from gass.isa.operands import FILE_SIZES, Operand, Reg
+
+_CONTROL_SOURCES: Final = {"jump": 1, "branch": 3, "exit": 0, "fallthrough": 1}
+_PSEUDO: Final = frozenset({"phi", "copy", *_CONTROL_SOURCES})
+_REAL_TERMINATORS: Final = frozenset({"BRA", "BRX", "EXIT", "RET", "BPT"})
+
+
+def validate(function: Function) -> None:
+    """Raise an `InternalError` that describes the first broken invariant."""
+    _check_blocks(function)
+    check = {"generic": _check_generic, "machine": _check_machine, "physical": _check_physical}
+    for block in function.blocks:
+        for instr in block.instrs:
+            if problem := check[function.state](instr):
+                _fail(block, problem, instr)
+    if function.state != "physical":
+        _check_ssa(function)
+
+
+def _fail(block: Block, problem: str, instr: Instr | None = None) -> NoReturn:
+    where = f" at `{print_instr(instr)}`" if instr else ""
+    raise InternalError(f"block {block.name}: {problem}{where}")
+
+
+def _check_blocks(function: Function) -> None:
+    if not function.blocks:
+        raise InternalError("the function has no blocks")
+    listed = set(function.blocks)
+    if len({block.name for block in listed}) < len(function.blocks):
+        raise InternalError("two blocks have one name")
+    enders = TERMINATORS | _REAL_TERMINATORS if function.state == "physical" else TERMINATORS
+    for block in function.blocks:
+        if not block.instrs or block.terminator.op not in enders:
+            _fail(block, "no terminator")
+        for instr in block.instrs[len(block.phis()) : -1]:
+            if instr.op == "phi" or instr.op in TERMINATORS:
+                _fail(block, f"{instr.op} in the middle of a block", instr)
+        last = block.terminator
+        if len(last.srcs) != _CONTROL_SOURCES.get(last.op, len(last.srcs)):
+            _fail(block, "wrong number of operands", last)
+        if last.op in ("jump", "branch") and len(block.successors()) != min(len(last.srcs), 2):
+            _fail(block, "the targets must be different blocks", last)
+        for successor in block.successors():
+            if successor not in listed:
+                _fail(block, f"{successor.name} is not in the function", last)
+            if successor is function.blocks[0] and function.state != "physical":
+                _fail(block, "a branch leads to the entry block", last)
+
+
+def _check_generic(instr: Instr) -> str | None:
+    if instr.guard is not None:
+        return "generic IR has no guards"
+    if any(type(operand) is not Reg for operand in instr.defs):
+        return "a result must be a plain value"
+    if instr.op == "phi":
+        kinds = {_kind(operand) for operand in (*instr.defs, *instr.srcs[1::2])} - {""}
+        return "a phi mixes types" if len(kinds) > 1 else None
+    if instr.op in _CONTROL_SOURCES:
+        return (
+            "a branch needs an i1"
+            if instr.op == "branch" and _kind(instr.srcs[0]) != "i1"
+            else None
+        )
+    if instr.op not in OPERATIONS:
+        return "unknown operation"
+    if instr.op == "copy" and instr.srcs == [UNDEF]:
+        return None
+    results, sources = OPERATIONS[instr.op].signature.split("=")
+    bound: dict[str, str] = {}
+    if _matches(results.split(), instr.defs, bound) and _matches(
+        sources.split(), instr.srcs, bound
+    ):
+        return None
+    return f"the types are not `{OPERATIONS[instr.op].signature}`"
+
+
+def _kind(operand: Operand) -> str:
+    return getattr(operand, "kind", "")
+
+
+def _matches(pattern: list[str], operands: list[Operand], bound: dict[str, str]) -> bool:
+    if pattern[-1:] == ["..."]:
+        pattern = pattern[:-1]
+        if len(operands) < len(pattern):
+            return False
+    elif len(operands) != len(pattern):
+        return False
+    for wanted, operand in zip(pattern, operands):
+        kind = _kind(operand)
+        if wanted.isupper():
+            wanted = (
+                bound.setdefault(wanted, kind) if wanted != "A" or kind in ("i32", "i64") else "?"
+            )
+        if not kind or kind != wanted:
+            return False
+    return True
+
+
+def _check_machine(instr: Instr) -> str | None:
+    if instr.op.islower() and instr.op not in _PSEUDO and instr.op != "raw":
+        return "a generic operation in machine IR"
+    if any(reg.kind not in FILE_SIZES for reg in (*instr.written(), *instr.read())):
+        return "a value has a type, not a register file"
+    if instr.keep and (instr.guard is None or len(instr.keep) != len(instr.written())):
+        return "`keep` needs a guard, and one value for each result"
+    return None
+
+
+def _check_physical(instr: Instr) -> str | None:
+    if instr.op in ("phi", "copy") or any(r.virtual for r in (*instr.written(), *instr.read())):
+        return "not physical"
+    return _check_machine(instr)
+
+
+def _check_ssa(function: Function) -> None:
+    tree = DominatorTree(function.blocks[0], Block.successors)
+    home: dict[Reg, tuple[Block, int]] = {}
+    for block in function.blocks:
+        for at, instr in enumerate(block.instrs):
+            for reg in instr.written():
+                if reg.virtual and reg in home:
+                    _fail(block, f"{reg} is defined twice", instr)
+                home[reg] = block, at
+
+    def require(reg: Reg, block: Block, at: int, user: Instr) -> None:
+        if not reg.virtual:
+            return
+        if reg not in home:
+            _fail(block, f"{reg} is never defined", user)
+        source, position = home[reg]
+        if source is block and position < at:
+            return
+        if source is block or source not in tree.rank or not tree.dominates(source, block):
+            _fail(block, f"{reg} is not defined on every path", user)
+
+    predecessors = function.predecessors()
+    for block in tree.order:
+        for at, instr in enumerate(block.instrs):
+            if instr.op != "phi":
+                for reg in instr.read():
+                    require(reg, block, at, instr)
+                continue
+            values = incoming(instr)
+            if len(instr.srcs) != 2 * len(values) or set(values) != set(predecessors[block]):
+                _fail(block, "a phi needs one value for each predecessor", instr)
+            for predecessor, value in values.items():
+                for reg in value.regs if predecessor in tree.rank else ():
+                    require(reg, predecessor, len(predecessor.instrs), instr)
