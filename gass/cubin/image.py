@@ -38,6 +38,8 @@ class Kernel:
     """Constant bank 2: literals, and jump tables, whose entries are 32-bit code offsets."""
     exits: list[int] = field(default_factory=list)
     """The offset of each EXIT."""
+    syscalls: list[int] = field(default_factory=list)
+    """The offset of each call to a function of the driver's."""
     branch_targets: dict[int, list[int]] = field(default_factory=dict)
     """For the offset of each BRX, the offsets that it may jump to."""
     subroutines: dict[int, str] = field(default_factory=dict)
@@ -65,6 +67,10 @@ class Image:
 
     That is a variable, or else a function of the driver's, such as `vprintf`.
     """
+
+    def externals(self) -> list[str]:
+        """The driver's functions that the module calls."""
+        return [name for name in dict.fromkeys(self.addresses) if name not in self.variables]
 
     def constant_bank(self) -> bytes:
         """Bank 3, before the loader fills in any pointers."""

@@ -1,0 +1,103 @@
+"""From physical IR to an image: encode each function, and work out what the driver must be told."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Final
+
+from gass.cubin.container import Code, Format
+from gass.cubin.image import Image, Kernel
+from gass.ir.function import Function, Module
+from gass.isa.codec import codec_for
+from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
+from gass.isa.operands import PT, Imm, Label, Name
+from gass.isa.target import RESERVED_REGISTERS, Target
+
+_FETCH_LINE: Final = 8
+"""Instructions. The front end fetches ahead, so a whole line of padding follows the code."""
+_BARRIERS: Final = 16
+_SYSCALL_REGISTERS: Final = 24
+"""The driver's functions assume that their caller has this many."""
+_BLOCK_Z: Final = Name("SR_CTAID.Z")
+
+
+def build_image(
+    module: Module, constant_offsets: Mapping[str, int], addresses: Sequence[str]
+) -> Image:
+    """The image of a module in physical IR, given the layout of constant banks 3 and 4."""
+    variables = {
+        name: variable
+        for name, variable in module.variables.items()
+        if variable.space == "global" or name in constant_offsets
+    }
+    kernels = {f.name: build_kernel(f, module.target) for f in module.functions}
+    return Image(module.target, kernels, variables, dict(constant_offsets), list(addresses))
+
+
+def build_kernel(function: Function, target: Target) -> Kernel:
+    instrs = lay_out(function)
+    instrs += trailer(len(instrs))
+    codec = codec_for(target)
+    words = [codec.encode(instr, at * INSTRUCTION_BYTES) for at, instr in enumerate(instrs)]
+    kernel = Kernel(
+        function.name,
+        b"".join(word.to_bytes(INSTRUCTION_BYTES, "little") for word in words),
+        registers=0,
+        params=list(function.params),
+        shared_bytes=function.shared_bytes,
+        stack_bytes=function.frame_bytes,
+        max_threads=function.max_threads,
+        required_threads=function.required_threads,
+        max_registers=function.max_registers,
+    )
+    describe_code(kernel, instrs)
+    return kernel
+
+
+def lay_out(function: Function) -> list[Instr]:
+    """The instructions that take space, in order. Gives each block its address."""
+    instrs: list[Instr] = []
+    for block in function.blocks:
+        block.address = len(instrs) * INSTRUCTION_BYTES
+        instrs += [instr for instr in block.instrs if instr.op != "fallthrough"]
+    return instrs
+
+
+def trailer(count: int) -> list[Instr]:
+    """What follows `count` instructions: a branch to itself, never reached, and padding."""
+    itself = Label("end", count * INSTRUCTION_BYTES)
+    idle = Control(stall=0, yields=True)
+    padding = -(count + 1) % _FETCH_LINE + _FETCH_LINE
+    return [Instr("BRA", srcs=[PT, itself], control=idle), *[Instr("NOP", control=idle)] * padding]
+
+
+def describe_code(kernel: Kernel, instrs: Sequence[Instr]) -> None:
+    """Record what can be read off the code. Counts that are already higher stay as they are."""
+    kernel.registers = max(kernel.registers, register_count(instrs))
+    for index, instr in enumerate(instrs):
+        op = instr.op
+        if op == "EXIT":
+            kernel.exits.append(index * INSTRUCTION_BYTES)
+        elif op == "CALL" and "ABS" in instr.mods:
+            kernel.syscalls.append(index * INSTRUCTION_BYTES)
+            kernel.registers = max(kernel.registers, _SYSCALL_REGISTERS)
+        elif op == "BAR":
+            number = instr.srcs[0]
+            needed = number.value + 1 if isinstance(number, Imm) else _BARRIERS
+            kernel.barriers = max(kernel.barriers, needed)
+        elif op in ("S2R", "S2UR") and _BLOCK_Z in instr.srcs:
+            _set_flag(kernel, Code.CTAIDZ_USED)
+        elif op == "USETMAXREG":
+            _set_flag(kernel, Code.REG_RECONFIG)
+
+
+def register_count(instrs: Iterable[Instr]) -> int:
+    """The count that covers every register that `instrs` name."""
+    used = {reg for i in instrs for operand in (*i.defs, *i.srcs) for reg in operand.regs}
+    highest = max((reg.index for reg in used if reg.kind == "R" and not reg.fixed), default=1)
+    return highest + 1 + RESERVED_REGISTERS
+
+
+def _set_flag(kernel: Kernel, code: Code) -> None:
+    if (Format.FLAG, code, b"") not in kernel.attributes:
+        kernel.attributes.append((Format.FLAG, code, b""))
