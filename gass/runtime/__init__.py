@@ -1,0 +1,1 @@
+"""Launching a kernel, on a GPU or in the simulator."""

@@ -1,0 +1,141 @@
+"""Check a launch against its kernel, choose where it runs, and run it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import Final, Literal, Protocol, SupportsIndex
+
+import numpy as np
+
+from gass.cubin.image import Image, Kernel
+from gass.cubin.reader import read_cubin
+from gass.errors import LaunchError
+from gass.isa.target import MAX_BLOCK_THREADS, WARP_SIZE, Target
+from gass.runtime.arguments import Arguments, DevicePointer, HostPointer
+from gass.runtime.gpu import Dim3, Gpu, NoGpuError, find_gpu
+
+DEVICES: Final = ("auto", "gpu", "sim")
+_MAX_GRID: Final = (2**31 - 1, 65535, 65535)
+_MAX_BLOCK: Final = (1024, 1024, 64)
+
+_read_cached = lru_cache(maxsize=8)(read_cubin)
+
+
+class Compiled(Protocol):
+    @property
+    def cubin(self) -> bytes: ...
+
+
+def launch(
+    cubin: bytes | Compiled,
+    kernel: str,
+    grid: int | Sequence[int],
+    block: int | Sequence[int],
+    args: Sequence[object],
+    shared_bytes: int = 0,
+    device: str = "auto",
+) -> Literal["gpu", "sim"]:
+    """Run one kernel to its end, and say where it ran.
+
+    NumPy arrays are buffers, updated in place. NumPy scalars go by value. A Python int or float
+    takes the size of its parameter. Arrays that are already on a GPU pass without a copy.
+
+    `device` is "gpu", "sim", or "auto": a GPU if one can run this cubin, else the simulator.
+    """
+    if device not in DEVICES:
+        raise LaunchError(f"unknown device {device!r}; choose from {', '.join(DEVICES)}")
+    data = getattr(cubin, "cubin", cubin)
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise LaunchError(f"expected a cubin's bytes or a module, not a {type(cubin).__name__}")
+    if not isinstance(args, Sequence) or isinstance(args, str | bytes):
+        raise LaunchError(f"the arguments must be a list or a tuple, not a {type(args).__name__}")
+    data = bytes(data)
+    image = _read_cached(data)
+    entry = kernel_named(image, kernel)
+    grid, block = _dimensions("grid", grid, _MAX_GRID), _dimensions("block", block, _MAX_BLOCK)
+    _check_block(entry, image.target, block)
+    shared_bytes = _checked_shared(entry, image.target, shared_bytes)
+    arguments = Arguments(entry, args)
+
+    gpu = _choose_gpu(device, image.target, arguments)
+    if gpu is not None:
+        gpu.run(data, kernel, grid, block, arguments, shared_bytes)
+    else:
+        _simulate(image, kernel, grid, block, arguments, shared_bytes)
+    arguments.write_back()
+    return "sim" if gpu is None else "gpu"
+
+
+def kernel_named(image: Image, name: str) -> Kernel:
+    if not isinstance(name, str) or name not in image.kernels:
+        raise LaunchError(f"no kernel is named {name!r}; there is {', '.join(image.kernels)}")
+    return image.kernels[name]
+
+
+def _dimensions(what: str, given: int | Sequence[int], limits: Dim3) -> Dim3:
+    try:
+        sizes = [operator.index(size) for size in np.array(given, object, ndmin=1)]
+    except (TypeError, ValueError):
+        sizes = []
+    if not 1 <= len(sizes) <= 3:
+        raise LaunchError(f"the {what} must be one to three integers, not {given!r}")
+    x, y, z = (*sizes, 1, 1)[:3]
+    for axis, size, limit in zip("xyz", (x, y, z), limits):
+        if not 1 <= size <= limit:
+            raise LaunchError(f"the {what}'s {axis} size must be from 1 to {limit}, not {size}")
+    return x, y, z
+
+
+def _check_block(kernel: Kernel, target: Target, block: Dim3) -> None:
+    if kernel.required_threads and block != kernel.required_threads:
+        wanted = kernel.required_threads
+        raise LaunchError(f"kernel '{kernel.name}' requires a block of {wanted}, not {block}")
+    limits = {
+        "the hardware allows": MAX_BLOCK_THREADS,
+        "its launch bounds allow": prod(kernel.max_threads or (MAX_BLOCK_THREADS,)),
+        f"its {kernel.registers} registers allow": (
+            target.resident_warps(kernel.registers) * WARP_SIZE
+        ),
+    }
+    for reason, limit in limits.items():
+        if prod(block) > limit:
+            raise LaunchError(
+                f"a block of {prod(block)} threads is too large for '{kernel.name}': "
+                f"{reason} {limit}"
+            )
+
+
+def _checked_shared(kernel: Kernel, target: Target, size: SupportsIndex) -> int:
+    room = target.max_shared_per_block - kernel.shared_bytes
+    if not isinstance(size, int | np.integer) or not 0 <= size <= room:
+        raise LaunchError(
+            f"kernel '{kernel.name}' can have from 0 to {room} bytes of dynamic shared memory "
+            f"on {target.name}, not {size!r}"
+        )
+    return int(size)
+
+
+def _choose_gpu(device: str, target: Target, args: Arguments) -> Gpu | None:
+    on_gpu = [index for index, value in enumerate(args.values) if isinstance(value, DevicePointer)]
+    if device == "sim":
+        if on_gpu:
+            raise LaunchError(f"argument {on_gpu[0]} is on a GPU, out of the simulator's reach")
+        return None
+    try:
+        return find_gpu(target, args)
+    except NoGpuError:
+        if device == "gpu" or on_gpu:
+            raise
+        return None
+
+
+def _simulate(
+    image: Image, name: str, grid: Dim3, block: Dim3, args: Arguments, shared_bytes: int
+) -> None:
+    from gass.sim import simulate  # slow to import, and a GPU run has no use for it
+
+    values = [v.view() if isinstance(v, HostPointer) else np.void(v) for v in args.values]
+    simulate(image, name, grid, block, values, shared_bytes)
