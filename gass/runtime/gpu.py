@@ -29,7 +29,8 @@ class Gpu:
         self.sm = 10 * self._capability("MAJOR") + self._capability("MINOR")
 
     def _capability(self, part: str) -> int:
-        attribute = _driver().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"]
+        name = f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"
+        attribute = getattr(_driver().CUdevice_attribute, name)
         return int(_call("cuDeviceGetAttribute", attribute, self.device))
 
     def runs(self, target: Target) -> bool:
