@@ -1,0 +1,19 @@
+"""The instruction table: every form of every target, one family to a module.
+
+It is also the reference for operand lists. A row reads
+
+    Form(operation, opcode, [modifiers], [results], [sources], ...)
+
+with everything in nvdisasm's order. `common` defines the fields that most rows use. A row holds on
+every target unless `since` or `before` says otherwise.
+"""
+
+from typing import Final
+
+from gass.isa.forms import convert, floating, flow, half, integer, memory, tensor, warp
+
+FORMS: Final = [
+    form
+    for family in (integer, floating, half, convert, memory, tensor, warp, flow)
+    for form in family.FORMS
+]
