@@ -1,0 +1,1 @@
+"""SASS as text: the disassembler, the assembler, and a builder for generated code."""
