@@ -107,32 +107,6 @@ _WRITE_AFTER_WRITE_80: Final = {
     """),
 }
 
-# When a guard may be false, the register must end up with whichever value was really written.
-_GUARDED_WRITE_AFTER_WRITE_80: Final = _changed(
-    _WRITE_AFTER_WRITE_80,
-    R="""
-                  lo hi alu,vote,half,hset fma fp64 mma1,mma2 xu,memory   *
-        *          3  1          1          1    1      2         6       1
-        hi         2  1          1          2    1      2         6       1
-        fma        2  1          1          1    1      2         6       1
-        lo         1  1          1          1    1      2         6       1
-        cs2r       4  2          2          2    1      2         6       1
-        fp64       8  6          6          6    2      2        10       5
-        mma1      14 12         12         12   10      8        15      11
-        mma2      22 20         20         20   18     16        23      19
-    """,
-    P="""
-                  alu,vote,fma,wide hset fp64   *
-        *                 1           9    7   12
-        hset              1           1    7   12
-        fp64              2          10    1   13
-    """,
-    UR="""
-                  xu,r2ur
-        uniform     11
-    """,
-)
-
 _WRITE_AFTER_READ_80: Final = {
     "R": _table("""
                   mma1,mma2,xu,memory  *
@@ -178,7 +152,4 @@ READ_AFTER_WRITE: Final = {75: _READ_AFTER_WRITE_75, 90: _READ_AFTER_WRITE_90} |
     (80, 86, 89), _READ_AFTER_WRITE_80
 )
 WRITE_AFTER_WRITE: Final = dict.fromkeys((75, 80, 86, 89, 90), _WRITE_AFTER_WRITE_80)
-GUARDED_WRITE_AFTER_WRITE: Final = dict.fromkeys(
-    (75, 80, 86, 89, 90), _GUARDED_WRITE_AFTER_WRITE_80
-)
 WRITE_AFTER_READ: Final = dict.fromkeys((75, 80, 86, 89, 90), _WRITE_AFTER_READ_80)

@@ -17,7 +17,7 @@ from gass.isa.operands import FILE_SIZES, Imm, Reg, physical
 from gass.isa.target import Target
 from gass.isa.units import MIN_STALLS, UNIT_OF, UNITS, VARIANTS, Unit
 
-__all__ = ["PORTS", "SCOREBOARD_DELAY", "Access", "Timing", "Unit", "timing_for"]
+__all__ = ["PORTS", "SCOREBOARD_DELAY", "Access", "Timing", "Unit", "matches", "timing_for"]
 
 SCOREBOARD_DELAY: Final = 2
 """Cycles until a scoreboard is raised. A wait that comes sooner passes straight through."""
@@ -37,6 +37,7 @@ class _Matrix(dict[int, list[int]]):
 
     def __init__(self, tables: latencies.Tables) -> None:
         self.tables = tables
+        self.longest = max(n for t in tables.values() for row in t.values() for n in row.values())
 
     def __missing__(self, port: int) -> list[int]:
         file, earlier = PORTS[port]
@@ -54,8 +55,8 @@ class Timing:
         self.units = UNITS[target.sm]
         self.raw = _Matrix(latencies.READ_AFTER_WRITE[target.sm])
         self.waw = _Matrix(latencies.WRITE_AFTER_WRITE[target.sm])
-        self.guarded_waw = _Matrix(latencies.GUARDED_WRITE_AFTER_WRITE[target.sm])
         self.war = _Matrix(latencies.WRITE_AFTER_READ[target.sm])
+        self._min_stalls = MIN_STALLS[target.sm]
         self._known: dict[tuple[str, tuple[str, ...]], Unit] = {}
 
     def unit(self, instr: Instr) -> Unit:
@@ -67,7 +68,7 @@ class Timing:
 
     def min_stall(self, instr: Instr) -> int:
         """The least stall that `instr` takes, whatever follows it."""
-        return MIN_STALLS.get(instr.op, 1)
+        return self._min_stalls.get(instr.op, 1)
 
     def reads(self, instr: Instr) -> list[Access]:
         """The registers that the hardware reads for `instr`, guard included."""
@@ -101,8 +102,7 @@ class Timing:
 
     def write_after_write(self, first: Instr, reg: Reg, second: Instr) -> int:
         """The least distance at which `second` replaces the fixed-latency result in `reg`."""
-        matrix = self.waw if first.guard is None else self.guarded_waw
-        return _distance(matrix, self.writes(first), reg, self.writes(second))
+        return _distance(self.waw, self.writes(first), reg, self.writes(second))
 
     def write_after_read(self, reader: Instr, reg: Reg, writer: Instr) -> int:
         """The least distance at which `writer` leaves a fixed-latency read of `reg` unharmed."""
@@ -123,6 +123,12 @@ def _distance(matrix: _Matrix, earlier: list[Access], reg: Reg, later: list[Acce
                 if second is reg and row[column] > distance:
                     distance = row[column]
     return distance
+
+
+def matches(instr: Instr, pattern: str) -> bool:
+    """Whether `instr` is an OP, or an OP.MODIFIER."""
+    op, _, modifier = pattern.partition(".")
+    return instr.op == op and (not modifier or modifier in instr.mods)
 
 
 def _unit_name(op: str, mods: tuple[str, ...]) -> str:

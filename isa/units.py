@@ -28,14 +28,18 @@ class Unit:
     """Sources in one queue are read in the order of issue."""
     reuses: bool = False
     """Whether its sources pass through the reuse cache."""
+    lanewise: bool = False
+    """Whether each lane touches only its own registers, so that opposite guards never conflict."""
 
 
 def _fixed(name: str, kind: str, pipe: str, issue: int, latency: int) -> Unit:
-    return Unit(name, kind, pipe, issue, latency, reuses=True)
+    return Unit(name, kind, pipe, issue, latency, reuses=True, lanewise=pipe != "tensor")
 
 
 def _variable(name: str, kind: str, pipe: str, issue: int, latency: int, queue: str = "") -> Unit:
-    return Unit(name, kind, pipe, issue, latency, True, queue, "lsu" if pipe == "lsu" else queue)
+    read_queue = "lsu" if pipe == "lsu" else queue
+    lanewise = pipe not in ("tensor", "special", "async") and name not in ("shuffle", "matrix")
+    return Unit(name, kind, pipe, issue, latency, True, queue, read_queue, lanewise=lanewise)
 
 
 def _named(*units: Unit) -> dict[str, Unit]:
@@ -47,6 +51,7 @@ _SM_80 = _named(
     Unit("nop", "alu", "none", 1, 1),
     Unit("branch", "branch", "branch", 2, 10),
     Unit("sync", "memory", "branch", 2, 20),
+    Unit("membar", "memory", "branch", 2, 20, variable=True),
     Unit("vote", "vote", "alu", 2, 4),
     Unit("cs2r", "cs2r", "alu", 4, 6),
     Unit("uniform", "uniform", "uniform", 2, 6),
@@ -75,6 +80,7 @@ _SM_80 = _named(
     _variable("shared", "memory", "lsu", 4, 26, "shared"),
     _variable("shared.64", "memory", "lsu", 4, 28, "shared"),
     _variable("shared.128", "memory", "lsu", 8, 32, "shared"),
+    _variable("matrix", "memory", "lsu", 8, 32, "shared"),
     _variable("shared.atomic", "memory", "lsu", 8, 60),
     _variable("local", "memory", "lsu", 4, 60),
     _variable("global", "memory", "lsu", 4, 300),
@@ -96,16 +102,7 @@ _SM_75 = (
         _variable("mma", "mma2", "tensor", 16, 32, "tensor"),
     )
 )
-_SM_86 = (
-    _SM_80
-    | _SLOW_FP64
-    | _named(
-        _FULL_RATE_FP32,
-        replace(_SM_80["half"], pipe="fma"),
-        replace(_SM_80["mma.short"], issue=8),
-        replace(_SM_80["mma"], issue=16),
-    )
-)
+_SM_86 = _SM_80 | _SLOW_FP64 | _named(_FULL_RATE_FP32, replace(_SM_80["half"], pipe="fma"))
 _SM_90 = _SM_80 | _named(
     _FULL_RATE_FP32,
     replace(_SM_80["half"], pipe="fma"),
@@ -145,12 +142,14 @@ _OPERATIONS: Final = {
     "special": "S2R S2UR B2R BMOV REDUX MATCH ELECT USETMAXREG",
     "constant": "LDC",
     "shuffle": "SHFL MOVM",
-    "shared": "LDS STS LDSM STSM",
+    "shared": "LDS STS",
+    "matrix": "LDSM STSM",
     "shared.atomic": "ATOMS SYNCS ARRIVES",
     "local": "LDL STL QSPC",
     "global": "LDG STG LD ST LDGSTS LDGDEPBAR RED REDG CCTL",
     "atomic": "ATOM ATOMG",
-    "sync": "BAR MEMBAR",
+    "sync": "BAR",
+    "membar": "MEMBAR",
     "async": "FENCE UTMALDG UTMASTG UTMAREDG UTMAPF UTMACCTL UTMACMDFLUSH UBLKCP",
 }
 UNIT_OF: Final = {op: unit for unit, ops in _OPERATIONS.items() for op in ops.split()}
@@ -165,15 +164,33 @@ VARIANTS: Final = {
     "IMMA": {"8816 8832 16816": "mma.short"},
     "LDS": {"64": "shared.64", "128": "shared.128"},
     "STS": {"64": "shared.64", "128": "shared.128"},
-    "LDSM": {"2": "shared.64", "4": "shared.128"},
-    "STSM": {"2": "shared.64", "4": "shared.128"},
     **{op: {_WIDE_TYPES: "convert64"} for op in ("F2I", "I2F", "F2F", "FRND")},
 }
 """Modifiers that send an operation to another unit. The first entry that matches counts."""
 
-MIN_STALLS: Final = {
+_MIN_STALLS_80: Final = {
     **dict.fromkeys(("BRA", "BRX", "BRXU", "JMP", "CALL", "RET", "EXIT", "BPT", "KILL"), 5),
-    **dict.fromkeys(("BSYNC", "BREAK", "WARPSYNC", "ENDCOLLECTIVE", "YIELD", "NANOSLEEP"), 5),
-    **dict.fromkeys(("BAR", "MEMBAR", "ERRBAR", "CGAERRBAR", "CCTL"), 6),
+    **dict.fromkeys(("BSYNC", "BREAK", "WARPSYNC", "YIELD", "NANOSLEEP"), 5),
+    **dict.fromkeys(("BAR", "MEMBAR", "CGAERRBAR", "ENDCOLLECTIVE"), 6),
     "DEPBAR": 4,
+    "CCTL": 12,
 }
+_MIN_STALLS_90: Final = _MIN_STALLS_80 | {"BRA": 6, "RET": 6, "CCTL": 4, "WARPGROUP": 2}
+MIN_STALLS: Final = dict.fromkeys(UNITS, _MIN_STALLS_80) | {90: _MIN_STALLS_90}
+"""The stalls that ptxas gives these operations when nothing else asks for more."""
+
+DRAINING: Final = frozenset({"ERRBAR"})
+"""Operations that take the stall count 0, which empties the pipeline."""
+
+ORDERED: Final = {
+    "CCTL": ("LDG.STRONG", "LD.STRONG", "ATOMG.STRONG", "ATOM.STRONG"),
+    "FENCE": ("MEMBAR",),
+    **dict.fromkeys(("BAR", "WARPGROUP", "SYNCS", "UTMALDG", "UTMASTG", "UBLKCP"), ("FENCE",)),
+}
+"""What an operation must wait for, though they share no register: each an OP or an OP.MODIFIER.
+
+An acquiring load, for one, is a load and then a flush of the cache, in that order.
+"""
+
+GROUP_COUNTERS: Final = {"LDGDEPBAR": ("write", 0), "UTMACMDFLUSH": ("read", 0)}
+"""Operations that close a group of asynchronous copies, on a scoreboard that DEPBAR counts down."""
