@@ -17,13 +17,10 @@ from gass.isa.fields import Choice, Field, Misfit, Mods, ones
 from gass.isa.form import Form, read_mods, spell
 from gass.isa.forms import FORMS
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
-from gass.isa.layout import CONTROL_MASK, Layout, Memo, decode_control, encode_control
+from gass.isa.layout import CONTROL_MASK, RAW, Layout, Memo, decode_control, encode_control
 from gass.isa.operands import Const, Imm, Label, Name, Operand, Ref, Reg
 from gass.isa.printer import format_instr
 from gass.isa.target import Target
-
-RAW: Final = "raw"
-"""The operation whose one source is a whole word that the table does not describe."""
 
 _OPCODE: Final = ones(0, 12)
 _OPERATION: Final = ones(0, 9)

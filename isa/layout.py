@@ -11,6 +11,9 @@ from gass.isa.form import Form
 from gass.isa.instruction import MAX_STALL, SCOREBOARDS, Control
 from gass.isa.operands import Operand
 
+RAW: Final = "raw"
+"""The operation whose one source is a whole word that no layout describes."""
+
 CONTROL_AT: Final = 105
 CONTROL_MASK: Final = ones(CONTROL_AT, 20)
 GUARDS: Final = {file: Register(file, 12, neg=15, sign="!") for file in ("P", "UP")}

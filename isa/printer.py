@@ -44,7 +44,7 @@ def format_instr(instr: Instr, layout: Layout, complete: bool, address: int | No
             text = _operand(field, operand, reuse, complete, address)
             pieces.append(f"{pieces.pop()} {text}" if field.role == "joined" else text)
     guard = f"@{_operand(layout.guard, instr.guard)} " if instr.guard else ""
-    name = ".".join((instr.op, *_alias(instr), *instr.mods))
+    name = ".".join((instr.op, *alias_of(instr), *instr.mods))
     return f"{guard}{name} {', '.join(pieces)}".rstrip()
 
 
@@ -57,7 +57,7 @@ def _omitted(pairs: Sequence[tuple[Field, Operand]], index: int, complete: bool)
     return not any(after.default == operand != value for after, value in following)
 
 
-def _alias(instr: Instr) -> tuple[str, ...]:
+def alias_of(instr: Instr) -> tuple[str, ...]:
     """nvdisasm names the IMADs that merely move, shift or add."""
     if instr.op != "IMAD" or instr.mods not in ((), ("U32",)):
         return ()
