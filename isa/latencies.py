@@ -42,27 +42,28 @@ def _changed(tables: Tables, **changes: str) -> Tables:
     return result
 
 
-_READ_AFTER_WRITE_80: Final = {
+_RAW_80: Final = {
     "R": _table("""
-                  alu,vote fma,lo wide hi  half hset hwide fp64 mma1,mma2,wgmma xu,r2ur,branch  *
-        alu,vote     4       5     5    3   5    5     5    6          7              4         5
-        fma          5       4     4    2   5    5     5    6          7              4         5
-        lo           3       2     4    2   3    3     3    6          7              4         5
-        hi           5       4     6    2   5    5     5    6          7              4         5
-        half         5       5     5    3   4    5     5    6          7              4         5
-        hset         5       5     5    3   5    4     5    6          7              4         5
-        hwide        5       5     5    3   5    5     5    6          7              4         5
-        cs2r         6       6     6    4   6    6     6    6          7              4         5
-        fp64        10      10    10    8  10   10    10    6         11              6         7
-        mma1        16      16    16   14  16   16    16   16         16             14        15
-        mma2        24      24    24   22  24   24    24   24         24             22        23
+                  alu,vote fma,lo wide hi half hset hwide fp64 mma0,mma1,mma2,wgmma xu,r2ur,branch  *
+        alu,vote     4       5     5    3   5    5     5    6          7                 4          5
+        fma          5       4     4    2   5    5     5    6          7                 4          5
+        lo           3       2     4    2   3    3     3    6          7                 4          5
+        hi           5       4     6    2   5    5     5    6          7                 4          5
+        half         5       5     5    3   4    5     5    6          7                 4          5
+        hset         5       5     5    3   5    4     5    6          7                 4          5
+        hwide        5       5     5    3   5    5     5    6          7                 4          5
+        cs2r         6       6     6    4   6    6     6    6          7                 4          5
+        fp64        10      10    10    8  10   10    10    6         11                 6          7
+        mma0        13      13    13   11  13   13    13   13         14                11         12
+        mma1        16      16    16   14  16   16    16   16         16                14         15
+        mma2        24      24    24   22  24   24    24   24         24                22         23
     """),
     "P": _table("""
-                            alu fma,wide fp64   *
-        alu,vote             4     5      13   13
-        fma,wide             5     4      13   13
-        half,hset            5     5      13   13
-        fp64                 6     6       6   14
+                    alu fma,wide fp64   *
+        alu,vote     4     5      13   13
+        fma,wide     5     4      13   13
+        half,hset    5     5      13   13
+        fp64         6     6       6   14
     """),
     "UR": _table("""
                          uniform umov,voteu uldc branch xu,memory,fp64,wgmma   *
@@ -76,30 +77,25 @@ _READ_AFTER_WRITE_80: Final = {
     """),
 }
 
-_WRITE_AFTER_WRITE_80: Final = {
+_WAW_80: Final = {
     "R": _table("""
-                  lo,hi fp64 mma1,mma2 xu,memory   *
-        *           1     1      2         1       1
-        fp64        5     2      2         1       3
-        mma1       11    10      8        10      11
-        mma2       19    18     16        18      19
+                  lo,hi fp64 mma0,mma1,mma2 xu,memory   *
+        *           1     1        2            1       1
+        fp64        5     2        2            1       3
+        mma0        8     7        4            7       8
+        mma1       11    10        8           10      11
+        mma2       19    18       16           18      19
     """),
     "P": _table("""
-                  alu,vote,fma,wide  *
-        *                 1          2
-        hset              1          1
-    """)
-    | _table("""
-                  fp64,xu,memory  *
-        fp64            1         2
+                  alu,vote,fma,wide hset fp64  *
+        *                 1           2    2   2
+        hset              1           1    2   1
+        fp64              2           2    1   1
     """),
     "UR": _table("""
-                  uniform umov,uldc,voteu  *
-        uniform      1           7         4
-    """)
-    | _table("""
-                          xu,r2ur  *
-        umov,uldc,voteu      4     1
+                         uniform umov,uldc,voteu  *
+        uniform             1           7         4
+        umov,uldc,voteu     1           1         4
     """),
     "UP": _table("""
                   voteu  *
@@ -107,14 +103,13 @@ _WRITE_AFTER_WRITE_80: Final = {
     """),
 }
 
-_WRITE_AFTER_READ_80: Final = {
+_WAR_80: Final = {
     "R": _table("""
-                  mma1,mma2,xu,memory  *
-        *                  2           1
-        mma1               1           1
-        mma2               1           7
+                        mma0,mma1,mma2,xu,memory fp64  *
+        *                          2               1   1
+        fp64,mma0,mma1             1               1   1
+        mma2                       1               1   7
     """),
-    "P": {},
     "UR": _table("""
                   umov,uldc,voteu  *
         uniform          3         1
@@ -125,19 +120,69 @@ _WRITE_AFTER_READ_80: Final = {
     """),
 }
 
-_READ_AFTER_WRITE_75: Final = _changed(
-    _READ_AFTER_WRITE_80,
-    R="""
-                                   half,hset,hwide,fp64,mma1,mma2,xu,r2ur,branch  *
-        alu,vote,fma,lo,hi,cs2r                         6                         8
-    """,
-    P="""
-                            fp64   *
-        alu,vote,fma,wide    12   12
-    """,
-)
-_READ_AFTER_WRITE_90: Final = _changed(
-    _READ_AFTER_WRITE_80,
+_RAW_75: Final = _RAW_80 | {
+    "R": _table("""
+                         alu,vote fma,lo wide hi half,hset,hwide fp64 mma1,mma2,xu,r2ur,branch  *
+        alu,vote            4       5     5    3       6           6             6              8
+        fma                 5       4     4    2       6           6             6              8
+        lo                  3       2     4    2       6           6             6              8
+        hi                  5       4     6    2       6           6             6              8
+        cs2r                6       6     6    4       6           6             6              8
+        half,hset,hwide     8       8     8    6       6           8             8              8
+        fp64                9       9     9    7       9           8             9              9
+        mma0               10      10    10    8      10          10            10             10
+        mma1               14      14    14   12      14          14            14             14
+        mma2               22      22    22   20      22          22            22             22
+    """),
+    "P": _table("""
+                    alu fma,wide hset fp64   *
+        alu,vote     4     5      12   12   12
+        fma,wide     5     4      12   12   12
+        half,hset    8     8       6   14   14
+        fp64         9     9      15    8   15
+    """),
+}
+
+_WAW_75: Final = _WAW_80 | {
+    "R": _table("""
+                         alu,vote,fma,hi cs2r lo half,hset,hwide fp64 mma0 mma1,mma2  *
+        *                       1          1   1       2           2    2      2      6
+        alu,vote                1          1   2       2           2    2      2      6
+        cs2r                    2          1   2       2           2    2      2      6
+        half,hset,hwide         3          3   3       1           2    2      2      6
+        fp64                    4          4   4       1           1    2      2      6
+        mma0                    5          5   5       3           2    1      2      2
+        mma1                    9          9   9       7           6    6      1      6
+        mma2                   17         17  17      15          14   14     16     14
+    """),
+    "P": _table("""
+                  alu,vote,fma,wide hset fp64  *
+        *                 1           2    2   2
+        hset              3           1    2   2
+        fp64              4           2    1   2
+    """),
+}
+
+_WAR_75: Final = _WAR_80 | {
+    "R": _table("""
+                         alu,vote,fma,lo,hi,cs2r half,hset,hwide fp64 mma0 mma1  *
+        *                           1                   2          2    2    2   2
+        half,hset,hwide             1                   1          2    2    2   2
+        fp64                        1                   2          1    2    2   2
+        mma0                        1                   2          2    1    2   2
+        mma1                        5                   6          6    6    1   2
+        mma2                       13                  14         14   14   14  14
+    """),
+    "P": _table("""
+                             hset fp64 xu,memory  *
+        alu,vote,fma,wide      2    2      2      1
+        hset                   1    2      2      1
+        fp64                   2    1      2      1
+    """),
+}
+
+_RAW_90: Final = _changed(
+    _RAW_80,
     R="""
                 fp64
         fp64      8
@@ -148,8 +193,6 @@ _READ_AFTER_WRITE_90: Final = _changed(
     """,
 )
 
-READ_AFTER_WRITE: Final = {75: _READ_AFTER_WRITE_75, 90: _READ_AFTER_WRITE_90} | dict.fromkeys(
-    (80, 86, 89), _READ_AFTER_WRITE_80
-)
-WRITE_AFTER_WRITE: Final = dict.fromkeys((75, 80, 86, 89, 90), _WRITE_AFTER_WRITE_80)
-WRITE_AFTER_READ: Final = dict.fromkeys((75, 80, 86, 89, 90), _WRITE_AFTER_READ_80)
+READ_AFTER_WRITE: Final = {75: _RAW_75, 80: _RAW_80, 86: _RAW_80, 89: _RAW_80, 90: _RAW_90}
+WRITE_AFTER_WRITE: Final = {75: _WAW_75, 80: _WAW_80, 86: _WAW_80, 89: _WAW_80, 90: _WAW_80}
+WRITE_AFTER_READ: Final = {75: _WAR_75, 80: _WAR_80, 86: _WAR_80, 89: _WAR_80, 90: _WAR_80}

@@ -15,12 +15,12 @@ from gass.isa import latencies
 from gass.isa.instruction import Instr
 from gass.isa.operands import FILE_SIZES, Imm, Reg, physical
 from gass.isa.target import Target
-from gass.isa.units import MIN_STALLS, UNIT_OF, UNITS, VARIANTS, Unit
-
-__all__ = ["PORTS", "SCOREBOARD_DELAY", "Access", "Timing", "Unit", "matches", "timing_for"]
+from gass.isa.units import MIN_STALLS, UNIT_OF, UNITS, VARIANTS
+from gass.isa.units import Unit as Unit
 
 SCOREBOARD_DELAY: Final = 2
 """Cycles until a scoreboard is raised. A wait that comes sooner passes straight through."""
+LONGEST_STALL_WITHOUT_YIELD: Final = 11
 
 _KINDS: Final = (*dict.fromkeys(unit.kind for unit in UNITS[80].values()), "guard", "lo", "hi")
 PORTS: Final = tuple((file, kind) for file in FILE_SIZES for kind in _KINDS)
@@ -79,7 +79,7 @@ class Timing:
             found = [a for a in found if a[0] not in addend or _is_factor(instr, a[0])]
             found += [a for a in zip(addend, (_LOW, _HIGH)) if not a[0].fixed]
         elif instr.op == "P2R":
-            found += [(reg, _GUARD["P"]) for reg in _masked_predicates(instr)]
+            found += [(reg, ports["P"]) for reg in _masked_predicates(instr)]
         if instr.guard is not None:
             found += [(reg, _GUARD[reg.kind]) for reg in instr.guard.regs if not reg.fixed]
         return found
@@ -94,6 +94,8 @@ class Timing:
             return [access for access in found if not access[0].fixed]
         if instr.op == "R2P":
             return [(reg, ports["P"]) for reg in _masked_predicates(instr)]
+        if instr.op == "BMOV" and instr.defs[0].regs[0].kind == "B":
+            return []  # the hardware itself orders the accesses to convergence barriers
         return [(r, ports[r.kind]) for dest in instr.defs for r in dest.regs if not r.fixed]
 
     def read_after_write(self, producer: Instr, reg: Reg, consumer: Instr) -> int:

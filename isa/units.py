@@ -10,6 +10,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Final
 
+from gass.isa.operands import Reg
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Unit:
@@ -25,11 +27,15 @@ class Unit:
     queue: str = ""
     """Results in one queue arrive in the order of issue. Empty: in any order."""
     read_queue: str = ""
-    """Sources in one queue are read in the order of issue."""
+    """Sources in one queue are read in the order of issue. A fixed unit waits until it is empty."""
     reuses: bool = False
     """Whether its sources pass through the reuse cache."""
     lanewise: bool = False
     """Whether each lane touches only its own registers, so that opposite guards never conflict."""
+
+    def reads_late(self, reg: Reg) -> bool:
+        """Whether a variable unit reads this source after issue. The rest travel with it."""
+        return reg.kind == "R" or (reg.kind == "UR" and self.pipe == "async")
 
 
 def _fixed(name: str, kind: str, pipe: str, issue: int, latency: int) -> Unit:
@@ -58,7 +64,7 @@ _SM_80 = _named(
     Unit("umov", "umov", "uniform", 2, 2),
     Unit("uldc", "uldc", "uniform", 2, 2),
     Unit("voteu", "voteu", "uniform", 2, 2),
-    Unit("wgmma", "wgmma", "tensor", 16, 128),
+    Unit("wgmma", "wgmma", "tensor", 16, 128, queue="wgmma", read_queue="wgmma"),
     _fixed("alu", "alu", "alu", 2, 4),
     _fixed("fp32", "fma", "fma", 2, 4),
     _fixed("imad", "fma", "fma", 2, 4),
@@ -67,6 +73,7 @@ _SM_80 = _named(
     _fixed("half.compare", "hset", "half", 2, 5),
     _fixed("half.wide", "hwide", "half", 2, 5),
     _fixed("half.mma", "fp64", "fp64", 2, 10),
+    _fixed("mma.tiny", "mma0", "tensor", 4, 13),
     _fixed("mma.short", "mma1", "tensor", 4, 16),
     _fixed("mma", "mma2", "tensor", 8, 24),
     _variable("fp64", "fp64", "fp64", 4, 14, "fp64"),
@@ -74,6 +81,7 @@ _SM_80 = _named(
     _variable("xu", "xu", "xu", 8, 18, "xu"),
     _variable("convert64", "xu", "xu", 16, 24, "fp64"),
     _variable("special", "xu", "special", 8, 24),
+    _variable("redux", "xu", "special", 8, 24, "redux"),
     _variable("r2ur", "r2ur", "special", 4, 13),
     _variable("constant", "xu", "constant", 4, 28, "constant"),
     _variable("shuffle", "memory", "lsu", 4, 24, "shared"),
@@ -81,7 +89,7 @@ _SM_80 = _named(
     _variable("shared.64", "memory", "lsu", 4, 28, "shared"),
     _variable("shared.128", "memory", "lsu", 8, 32, "shared"),
     _variable("matrix", "memory", "lsu", 8, 32, "shared"),
-    _variable("shared.atomic", "memory", "lsu", 8, 60),
+    _variable("shared.atomic", "memory", "lsu", 8, 60, "shared"),
     _variable("local", "memory", "lsu", 4, 60),
     _variable("global", "memory", "lsu", 4, 300),
     _variable("atomic", "memory", "lsu", 8, 500),
@@ -98,6 +106,7 @@ _SM_75 = (
     _SM_80
     | _SLOW_FP64
     | _named(
+        replace(_SM_80["sync"], read_queue="lsu"),
         _variable("mma.short", "mma1", "tensor", 8, 18, "tensor"),
         _variable("mma", "mma2", "tensor", 16, 32, "tensor"),
     )
@@ -139,18 +148,19 @@ _OPERATIONS: Final = {
     "voteu": "VOTEU",
     "r2ur": "R2UR",
     "xu": "MUFU POPC FLO BREV F2I I2F F2F FRND FCHK",
-    "special": "S2R S2UR B2R BMOV REDUX MATCH ELECT USETMAXREG",
+    "special": "S2R S2UR B2R BMOV MATCH ELECT USETMAXREG",
+    "redux": "REDUX",
     "constant": "LDC",
     "shuffle": "SHFL MOVM",
     "shared": "LDS STS",
     "matrix": "LDSM STSM",
-    "shared.atomic": "ATOMS SYNCS ARRIVES",
+    "shared.atomic": "ATOMS",
     "local": "LDL STL QSPC",
     "global": "LDG STG LD ST LDGSTS LDGDEPBAR RED REDG CCTL",
     "atomic": "ATOM ATOMG",
     "sync": "BAR",
     "membar": "MEMBAR",
-    "async": "FENCE UTMALDG UTMASTG UTMAREDG UTMAPF UTMACCTL UTMACMDFLUSH UBLKCP",
+    "async": "SYNCS ARRIVES FENCE UTMALDG UTMASTG UTMAREDG UTMAPF UTMACCTL UTMACMDFLUSH UBLKCP",
 }
 UNIT_OF: Final = {op: unit for unit, ops in _OPERATIONS.items() for op in ops.split()}
 
@@ -161,7 +171,7 @@ VARIANTS: Final = {
     "HADD2": {"F32": "half.wide"},
     "HFMA2": {"MMA": "half.mma"},
     "HMMA": {"TF32": "mma", "1688 1684": "mma.short"},
-    "IMMA": {"8816 8832 16816": "mma.short"},
+    "IMMA": {"8816 8832": "mma.tiny", "16816": "mma.short"},
     "LDS": {"64": "shared.64", "128": "shared.128"},
     "STS": {"64": "shared.64", "128": "shared.128"},
     **{op: {_WIDE_TYPES: "convert64"} for op in ("F2I", "I2F", "F2F", "FRND")},

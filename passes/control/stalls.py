@@ -12,11 +12,10 @@ from typing import Final
 
 from gass.isa.instruction import MAX_STALL
 from gass.isa.operands import Reg
-from gass.isa.timing import SCOREBOARD_DELAY, Timing
+from gass.isa.timing import LONGEST_STALL_WITHOUT_YIELD, SCOREBOARD_DELAY, Timing
 from gass.isa.units import DRAINING
 from gass.passes.control.runs import Run, Step, nop
 
-_LONGEST_WITHOUT_YIELD: Final = 11
 _LONGEST_PIPE_STALL: Final = 8
 _QUEUE_ISSUE: Final = 2  # a variable-latency instruction only has to enter its unit's queue
 
@@ -68,7 +67,7 @@ def assign_stalls(runs: list[Run], timing: Timing) -> None:
         if run.steps:
             _settle_edges(run, history, end, timing)
     for run in runs:
-        if any(s.control.stall > _LONGEST_WITHOUT_YIELD or s.instr.op in DRAINING for s in run.steps):
+        if any(s.control.stall > LONGEST_STALL_WITHOUT_YIELD or s.instr.op in DRAINING for s in run.steps):
             run.steps = [part for step in run.steps for part in _encodable(step, timing)]
 
 
@@ -165,6 +164,6 @@ def _encodable(step: Step, timing: Timing) -> list[Step]:
         parts[-1].control.stall = parts[-2].control.stall - MAX_STALL
         parts[-2].control.stall = MAX_STALL
     for part in parts:
-        part.control.yields |= part.control.stall > _LONGEST_WITHOUT_YIELD
+        part.control.yields |= part.control.stall > LONGEST_STALL_WITHOUT_YIELD
     # A NOP after a branch would be missed when the branch is taken.
     return parts[::-1] if step.unit.kind == "branch" else parts

@@ -107,7 +107,7 @@ class Waits:
             if step.control.read is None:
                 read = written
         for reg, _ in step.reads:
-            if reg.kind == "R" or (reg.kind == "UR" and unit.pipe == "async"):
+            if unit.reads_late(reg):
                 self._using[reg] |= read
         for reg, _ in step.writes:
             self._writing[reg] |= written

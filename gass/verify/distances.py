@@ -1,0 +1,161 @@
+"""Check that stalls keep dependent instructions as far apart as the timing tables ask.
+
+Each block is swept with a record of who last touched each register. At its end, every path onward
+is followed for as many cycles as the longest latency.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from gass.isa.operands import Reg
+from gass.isa.timing import SCOREBOARD_DELAY
+from gass.verify.hazard import Hazard
+from gass.verify.program import Program
+
+
+class Rule(NamedTuple):
+    kind: str
+    distances: Mapping[int, Sequence[int]]
+    """By earlier port and later port."""
+    longest: int
+
+
+class Shortfall(NamedTuple):
+    kind: str
+    reg: Reg
+    earlier: int
+    later: int
+    ports: tuple[int, int]
+    found: int
+    needed: int
+
+
+_Touches = dict[Reg, list[tuple[int, int, int]]]
+"""For each register, in order: (time, port, instruction)."""
+
+
+def check_distances(program: Program) -> Iterator[Hazard]:
+    timing = program.timing
+    rules = (
+        Rule("read after write", timing.raw, timing.raw.longest),
+        Rule("write after write", timing.waw, timing.waw.longest),
+        Rule("write after read", timing.war, timing.war.longest),
+    )
+    worst: dict[tuple[str, int, int], Shortfall] = {}
+    for each in sorted(shortfalls(program, *rules), key=lambda each: each.found - each.needed):
+        worst.setdefault((each.kind, each.earlier, each.later), each)
+    for kind, reg, earlier, later, _, found, needed in worst.values():
+        yield program.hazard(kind, f"{reg} is touched too soon", earlier, later, found, needed)
+    yield from _missed_waits(program)
+
+
+def shortfalls(program: Program, raw: Rule, waw: Rule, war: Rule) -> list[Shortfall]:
+    """Every pair of accesses to one register that some path brings closer than the rules allow."""
+    found: list[Shortfall] = []
+    for block in program.blocks.values():
+        _Sweep(program, raw, waw, war, found).run(block)
+    return found
+
+
+class _Sweep:
+    """Checks all that comes after the accesses of one block."""
+
+    def __init__(
+        self, program: Program, raw: Rule, waw: Rule, war: Rule, found: list[Shortfall]
+    ) -> None:
+        self.program = program
+        self.raw, self.waw, self.war = raw, waw, war
+        self.found = found
+        self.written: _Touches = {}
+        self.read: _Touches = {}
+        self.block = range(0)
+        self.path: tuple[int, ...] = ()
+        """The instructions passed since the end of the block."""
+
+    def run(self, block: range) -> None:
+        program, written, read = self.program, self.written, self.read
+        self.block = block
+        time = 0
+        for index in block:
+            self._check(index, time)
+            for reg, port in program.reads[index]:
+                read.setdefault(reg, []).append((time, port, index))
+            for reg, port in program.writes[index]:
+                if program.instrs[index].guard is None:
+                    written[reg] = [(time, port, index)]
+                else:
+                    written.setdefault(reg, []).append((time, port, index))
+            time += program.cycles[index]
+
+        horizon = time + max(self.raw.longest, self.waw.longest, self.war.longest) - 1
+        paths = [(index, time, self.path) for index in program.successors(block[-1])]
+        while paths:
+            index, time, self.path = paths.pop()
+            self._check(index, time)
+            time += program.cycles[index]
+            if time < horizon:
+                paths += [(each, time, (*self.path, index)) for each in program.successors(index)]
+
+    def _check(self, index: int, time: int) -> None:
+        written, read = self.written, self.read
+        for reg, port in self.program.reads[index]:
+            if reg in written:
+                self._compare(self.raw, written[reg], reg, port, index, time)
+        for reg, port in self.program.writes[index]:
+            if reg in written:
+                self._compare(self.waw, written[reg], reg, port, index, time)
+            if reg in read:
+                self._compare(self.war, read[reg], reg, port, index, time)
+
+    def _compare(
+        self, rule: Rule, touches: list[tuple[int, int, int]], reg: Reg, port: int, index: int, time: int
+    ) -> None:
+        kind, distances, longest = rule
+        for then, earlier_port, earlier in reversed(touches):
+            found = time - then
+            if found >= longest:
+                return
+            needed = distances[earlier_port][port]
+            if found < needed and self._depends(earlier, index, reg):
+                self.found.append(
+                    Shortfall(kind, reg, earlier, index, (earlier_port, port), found, needed)
+                )
+
+    def _depends(self, earlier: int, later: int, reg: Reg) -> bool:
+        """False if the register was replaced in between, or no lane runs both instructions."""
+        program = self.program
+        inside = self.block.stop if self.path or later <= earlier or later not in self.block else later
+        between = [*range(earlier + 1, inside), *self.path]
+        first, second = program.instrs[earlier].guard, program.instrs[later].guard
+        opposed = (
+            first is not None
+            and second is not None
+            and first.regs == second.regs != (reg,)
+            and first.neg != second.neg
+            and program.units[earlier].lanewise
+            and program.units[later].lanewise
+        )
+        for index in (earlier, *between):
+            for other, _ in program.writes[index]:
+                guard = program.instrs[index].guard
+                if other is reg and index != earlier and guard is None:
+                    return False
+                if first is not None and other in first.regs:
+                    opposed = False
+        return not opposed
+
+
+def _missed_waits(program: Program) -> Iterator[Hazard]:
+    """A scoreboard takes time to rise, and a wait that comes before it has risen is lost."""
+    for index in program.reachable():
+        control = program.controls[index]
+        if program.cycles[index] < SCOREBOARD_DELAY and program.units[index].variable:
+            for board in (control.write, control.read):
+                for waiter in program.successors(index) if board is not None else ():
+                    if program.controls[waiter].wait >> board & 1:
+                        detail = f"scoreboard {board} has not yet risen"
+                        yield program.hazard(
+                            "missed wait", detail, index, waiter, control.stall, SCOREBOARD_DELAY
+                        )

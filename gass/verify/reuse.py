@@ -1,0 +1,60 @@
+"""Check that no instruction can take a stale value from the reuse cache.
+
+The cache has an entry for each operand slot and register bank. A flagged read fills its entry, and
+the next read of that slot and bank takes the value if it names the same register, or displaces it.
+Writes go to the register file alone. A forward dataflow keeps what each entry may hold, and
+whether the register has been written since.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gass.isa.operands import Reg
+from gass.verify.hazard import Hazard
+from gass.verify.program import Program
+
+_Entry = tuple[int, Reg, int]
+"""A slot, the register that it keeps, and the instruction that wrote it since, or -1."""
+_FRESH = -1
+
+
+def check_reuse(program: Program) -> Iterator[Hazard]:
+    stale: dict[tuple[int, int], Reg] = {}
+
+    def transfer(block: range, entering: frozenset[_Entry]) -> frozenset[_Entry]:
+        cache = list(entering)
+        for index in block:
+            flags = program.controls[index].reuse
+            if not (cache or flags):
+                continue
+            if flags or program.units[index].reuses:
+                instr = program.instrs[index]
+                for slot, source in zip(program.codec.slots(instr), instr.srcs):
+                    for reg in source.regs if slot else ():
+                        if reg.kind == "R" and not reg.fixed:
+                            cache = _read(cache, slot, reg, index, stale) if cache else cache
+                            if flags & slot:
+                                cache.append((slot, reg, _FRESH))
+            for written, _ in program.writes[index]:
+                cache = [(s, reg, index if reg is written else by) for s, reg, by in cache]
+        return frozenset(cache)
+
+    program.flow(frozenset[_Entry](), transfer, frozenset.union)
+    for (writer, reader), reg in sorted(stale.items()):
+        detail = f"{reg} may come from the reuse cache, which the write did not reach"
+        yield program.hazard("stale reuse", detail, writer, reader)
+
+
+def _read(
+    cache: list[_Entry], slot: int, reg: Reg, index: int, stale: dict[tuple[int, int], Reg]
+) -> list[_Entry]:
+    """The cache after a read of `reg` through `slot`."""
+    kept = []
+    for entry in cache:
+        held_slot, held, writer = entry
+        if held_slot != slot or (held.index ^ reg.index) & 1:
+            kept.append(entry)
+        elif held is reg and writer != _FRESH:
+            stale[writer, index] = reg
+    return kept
