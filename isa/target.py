@@ -12,6 +12,8 @@ MAX_BLOCK_THREADS: Final = 1024
 MAX_REGISTERS: Final = 255
 RESERVED_REGISTERS: Final = 2
 """The hardware keeps the last two of a kernel's registers for its program counter."""
+MAX_ACCESS_OFFSET: Final = 1 << 23
+"""A memory instruction adds an offset from minus this up to, but not including, this."""
 
 _REGISTERS_PER_SCHEDULER: Final = 16384
 _SCHEDULERS: Final = 4
@@ -46,6 +48,8 @@ class Target:
     """Whether arithmetic may name `c[][]`, or must load it first."""
     specific: bool = False
     """Whether the code is tied to this very generation, as the "a" in sm_90a says."""
+    bf16_operations: frozenset[str] = frozenset()
+    """The generic operations that the hardware does on bf16."""
     block_dim_at: int = 0x0
     grid_dim_at: int = 0xC
     local_window_at: int = 0x20
@@ -90,6 +94,7 @@ _SM_80 = replace(
     shared_per_multiprocessor=164 << 10,
     max_shared_per_block=163 << 10,
     descriptor_at=0x118,
+    bf16_operations=frozenset({"fcvt", "fma", "fmin", "fmax"}),
 )
 _SM_86 = replace(
     _SM_80,
@@ -113,6 +118,7 @@ _SM_90 = replace(
     constant_window_at=0xD0,
     shared_start=0x400,
     alu_reads_constants=False,
+    bf16_operations=_SM_80.bf16_operations | {"fadd", "fsub", "fmul", "fcmp", "atomic"},
 )
 _SM_90A = replace(_SM_90, name="sm_90a", specific=True)
 

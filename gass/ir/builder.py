@@ -207,7 +207,7 @@ class Builder:
     def loop(
         self, initial: Sequence[Operand], body: Callable[..., Sequence[Operand]]
     ) -> Sequence[Operand]:
-        """A do-while loop. `body(*state)` gives (again, *next state); the last state is returned."""
+        """A do-while loop. `body(*state)` gives (again, *next state). Gives the last state."""
         before, header, after = self.block, self.function.new_block(), self.function.new_block()
         self.jump(header)
         self.start(header)
