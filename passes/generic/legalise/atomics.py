@@ -1,0 +1,161 @@
+"""Turn memory orderings into fences, and the atomics that the hardware lacks into `cas` loops.
+
+Global memory has the integer atomics at 32 and 64 bits, and float addition. Shared memory has the
+integer ones at 32 bits, and only exchanges at 64. A generic address may be either, so where the
+two differ the code asks which it is. Local memory belongs to one thread and needs no atomics.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Final
+
+from gass.errors import CompileError
+from gass.ir.builder import Builder
+from gass.ir.function import Function
+from gass.ir.generic import bit_width, is_integer, type_of
+from gass.isa.instruction import Instr
+from gass.isa.operands import Operand
+from gass.isa.target import Target
+from gass.passes.context import Context
+from gass.passes.generic.legalise.rewrite import Results, named, rewrite
+
+_SCOPES: Final = ("cta", "gpu", "sys")
+# The fence before the access, and the one after it.
+_FENCES: Final = {
+    "acquire": ("", "acq_rel"),
+    "release": ("acq_rel", ""),
+    "acq_rel": ("acq_rel", "acq_rel"),
+    "seq_cst": ("seq_cst", "acq_rel"),
+}
+_EXCHANGES: Final = frozenset({"xchg", "cas"})
+_INTEGER_ATOMICS: Final = _EXCHANGES | {"add", "and", "or", "xor", "smin", "smax", "umin", "umax"}
+
+# The new value, from the old one and the operands, where no generic operation has the same name.
+_UPDATES: Final[dict[str, Callable[..., Operand]]] = {
+    "xchg": lambda b, old, x: x,
+    "cas": lambda b, old, expected, x: b.select(b.icmp("eq", old, expected), x, old),
+    "nand": lambda b, old, x: b.not_(b.and_(old, x)),
+    "inc": lambda b, old, x: b.select(b.icmp("uge", old, x), 0, b.add(old, 1)),
+    "dec": lambda b, old, x: b.select(b.icmp("uge", b.sub(old, 1), x), x, b.sub(old, 1)),
+    "usub_cond": lambda b, old, x: b.select(b.icmp("uge", old, x), b.sub(old, x), old),
+    "usub_sat": lambda b, old, x: b.sub(old, b.emit("umin", old, x)),
+}
+
+
+def lower_atomics(function: Function, context: Context) -> None:
+    def rule(b: Builder, instr: Instr) -> Results:
+        ordering = next((mod for mod in instr.mods if mod in _FENCES), None)
+        if ordering is None and instr.op in ("load", "store"):
+            return None
+        before, after = _FENCES[ordering] if ordering else ("", "")
+        scope = next((mod for mod in instr.mods if mod in _SCOPES), "gpu")
+        if before:
+            b.effect(f"fence.{before}.{scope}")
+        if instr.op in ("load", "store"):
+            mods = ("relaxed" if mod == ordering else mod for mod in instr.mods)
+            types = map(type_of, instr.defs)
+            results = b.emit_many(named(instr.op, *mods), types, *instr.srcs, notes=instr.notes)
+        else:
+            results = [_Atomic(b, instr, scope, context.target).lower()]  # type: ignore[list-item]
+        if after and instr.op != "store":
+            b.effect(f"fence.{after}.{scope}")
+        return results
+
+    rewrite(function, ("load", "store", "atomic", "cas"), rule)
+
+
+class _Atomic:
+    """One relaxed read-modify-write, `cas` included."""
+
+    def __init__(self, b: Builder, instr: Instr, scope: str, target: Target) -> None:
+        self.b, self.instr, self.scope, self.target = b, instr, scope, target
+        self.operation = "cas" if instr.op == "cas" else instr.mods[1]
+        self.operands = instr.srcs[1:]
+        self.bits = bit_width(type_of(instr.defs[0]))
+        if self.operation in _EXCHANGES:
+            self.operands = [b.bitcast(x, f"i{self.bits}") for x in self.operands]
+        elif self.operation == "sub":
+            self.operation, self.operands = "add", [b.neg(self.operands[0])]
+        elif self.operation == "fsub":
+            self.operation, self.operands = "fadd", [b.fneg(self.operands[0])]
+        self.type = type_of(self.operands[0])
+
+    def lower(self) -> Operand:
+        old = self._in_space(self.instr.mods[0], self.instr.srcs[0])
+        return self.b.bitcast(old, type_of(self.instr.defs[0]))
+
+    def _in_space(self, space: str, address: Operand) -> Operand:
+        b, notes = self.b, self.instr.notes
+        if space == "local":
+            old = b.emit("load.local", address, to=self.type, notes=notes)
+            b.effect("store.local", address, self._updated(old), notes=notes)
+            return old
+        if self.bits not in (8, 16, 32, 64) or space in ("constant", "param"):
+            raise CompileError(f"unsupported atomic on {self.type} in {space} memory")
+        if self._is_native(space):
+            op = ("cas", space) if self.operation == "cas" else ("atomic", space, self.operation)
+            return b.emit(named(*op, "relaxed", self.scope), address, *self.operands, notes=notes)
+        if space == "generic" and self._is_native("global"):
+            return b.if_else(
+                b.emit("in_space.shared", address),
+                lambda: [
+                    self._in_space("shared", b.emit("from_generic.shared", address, to="i32"))
+                ],
+                lambda: [
+                    self._in_space("global", b.emit("from_generic.global", address, to="i64"))
+                ],
+            )[0]
+        return (
+            self._on_part_of_word(space, address) if self.bits < 32 else self._whole(space, address)
+        )
+
+    def _is_native(self, space: str) -> bool:
+        if self.type == "i32":
+            return self.operation in _INTEGER_ATOMICS or self.operation in ("inc", "dec")
+        if self.type == "i64":
+            return self.operation in (_INTEGER_ATOMICS if space == "global" else _EXCHANGES)
+        if space != "global" or self.operation != "fadd" or is_integer(self.type):
+            return False
+        if self.type == "bf16x2":
+            return "atomic" in self.target.bf16_operations
+        return self.bits >= 32
+
+    def _updated(self, old: Operand) -> Operand:
+        if self.operation in _UPDATES:
+            return _UPDATES[self.operation](self.b, old, *self.operands)
+        return self.b.emit(self.operation, old, *self.operands)
+
+    def _updated_bits(self, old: Operand) -> Operand:
+        return self.b.bitcast(self._updated(self.b.bitcast(old, self.type)), type_of(old))
+
+    def _whole(self, space: str, address: Operand) -> Operand:
+        return self._retry(space, address, self.bits, self._updated_bits)
+
+    def _on_part_of_word(self, space: str, address: Operand) -> Operand:
+        """Update one or two bytes by a loop on the aligned word that holds them."""
+        b = self.b
+        shift = b.shl(b.and_(b.resize(address, "i32"), 3), 3)
+
+        def part(word: Operand) -> Operand:
+            return b.resize(b.lshr(word, shift), f"i{self.bits}")
+
+        def update(word: Operand) -> Operand:
+            old = part(word)
+            change = b.xor(old, self._updated_bits(old))
+            return b.xor(word, b.shl(b.resize(change, "i32"), shift))
+
+        return part(self._retry(space, b.and_(address, -4), 32, update))
+
+    def _retry(
+        self, space: str, address: Operand, bits: int, update: Callable[[Operand], Operand]
+    ) -> Operand:
+        """Swap in `update(old)` until nobody else got there first. Some lane always succeeds."""
+        b, mods = self.b, f"{space}.relaxed.{self.scope}"
+        notes = {**self.instr.notes, "align": bits // 8}
+
+        def attempt(expected: Operand) -> list[Operand]:
+            found = b.emit(f"cas.{mods}", address, expected, update(expected), notes=notes)
+            return [b.icmp("ne", found, expected), found]
+
+        return b.loop([b.emit(f"load.{mods}", address, to=f"i{bits}", notes=notes)], attempt)[0]

@@ -1,0 +1,62 @@
+"""The walk that the steps share: replace instructions by code, which may have blocks of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+
+from gass.ir.builder import Builder
+from gass.ir.edit import replace_uses
+from gass.ir.function import Function
+from gass.isa.instruction import NO_NOTES, Instr
+from gass.isa.operands import Operand, Reg
+
+Results = Sequence[Operand] | Operand | None
+"""What stands for an instruction's results. None keeps the instruction."""
+Rule = Callable[[Builder, Instr], Results]
+
+
+def rewrite(
+    function: Function,
+    ops: Container[str],
+    rule: Rule,
+    replaced: dict[Reg, Operand] | None = None,
+) -> None:
+    """Offer `rule` each instruction that is one of `ops`. What it emits is not offered again.
+
+    Uses are renamed at the end, so the order of the blocks does not matter. A rule may ask for
+    more renaming by adding to `replaced`.
+    """
+    replaced = {} if replaced is None else replaced
+    blocks, function.blocks = function.blocks, []
+    b = Builder(function, blocks[0])
+    moved = []
+    for block in blocks:
+        b.start(block)
+        if not any(instr.op in ops for instr in block.instrs):
+            continue
+        instrs, block.instrs = block.instrs, []
+        for instr in instrs:
+            results = None
+            if instr.op in ops:
+                b.notes = {"line": instr.notes["line"]} if "line" in instr.notes else NO_NOTES
+                results = rule(b, instr)
+            if results is None:
+                b.block.instrs.append(instr)
+            else:
+                values = [results] if isinstance(results, Operand) else results
+                replaced.update(zip(instr.written(), values))
+        if b.block is not block:
+            moved.append((block, b.block))
+    for first, last in moved:
+        for successor in last.successors():
+            successor.rename_predecessor(first, last)
+    replace_uses(function, replaced)
+
+
+def rewrite_by_table(function: Function, rules: dict[str, Rule]) -> None:
+    rewrite(function, rules, lambda b, instr: rules[instr.op](b, instr))
+
+
+def named(op: str, *mods: str) -> str:
+    """An operation's name for the builder. Empty modifiers, and the default `rn`, are left out."""
+    return ".".join((op, *(mod for mod in mods if mod not in ("", "rn"))))
