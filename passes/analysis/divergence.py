@@ -1,0 +1,139 @@
+"""Where the lanes of a warp go once a branch has split them, and where they meet again.
+
+Each side of the branch gets a label, and the labels are pushed forwards through the order of
+`Cycles`. A step that two labels reach is a *join*. The walk ends when one step is left, since all
+lanes pass through it; the blocks on the way are *partial*: only some lanes run them. If a label
+reaches the end of an iteration while another has left the loop, lanes leave at different times. The
+whole loop is then partial, and each of its exits is a join.
+
+Lanes that go straight to an exit or a trap are gone at once, so those edges don't count.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from heapq import heappop, heappush
+
+from gass.ir.function import Block
+from gass.passes.analysis.cycles import Cycle, Cycles, Step
+
+
+def is_bare_exit(block: Block) -> bool:
+    return block.instrs[0].op == "exit"
+
+
+def ends_at_once(block: Block) -> bool:
+    """Whether the lanes that enter do nothing but exit or trap."""
+    return block.instrs[0].op in ("exit", "BPT")
+
+
+def live_successors(block: Block) -> list[Block]:
+    return [target for target in block.successors() if not ends_at_once(target)]
+
+
+class _Frontier:
+    """The steps that lanes have reached, each with the label of the side that they came from."""
+
+    def __init__(self, cycles: Cycles) -> None:
+        self._cycles = cycles
+        self._ranks: list[int] = []
+        self.labels: dict[Step, object] = {}
+        self.joins: list[Step] = []
+
+    def add(self, step: Step, label: object) -> None:
+        if step not in self.labels:
+            self.labels[step] = label
+            heappush(self._ranks, self._cycles.rank[step])
+        elif self.labels[step] is not label:
+            self.labels[step] = object()
+            self.joins.append(step)
+
+    def pop(self) -> tuple[Step, object]:
+        step = self._cycles.steps[heappop(self._ranks)]
+        return step, self.labels.pop(step)
+
+
+class Divergence:
+    """Grows as the caller finds branches that split the warp, and calls `spread` on each."""
+
+    def __init__(self, cycles: Cycles) -> None:
+        self.cycles = cycles
+        self.splitting: set[Block] = set()
+        """The blocks whose branches diverge. The caller adds each before it spreads it."""
+        self.joins: set[Step] = set()
+        self.partial: set[Block] = set()
+        self.ragged: set[Cycle] = set()
+        """The cycles that lanes may leave at different times."""
+        self._flooded: set[Block] = set()
+        self._exits: dict[Cycle, list[Step]] = {}
+
+    def spread(self, origin: Step) -> tuple[list[Step], list[Cycle]]:
+        """Follow a divergent branch, or an irreducible cycle. Gives new joins and ragged cycles."""
+        frontier = _Frontier(self.cycles)
+        ragged: list[Cycle] = []
+        if isinstance(origin, Cycle):
+            self._leave_apart(origin, frontier, ragged)
+        else:
+            for step in self._next(origin):
+                frontier.add(step, object())
+        escaped = False
+        while len(frontier.labels) > 1:
+            step, label = frontier.pop()
+            if isinstance(step, Cycle):
+                if step in self.ragged:  # whatever is left is among its exits, already followed
+                    break
+                self._leave_apart(step, frontier, ragged)
+                continue
+            onward = self._pass_through(step)
+            escaped |= not onward
+            for target in onward:
+                frontier.add(target, label)
+            if not escaped and self._spreads_alike(step, onward, frontier):
+                break
+        if escaped:
+            self._flood(frontier.labels)
+        joins = [step for step in dict.fromkeys(frontier.joins) if step not in self.joins]
+        self.joins.update(joins)
+        return joins, ragged
+
+    def _next(self, block: Block) -> list[Step]:
+        return [self.cycles.follow(block, target) for target in live_successors(block)]
+
+    def _exits_of(self, cycle: Cycle) -> list[Step]:
+        if cycle not in self._exits:
+            steps = dict.fromkeys(step for block in cycle.blocks for step in self._next(block))
+            self._exits[cycle] = [s for s in steps if not self.cycles.contains(cycle, s)]
+        return self._exits[cycle]
+
+    def _headed_by(self, block: Block) -> Cycle | None:
+        cycle = self.cycles.innermost.get(block)
+        return cycle if cycle and cycle.header is block else None
+
+    def _pass_through(self, block: Block) -> list[Step]:
+        """Some lanes run this block, or the whole cycle that it heads. Where do they go next?"""
+        cycle = self._headed_by(block)
+        self.partial.update(cycle.blocks if cycle else (block,))
+        return self._exits_of(cycle) if cycle else self._next(block)
+
+    def _leave_apart(self, cycle: Cycle, frontier: _Frontier, ragged: list[Cycle]) -> None:
+        ragged.append(cycle)
+        self.ragged.add(cycle)
+        self.partial.update(cycle.blocks)
+        for step in self._exits_of(cycle):
+            frontier.add(step, object())
+            frontier.joins.append(step)
+
+    def _spreads_alike(self, block: Block, sides: list[Step], frontier: _Frontier) -> bool:
+        """Whether only this block's own two sides are left, which its own walk will follow."""
+        alone = len(frontier.labels) == len(set(sides))
+        return alone and block in self.splitting and not self._headed_by(block)
+
+    def _flood(self, steps: Iterable[Step]) -> None:
+        """Some lanes have taken a path of their own to the end: all that follows is partial."""
+        pending = [step.header if isinstance(step, Cycle) else step for step in steps]
+        while pending:
+            block = pending.pop()
+            if block not in self._flooded:
+                self._flooded.add(block)
+                self.partial.add(block)
+                pending += block.successors()

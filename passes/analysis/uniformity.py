@@ -1,0 +1,184 @@
+"""Which values are the same in all lanes of a warp, and which blocks the whole warp runs together.
+
+Values start out uniform, and divergence spreads from its sources (lane numbers, atomics, shuffles):
+
+- to the users of a divergent value, through sources, guards and kept values;
+- from a branch on one, to the phis where its sides meet;
+- to a value that is used after a loop which lanes leave at different times.
+
+A block is converged if all lanes pass through it, and none has *drifted*. The `reconverge` pass
+rejoins the warp after every divergent branch, but not for certain if lanes waited or yielded on
+the way: to make progress, the hardware may then release a convergence barrier early. From there
+on the lanes may be apart, until they all reach one full warp sync.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Final
+
+from gass.ir.function import Block, Function, incoming
+from gass.isa.effects import PURE, effects
+from gass.isa.instruction import Instr
+from gass.isa.operands import Imm, Name, Reg
+from gass.isa.target import WARP_SIZE
+from gass.passes.analysis.cycles import Cycle, Cycles, Step
+from gass.passes.analysis.divergence import Divergence, live_successors
+from gass.passes.analysis.waits import WarpSync, polling_blocks, warp_syncs
+
+_UNIFORM_SPECIALS: Final = frozenset(
+    {"SRZ", "SR_CTAID.X", "SR_CTAID.Y", "SR_CTAID.Z", "SR_CgaCtaId", "SR_SWINHI", "SR_LWINHI"}
+)
+_SHARED_BY_LANES: Final = frozenset({"LDG", "LDS"})  # one address means one value
+_SEGMENT_MASK: Final = 0x1F00  # in a shuffle's last operand
+
+
+class Uniformity:
+    """For a function in machine SSA."""
+
+    def __init__(self, function: Function) -> None:
+        self.cycles = Cycles(function)
+        self.divergence = Divergence(self.cycles)
+        self.syncs = {block: found for block in self.cycles.blocks if (found := warp_syncs(block))}
+        self.polling = polling_blocks(self.cycles)
+        self._divergent: set[Reg] = set()
+        self._users: dict[Reg, list[tuple[Block, Instr]]] = defaultdict(list)
+        self._new_values: list[Reg] = []
+        self._new_splits: list[Step] = [c for c in self.cycles.cycles if c.irreducible]
+        self._find_sources(function)
+        self._propagate()
+        self._drifted = self._find_drift()
+
+    def is_uniform(self, reg: Reg) -> bool:
+        """Whether all active lanes hold the same value, wherever it is used."""
+        return reg not in self._divergent
+
+    def diverges(self, block: Block) -> bool:
+        """Whether the block's branch may send lanes on in two directions."""
+        return block in self.divergence.splitting
+
+    def converged(self, block: Block) -> bool:
+        """Whether all lanes that have not exited run the whole of this block together."""
+        return self.enters_together(block) and not any(
+            map(self.takes_turns, self.syncs.get(block, ()))
+        )
+
+    def enters_together(self, block: Block) -> bool:
+        return block not in self.divergence.partial and block not in self._drifted
+
+    def takes_turns(self, sync: WarpSync) -> bool:
+        """Whether groups of lanes with different masks must run its collective one by one."""
+        reduces = sync.collective is not None and sync.collective.op == "REDUX"
+        return reduces and not all(map(self.is_uniform, sync.masks))
+
+    def _find_sources(self, function: Function) -> None:
+        specials = _UNIFORM_SPECIALS | _uniform_thread_indices(function)
+        masks = {sync.collective: sync.instr for found in self.syncs.values() for sync in found}
+        for block in self.cycles.blocks:
+            cycle = self.cycles.innermost.get(block)
+            tangled = cycle is not None and cycle.irreducible
+            for instr in block.instrs:
+                inputs = _inputs(instr, masks.get(instr), specials)
+                if inputs is None or tangled:
+                    self._mark(instr.written())
+                for reg in inputs or ():
+                    self._users[reg].append((block, instr))
+
+    def _mark(self, regs: Iterable[Reg]) -> None:
+        for reg in regs:
+            if reg.virtual and reg not in self._divergent:
+                self._divergent.add(reg)
+                self._new_values.append(reg)
+
+    def _propagate(self) -> None:
+        while self._new_values or self._new_splits:
+            if self._new_values:
+                for block, user in self._users.get(self._new_values.pop(), ()):
+                    if user.op == "branch":
+                        self._split(block)
+                    else:
+                        self._mark(user.written())
+                continue
+            joins, ragged = self.divergence.spread(self._new_splits.pop())
+            for join in joins:
+                self._mark_phis(join)
+            for cycle in ragged:
+                self._mark_leavers(cycle)
+
+    def _split(self, block: Block) -> None:
+        if len(live_successors(block)) > 1:
+            self.divergence.splitting.add(block)
+            cycle = self.cycles.innermost.get(block)
+            if not (cycle and cycle.irreducible):
+                self._new_splits.append(block)
+
+    def _mark_phis(self, join: Step) -> None:
+        sources = self.cycles.arrivals(join)
+        for phi in (join.header if isinstance(join, Cycle) else join).phis():
+            values = incoming(phi)
+            if len({values[source] for source in sources}) > 1:
+                self._mark(phi.written())
+
+    def _mark_leavers(self, cycle: Cycle) -> None:
+        """Each lane takes along the values of the iteration in which it left."""
+        inside = set(cycle.blocks)
+        for block in cycle.blocks:
+            for instr in block.instrs:
+                for reg in instr.written():
+                    if any(user not in inside for user, _ in self._users.get(reg, ())):
+                        self._mark((reg,))
+
+    def _find_drift(self) -> set[Block]:
+        """The blocks that lanes may enter apart although every barrier is in place."""
+        partial = self.divergence.partial
+        waiting = [block for block in (*self.syncs, *self.polling) if block in partial]
+        pending = waiting + [block for block in self.syncs if self._leaves_apart(block, False)]
+        drifted: set[Block] = set()
+        while pending:
+            for block in pending.pop().successors():
+                if block not in drifted:
+                    drifted.add(block)
+                    if block in partial or self._leaves_apart(block, True):
+                        pending.append(block)
+        return drifted
+
+    def _leaves_apart(self, block: Block, apart: bool) -> bool:
+        for sync in self.syncs.get(block, ()):
+            apart = not sync.full and (apart or self.takes_turns(sync))
+        return apart
+
+
+def _inputs(instr: Instr, sync: Instr | None, specials: frozenset[str]) -> list[Reg] | None:
+    """The values whose uniformity makes the results uniform. None if nothing does."""
+    does = effects(instr)
+    if does is PURE:
+        for source in instr.srcs:
+            if type(source) is Name and source.name not in specials:
+                return None
+        return instr.read()
+    if instr.op == "branch" or (instr.op in _SHARED_BY_LANES and not does.writes):
+        return instr.read()
+    if instr.op == "B2R":
+        return []
+    if sync is None:
+        return None
+    if instr.op in ("VOTE", "VOTEU", "REDUX"):
+        return sync.read()
+    if instr.op == "SHFL" and "IDX" in instr.mods:
+        _, lane, clamp = instr.srcs
+        if type(clamp) is Imm and clamp.value & (_SEGMENT_MASK | 0x1F) == WARP_SIZE - 1:
+            return [*sync.read(), *lane.regs]
+    return None
+
+
+def _uniform_thread_indices(function: Function) -> set[str]:
+    """A warp stays within one row or plane of the block if that is a whole number of warps."""
+    if function.required_threads is None:
+        return set()
+    x, y, z = function.required_threads
+    rules = {
+        "SR_TID.Y": y == 1 or x % WARP_SIZE == 0,
+        "SR_TID.Z": z == 1 or x * y % WARP_SIZE == 0,
+    }
+    return {name for name, uniform in rules.items() if uniform}

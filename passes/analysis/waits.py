@@ -1,0 +1,90 @@
+"""The places where some lanes of a warp may wait for others: warp syncs and polling loops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Final
+
+from gass.ir.function import Block
+from gass.isa.effects import effects
+from gass.isa.instruction import Instr
+from gass.isa.operands import Imm, Reg
+from gass.passes.analysis.cycles import Cycles
+
+FULL_MASK: Final = Imm(0xFFFFFFFF)
+_POLLING_OPS: Final = frozenset({"LDG", "LDS", "LD", "ATOMG", "ATOMS", "ATOM"})
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class WarpSync:
+    block: Block
+    instr: Instr
+    collective: Instr | None
+    """The instruction that it gathers lanes for. None if it is there for its own sake."""
+
+    @property
+    def full(self) -> bool:
+        """Whether it waits for every lane that has not exited."""
+        return all(type(mask) is Imm and mask.value == FULL_MASK.value for mask in self.instr.srcs)
+
+    @property
+    def masks(self) -> list[Reg]:
+        """The register that holds the mask, if any does."""
+        return self.instr.read()
+
+    @property
+    def orders_memory(self) -> bool:
+        """Whether it may be the program's own. A read of the active lanes looks like a vote."""
+        return self.collective is None or (
+            self.collective.op == "VOTE" and not self.collective.read()
+        )
+
+
+def warp_syncs(block: Block) -> list[WarpSync]:
+    return [
+        WarpSync(block, instr, _collective_after(block, at))
+        for at, instr in enumerate(block.instrs)
+        if instr.op == "WARPSYNC"
+    ]
+
+
+def _collective_after(block: Block, at: int) -> Instr | None:
+    for index in range(at + 1, len(block.instrs)):
+        instr = block.instrs[index]
+        does = effects(instr)
+        if does.convergent or does.reads or does.writes:
+            served = does.convergent and not does.pinned
+            return instr if served and instr.op != "WARPSYNC" else None
+    return None
+
+
+def polling_blocks(cycles: Cycles) -> dict[Block, bool]:
+    """A block in each cycle that is steered by what volatile or atomic reads in it return.
+
+    The value tells whether the cycle *spins*: it repeats the very same read, so only another thread
+    can end it. A cycle that retries with new operands, as a compare-and-swap loop does, need not.
+    """
+    looping = [(block, instr) for block in cycles.innermost for instr in block.instrs]
+    if not any(_polls(instr) for _, instr in looping):
+        return {}
+    home = {reg: (block, instr) for block, instr in looping for reg in instr.written()}
+    # A value that is stored on the stack may come back to steer the cycle.
+    pending = [r for _, i in looping if i.op in ("branch", "EXIT", "STL") for r in i.read()]
+    unseen = dict(home)
+    found: dict[Block, bool] = {}
+    while pending:
+        if (reg := pending.pop()) not in unseen:
+            continue
+        block, instr = unseen.pop(reg)
+        pending += instr.read()
+        if _polls(instr):
+            cycle = cycles.innermost[block]
+            inputs = [home[r] for source in instr.srcs for r in source.regs if r in home]
+            spins = not any(i.read() and cycles.contains(cycle, b) for b, i in inputs)
+            place = block if cycle.irreducible else cycle.header
+            found[place] = spins or found.get(place, False)
+    return found
+
+
+def _polls(instr: Instr) -> bool:
+    return instr.op in _POLLING_OPS and "volatile" in instr.notes

@@ -1,0 +1,115 @@
+"""Keep groups of lanes apart in a collective whose mask may differ from lane to lane.
+
+The hardware's votes and matches span all active lanes, and several groups may be active at once.
+So each becomes a ballot or a match, cut down to the lane's own mask. A reduction can't be cut down
+afterwards: WARPSYNC.EXCLUSIVE lets one group through at a time, and a barrier rejoins them.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+
+from gass.ir.edit import replace_uses
+from gass.ir.function import Block, Function
+from gass.isa.instruction import Instr
+from gass.isa.operands import FILE_SIZES, NOT_PT, PT, RZ, Imm, Operand, Reg, negated, physical
+from gass.passes.analysis.waits import warp_syncs
+
+GROUP_BARRIER: Final = physical("B", FILE_SIZES["B"] - 1)
+"""Kept for rejoining the groups of an exclusive sync."""
+
+_AND: Final = Imm(0xC0)
+_NOT_BOTH: Final = Imm(0x3F)
+
+
+def mask_results(function: Function) -> None:
+    """Rewrite every vote and match whose mask is in a register."""
+    for block in function.blocks:
+        rewritten: dict[Instr, list[Instr]] = {}
+        for sync in warp_syncs(block):
+            instr = sync.collective
+            if instr and instr.op in ("VOTE", "MATCH") and any(r.kind == "R" for r in sync.masks):
+                group = _Group(function, sync.masks[0])
+                (group.vote if instr.op == "VOTE" else group.match)(instr)
+                rewritten[sync.instr], rewritten[instr] = [], group.code
+        if rewritten:
+            block.instrs = [new for old in block.instrs for new in rewritten.get(old, (old,))]
+
+
+class _Group:
+    def __init__(self, function: Function, mask: Reg) -> None:
+        self.new_reg = function.new_reg
+        self.mask = mask
+        self.code: list[Instr] = []
+
+    def vote(self, instr: Instr) -> None:
+        ballot, verdict = instr.defs
+        (test,) = instr.srcs
+        if "ANY" in instr.mods:
+            self._ballot(test, verdict, ballot)
+            return
+        some_agree: Operand = self.new_reg("P")
+        if "EQ" in instr.mods or ballot is not RZ:
+            self._ballot(test, some_agree, ballot)
+        some_object = self.new_reg("P")
+        self._ballot(negated(test), some_object, RZ)
+        sources = [some_agree if "EQ" in instr.mods else PT, some_object, PT, _NOT_BOTH, Imm(0)]
+        self.code.append(Instr("PLOP3", ("LUT",), [verdict, PT], sources))
+
+    def match(self, instr: Instr) -> None:
+        peers = instr.defs[0] if "ANY" in instr.mods else self.new_reg("R")
+        everywhere = self.new_reg("R")
+        self._cut(Instr("MATCH", ("ANY", *instr.mods[1:]), [everywhere], instr.srcs), PT, peers)
+        if "ALL" in instr.mods:
+            verdict, result = instr.defs
+            verdict = self.new_reg("P") if verdict is PT else verdict
+            members = self.new_reg("R")
+            self._ballot(PT, PT, members)
+            self.code += [
+                Instr("ISETP", ("EQ", "U32", "AND"), [verdict, PT], [peers, members, PT]),
+                Instr("SEL", defs=[result], srcs=[members, RZ, verdict]),
+            ]
+
+    def _ballot(self, test: Operand, nonzero: Operand, result: Operand) -> None:
+        self._cut(Instr("VOTE", ("ANY",), [self.new_reg("R"), PT], [test]), nonzero, result)
+
+    def _cut(self, collective: Instr, nonzero: Operand, result: Operand) -> None:
+        sources = [collective.defs[0], self.mask, RZ, _AND, NOT_PT]
+        self.code += [
+            Instr("WARPSYNC", srcs=[self.mask]),
+            collective,
+            Instr("LOP3", ("LUT",), [nonzero, result], sources),
+        ]
+
+
+def separate_groups(function: Function, sites: dict[Block, list[tuple[Instr, Instr]]]) -> None:
+    """Give each exclusive sync and its collective a block, which the groups run one by one."""
+    saved: dict[Reg, Operand] = {}
+    saves: list[tuple[Block, Instr]] = []
+    blocks: list[Block] = []
+    for block in function.blocks:
+        blocks.append(block)
+        for sync, collective in sites.get(block, ()):
+            before = blocks[-1]
+            apart, meeting, after = (function.new_block() for _ in range(3))
+            end = before.instrs.index(collective)
+            after.instrs = before.instrs[end + 1 :]
+            for successor in after.successors():
+                successor.rename_predecessor(before, after)
+            before.instrs[end:] = [
+                Instr("BSSY", defs=[GROUP_BARRIER], srcs=[meeting]),
+                Instr("jump", srcs=[apart]),
+            ]
+            before.instrs.remove(sync)
+            sync.mods = ("EXCLUSIVE",)
+            apart.instrs = [sync, collective, Instr("jump", srcs=[meeting])]
+            meeting.instrs = [Instr("BSYNC", srcs=[GROUP_BARRIER]), Instr("jump", srcs=[after])]
+            for reg in collective.written():
+                if reg.kind == "UR":  # the next group will overwrite it
+                    saved[reg] = function.new_reg("R")
+                    saves.append((apart, Instr("MOV", defs=[saved[reg]], srcs=[reg])))
+            blocks += [apart, meeting, after]
+    function.blocks = blocks
+    replace_uses(function, saved)
+    for apart, save in saves:
+        apart.instrs.insert(-1, save)

@@ -1,0 +1,128 @@
+"""Decide what becomes of the WARPSYNC that selection puts before every collective.
+
+It goes if its lanes are known to be together, and is otherwise spelled for the target. But a
+WARPSYNC gathers only the lanes that come to that very instruction, and a program may have lanes
+meet in different arms of a branch. Such *rival* collectives are noted here, and
+`passes.control.funnels` later sends them through one shared instruction.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from itertools import pairwise
+from typing import Final
+
+from gass.ir.function import Block, Function
+from gass.isa.codec import codec_for
+from gass.isa.instruction import Instr
+from gass.isa.operands import Imm, Operand
+from gass.passes.analysis.divergence import live_successors
+from gass.passes.analysis.dominators import Dominators
+from gass.passes.analysis.uniformity import Uniformity
+from gass.passes.analysis.waits import FULL_MASK, WarpSync
+from gass.passes.context import Context
+from gass.passes.machine.lane_groups import separate_groups
+from gass.passes.regalloc.budget import register_limit
+
+FUNNEL: Final = "funnel"
+"""The note that numbers each set of rivals."""
+FUNNEL_REGISTERS: Final = 7
+"""How many registers the allocator must leave for a funnel to pass its operands in."""
+
+_MEETING_OPS: Final = frozenset({"SHFL", "VOTE", "MATCH", "REDUX", "BAR"})
+
+
+def full_sync(context: Context) -> Instr:
+    whole = Instr("WARPSYNC", ("ALL",))
+    return (
+        whole if codec_for(context.target).accepts(whole) else Instr("WARPSYNC", srcs=[FULL_MASK])
+    )
+
+
+def find_rivals(function: Function, uniformity: Uniformity) -> list[list[WarpSync]]:
+    """Sets of like collectives at which lanes that went different ways may wait at once."""
+    partial = uniformity.divergence.partial
+    syncs = [
+        sync for block, found in uniformity.syncs.items() if block in partial for sync in found
+    ]
+    if len(syncs) < 2:
+        return []
+    stretch = _stretches(uniformity)
+    alike: dict[Hashable, list[WarpSync]] = defaultdict(list)
+    for sync in syncs:
+        if sync.collective is None or sync.collective.op in _MEETING_OPS:
+            alike[stretch[sync.block], _kind(sync.collective)].append(sync)
+    dominates = Dominators(function).dominates
+    return [
+        group
+        for group in alike.values()
+        if not all(dominates(a.block, b.block) for a, b in pairwise(group))
+    ]
+
+
+def _kind(collective: Instr | None) -> Hashable:
+    if collective is None:
+        return None
+    fixed = tuple(s for s in collective.srcs if type(s) is Imm) if collective.op == "BAR" else ()
+    return collective.name, fixed
+
+
+def _stretches(uniformity: Uniformity) -> dict[Block, Block]:
+    """Group the blocks that are connected with no point between at which the warp is whole."""
+    neighbours: dict[Block, list[Block]] = defaultdict(list)
+    for block in uniformity.cycles.blocks:
+        for target in live_successors(block):
+            if not uniformity.enters_together(target):
+                partial = target in uniformity.divergence.partial
+                if partial or not any(sync.full for sync in uniformity.syncs.get(target, ())):
+                    neighbours[block].append(target)
+                    neighbours[target].append(block)
+    stretch: dict[Block, Block] = {}
+    for start in uniformity.cycles.blocks:
+        pending = [start]
+        while pending:
+            if (block := pending.pop()) not in stretch:
+                stretch[block] = start
+                pending += neighbours[block]
+    return stretch
+
+
+def settle_warp_syncs(
+    function: Function, context: Context, uniformity: Uniformity, rivals: list[list[WarpSync]]
+) -> None:
+    funnels = {sync: number for number, group in enumerate(rivals) for sync in group}
+    if rivals:
+        function.max_registers = register_limit(function, context) - FUNNEL_REGISTERS
+    exclusive: dict[Block, list[tuple[Instr, Instr]]] = defaultdict(list)
+    for block, syncs in uniformity.syncs.items():
+        spelled: dict[Instr, list[Instr]] = {}
+        together: Operand | None = FULL_MASK if uniformity.enters_together(block) else None
+        for sync in syncs:
+            mask = FULL_MASK if sync.full else sync.instr.srcs[0]
+            in_turn = uniformity.takes_turns(sync)
+            needed = in_turn or together not in (FULL_MASK, mask)
+            code = spelled[sync.instr] = _spell(function, context, mask) if needed else []
+            if sync.orders_memory:
+                code.append(Instr("NOP"))
+            collective = sync.collective or code[-1]
+            if sync in funnels:
+                for instr in (collective, *(i for i in code if i.op == "WARPSYNC")):
+                    instr.notes = {**instr.notes, FUNNEL: funnels[sync]}
+            elif needed:
+                together = None if in_turn else mask
+            if in_turn:
+                exclusive[block].append((code[-1], collective))
+        block.instrs = [new for instr in block.instrs for new in spelled.get(instr, (instr,))]
+    if exclusive:
+        separate_groups(function, exclusive)
+
+
+def _spell(function: Function, context: Context, mask: Operand) -> list[Instr]:
+    if mask is FULL_MASK:
+        return [full_sync(context)]
+    sync = Instr("WARPSYNC", srcs=[mask])
+    if codec_for(context.target).accepts(sync):
+        return [sync]
+    sync.srcs = [function.new_reg("R")]
+    return [Instr("copy", defs=sync.srcs, srcs=[mask]), sync]
