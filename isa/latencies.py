@@ -2,8 +2,8 @@
 
 Nothing in the hardware guards a fixed-latency result: an instruction that comes too soon reads the
 old value. Each table belongs to one register file. A row is the kind of the earlier instruction
-and a column that of the later one; `*` stands for every kind not named, and a pair that no table
-covers needs one cycle. Kinds are those of `units`, with these refinements:
+and a column that of the later one. The column `*` is every kind not named, the row `*` every
+arithmetic kind not named, and a pair that no table covers needs one cycle. Kinds are those of `units`, with these refinements:
 
     guard       a predicate read as the guard, whatever the instruction
     lo, hi      the words of IMAD.WIDE's result or addend; as a reader, `wide` is its factors
@@ -14,10 +14,20 @@ seldom makes, those that Mesa's NAK compiler publishes.
 
 from __future__ import annotations
 
-from typing import Final
+from typing import Final, NamedTuple
 
 Tables = dict[str, dict[str, dict[str, int]]]
 """Distances by register file, earlier kind and later kind."""
+
+_ARITHMETIC: Final = "alu,vote,fma,wide,lo,hi,half,hset,hwide,cs2r"
+
+
+class Distances(NamedTuple):
+    read_after_write: Tables
+    write_after_write: Tables
+    guarded_write_after_write: Tables
+    """Applies instead when the later write has a guard."""
+    write_after_read: Tables
 
 
 def _table(text: str) -> dict[str, dict[str, int]]:
@@ -29,7 +39,7 @@ def _table(text: str) -> dict[str, dict[str, int]]:
             for later in column.split(",")
         }
         for heading, *cells in rows
-        for earlier in heading.split(",")
+        for earlier in (_ARITHMETIC if heading == "*" else heading).split(",")
     }
 
 
@@ -103,6 +113,34 @@ _WAW_80: Final = {
     """),
 }
 
+# When a guard may be false, the register must still end up with the last value really written.
+_GUARDED_WAW_80: Final = _changed(
+    _WAW_80,
+    R="""
+                         lo hi alu,vote,half,hset fma hwide cs2r fp64 xu,memory
+        alu,vote          3  1          1          1    1    1    1      6
+        half,hset,hwide   3  1          1          1    1    1    1      6
+        fma               2  1          1          1    1    1    1      6
+        lo                1  1          1          1    1    1    1      6
+        hi                2  1          1          2    1    1    1      6
+        cs2r              4  2          2          2    1    1    1      6
+        fp64              8  6          6          6    5    4    2     10
+        mma0             11  9          9          9    8    8    7     13
+        mma1             14 12         12         12   11   11   10     15
+        mma2             22 20         20         20   19   19   18     23
+    """,
+    P="""
+                           hset fp64 xu,memory
+        alu,vote,fma,wide    9    7     12
+        hset                 1    7     12
+        fp64                10    1     13
+    """,
+    UR="""
+                  xu,r2ur
+        uniform     11
+    """,
+)
+
 _WAR_80: Final = {
     "R": _table("""
                         mma0,mma1,mma2,xu,memory fp64  *
@@ -163,6 +201,27 @@ _WAW_75: Final = _WAW_80 | {
     """),
 }
 
+_GUARDED_WAW_75: Final = _changed(
+    _WAW_75,
+    R="""
+                         alu,vote,fma,hi lo
+        alu,vote                1         3
+        fma                     1         2
+        cs2r                    2         4
+        half,hset,hwide         4         6
+        fp64                    5         7
+        mma0                    6         8
+        mma1                   10        12
+        mma2                   18        20
+    """,
+    P="""
+                           alu,vote,fma wide hset fp64
+        alu,vote,fma,wide        1        2    6    4
+        hset                     4        6    1    6
+        fp64                     5        7    9    1
+    """,
+)
+
 _WAR_75: Final = _WAR_80 | {
     "R": _table("""
                          alu,vote,fma,lo,hi,cs2r half,hset,hwide fp64 mma0 mma1  *
@@ -175,24 +234,33 @@ _WAR_75: Final = _WAR_80 | {
     """),
     "P": _table("""
                              hset fp64 xu,memory  *
-        alu,vote,fma,wide      2    2      2      1
+        alu,fma,wide           2    2      2      1
         hset                   1    2      2      1
         fp64                   2    1      2      1
     """),
 }
 
+_AFTER_R2UR_90: Final = """
+             *
+    r2ur    13
+"""
 _RAW_90: Final = _changed(
     _RAW_80,
     R="""
                 fp64
         fp64      8
     """,
-    UR="""
-                 *
-        r2ur    13
-    """,
+    P=_AFTER_R2UR_90,
+    UR=_AFTER_R2UR_90,
 )
+_WAW_90: Final = _changed(_WAW_80, P=_AFTER_R2UR_90, UR=_AFTER_R2UR_90)
+_GUARDED_WAW_90: Final = _changed(_GUARDED_WAW_80, P=_AFTER_R2UR_90, UR=_AFTER_R2UR_90)
 
-READ_AFTER_WRITE: Final = {75: _RAW_75, 80: _RAW_80, 86: _RAW_80, 89: _RAW_80, 90: _RAW_90}
-WRITE_AFTER_WRITE: Final = {75: _WAW_75, 80: _WAW_80, 86: _WAW_80, 89: _WAW_80, 90: _WAW_80}
-WRITE_AFTER_READ: Final = {75: _WAR_75, 80: _WAR_80, 86: _WAR_80, 89: _WAR_80, 90: _WAR_80}
+_SM_80: Final = Distances(_RAW_80, _WAW_80, _GUARDED_WAW_80, _WAR_80)
+DISTANCES: Final = {
+    75: Distances(_RAW_75, _WAW_75, _GUARDED_WAW_75, _WAR_75),
+    80: _SM_80,
+    86: _SM_80,
+    89: _SM_80,
+    90: Distances(_RAW_90, _WAW_90, _GUARDED_WAW_90, _WAR_80),
+}

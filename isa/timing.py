@@ -11,8 +11,8 @@ from functools import cache
 from typing import Final
 
 from gass.errors import CompileError
-from gass.isa import latencies
 from gass.isa.instruction import Instr
+from gass.isa.latencies import DISTANCES, Tables
 from gass.isa.operands import FILE_SIZES, Imm, Reg, physical
 from gass.isa.target import Target
 from gass.isa.units import MIN_STALLS, UNIT_OF, UNITS, VARIANTS
@@ -35,14 +35,13 @@ Access = tuple[Reg, int]
 class _Matrix(dict[int, list[int]]):
     """Distances by earlier port and later port. A row is built when it is first needed."""
 
-    def __init__(self, tables: latencies.Tables) -> None:
+    def __init__(self, tables: Tables) -> None:
         self.tables = tables
         self.longest = max(n for t in tables.values() for row in t.values() for n in row.values())
 
     def __missing__(self, port: int) -> list[int]:
         file, earlier = PORTS[port]
-        table = self.tables.get(file, {})
-        cells = table.get(earlier) or table.get("*", {})
+        cells = self.tables.get(file, {}).get(earlier, {})
         row = [cells.get(kind) or cells.get("*", 1) for kind in _KINDS] * len(FILE_SIZES)
         self[port] = row
         return row
@@ -53,9 +52,9 @@ class Timing:
 
     def __init__(self, target: Target) -> None:
         self.units = UNITS[target.sm]
-        self.raw = _Matrix(latencies.READ_AFTER_WRITE[target.sm])
-        self.waw = _Matrix(latencies.WRITE_AFTER_WRITE[target.sm])
-        self.war = _Matrix(latencies.WRITE_AFTER_READ[target.sm])
+        self.raw, self.waw, self.guarded_waw, self.war = map(_Matrix, DISTANCES[target.sm])
+        self.horizon = max(m.longest for m in (self.raw, self.waw, self.guarded_waw, self.war))
+        """No dependence of fixed latency reaches further than this."""
         self._min_stalls = MIN_STALLS[target.sm]
         self._known: dict[tuple[str, tuple[str, ...]], Unit] = {}
 
@@ -104,7 +103,8 @@ class Timing:
 
     def write_after_write(self, first: Instr, reg: Reg, second: Instr) -> int:
         """The least distance at which `second` replaces the fixed-latency result in `reg`."""
-        return _distance(self.waw, self.writes(first), reg, self.writes(second))
+        matrix = self.waw if second.guard is None else self.guarded_waw
+        return _distance(matrix, self.writes(first), reg, self.writes(second))
 
     def write_after_read(self, reader: Instr, reg: Reg, writer: Instr) -> int:
         """The least distance at which `writer` leaves a fixed-latency read of `reg` unharmed."""

@@ -44,8 +44,13 @@ def _fixed(name: str, kind: str, pipe: str, issue: int, latency: int) -> Unit:
 
 def _variable(name: str, kind: str, pipe: str, issue: int, latency: int, queue: str = "") -> Unit:
     read_queue = "lsu" if pipe == "lsu" else queue
-    lanewise = pipe not in ("tensor", "special", "async") and name not in ("shuffle", "matrix")
+    lanewise = pipe not in ("tensor", "dmma", "special", "async") and name not in ("shuffle", "matrix")
     return Unit(name, kind, pipe, issue, latency, True, queue, read_queue, lanewise=lanewise)
+
+
+def _either(name: str, kind: str, pipe: str, issue: int, latency: int) -> Unit:
+    """Fixed on some chips that run this code and variable on others, so it needs both guards."""
+    return replace(_variable(name, kind, pipe, issue, latency, name), reuses=True)
 
 
 def _named(*units: Unit) -> dict[str, Unit]:
@@ -76,10 +81,10 @@ _SM_80 = _named(
     _fixed("mma.tiny", "mma0", "tensor", 4, 13),
     _fixed("mma.short", "mma1", "tensor", 4, 16),
     _fixed("mma", "mma2", "tensor", 8, 24),
-    _variable("fp64", "fp64", "fp64", 4, 14, "fp64"),
-    _variable("dmma", "mma2", "tensor", 16, 34),
+    _either("fp64", "fp64", "fp64", 4, 14),
+    _either("dmma", "mma2", "dmma", 16, 34),
     _variable("xu", "xu", "xu", 8, 18, "xu"),
-    _variable("convert64", "xu", "xu", 16, 24, "fp64"),
+    _variable("convert64", "xu", "xu", 16, 24, "convert64"),
     _variable("special", "xu", "special", 8, 24),
     _variable("redux", "xu", "special", 8, 24, "redux"),
     _variable("r2ur", "r2ur", "special", 4, 13),
@@ -107,8 +112,8 @@ _SM_75 = (
     | _SLOW_FP64
     | _named(
         replace(_SM_80["sync"], read_queue="lsu"),
-        _variable("mma.short", "mma1", "tensor", 8, 18, "tensor"),
-        _variable("mma", "mma2", "tensor", 16, 32, "tensor"),
+        _either("mma.tiny", "mma0", "tensor", 4, 14),
+        _either("mma.short", "mma1", "tensor", 8, 18),
     )
 )
 _SM_86 = _SM_80 | _SLOW_FP64 | _named(_FULL_RATE_FP32, replace(_SM_80["half"], pipe="fma"))
@@ -116,7 +121,6 @@ _SM_90 = _SM_80 | _named(
     _FULL_RATE_FP32,
     replace(_SM_80["half"], pipe="fma"),
     replace(_SM_80["mma"], issue=6),
-    replace(_SM_80["convert64"], queue="xu", read_queue="xu"),
     _fixed("fp64", "fp64", "fp64", 2, 8),
     Unit("r2ur", "r2ur", "special", 4, 13),
 )

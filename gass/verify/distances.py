@@ -22,6 +22,13 @@ class Rule(NamedTuple):
     longest: int
 
 
+class Rules(NamedTuple):
+    raw: Rule
+    waw: Rule
+    guarded_waw: Rule
+    war: Rule
+
+
 class Shortfall(NamedTuple):
     kind: str
     reg: Reg
@@ -38,24 +45,25 @@ _Touches = dict[Reg, list[tuple[int, int, int]]]
 
 def check_distances(program: Program) -> Iterator[Hazard]:
     timing = program.timing
-    rules = (
+    rules = Rules(
         Rule("read after write", timing.raw, timing.raw.longest),
         Rule("write after write", timing.waw, timing.waw.longest),
+        Rule("guarded write after write", timing.guarded_waw, timing.guarded_waw.longest),
         Rule("write after read", timing.war, timing.war.longest),
     )
     worst: dict[tuple[str, int, int], Shortfall] = {}
-    for each in sorted(shortfalls(program, *rules), key=lambda each: each.found - each.needed):
+    for each in sorted(shortfalls(program, rules), key=lambda each: each.found - each.needed):
         worst.setdefault((each.kind, each.earlier, each.later), each)
     for kind, reg, earlier, later, _, found, needed in worst.values():
         yield program.hazard(kind, f"{reg} is touched too soon", earlier, later, found, needed)
     yield from _missed_waits(program)
 
 
-def shortfalls(program: Program, raw: Rule, waw: Rule, war: Rule) -> list[Shortfall]:
+def shortfalls(program: Program, rules: Rules) -> list[Shortfall]:
     """Every pair of accesses to one register that some path brings closer than the rules allow."""
     found: list[Shortfall] = []
     for block in program.blocks.values():
-        _Sweep(program, raw, waw, war, found).run(block)
+        _Sweep(program, rules, found).run(block)
     return found
 
 
@@ -63,10 +71,10 @@ class _Sweep:
     """Checks all that comes after the accesses of one block."""
 
     def __init__(
-        self, program: Program, raw: Rule, waw: Rule, war: Rule, found: list[Shortfall]
+        self, program: Program, rules: Rules, found: list[Shortfall]
     ) -> None:
         self.program = program
-        self.raw, self.waw, self.war = raw, waw, war
+        self.rules = rules
         self.found = found
         self.written: _Touches = {}
         self.read: _Touches = {}
@@ -89,7 +97,7 @@ class _Sweep:
                     written.setdefault(reg, []).append((time, port, index))
             time += program.cycles[index]
 
-        horizon = time + max(self.raw.longest, self.waw.longest, self.war.longest) - 1
+        horizon = time + max(rule.longest for rule in self.rules) - 1
         paths = [(index, time, self.path) for index in program.successors(block[-1])]
         while paths:
             index, time, self.path = paths.pop()
@@ -100,14 +108,17 @@ class _Sweep:
 
     def _check(self, index: int, time: int) -> None:
         written, read = self.written, self.read
+        raw, waw, guarded_waw, war = self.rules
+        if self.program.instrs[index].guard is not None:
+            waw = guarded_waw
         for reg, port in self.program.reads[index]:
             if reg in written:
-                self._compare(self.raw, written[reg], reg, port, index, time)
+                self._compare(raw, written[reg], reg, port, index, time)
         for reg, port in self.program.writes[index]:
             if reg in written:
-                self._compare(self.waw, written[reg], reg, port, index, time)
+                self._compare(waw, written[reg], reg, port, index, time)
             if reg in read:
-                self._compare(self.war, read[reg], reg, port, index, time)
+                self._compare(war, read[reg], reg, port, index, time)
 
     def _compare(
         self, rule: Rule, touches: list[tuple[int, int, int]], reg: Reg, port: int, index: int, time: int

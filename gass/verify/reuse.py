@@ -28,14 +28,10 @@ def check_reuse(program: Program) -> Iterator[Hazard]:
             flags = program.controls[index].reuse
             if not (cache or flags):
                 continue
-            if flags or program.units[index].reuses:
-                instr = program.instrs[index]
-                for slot, source in zip(program.codec.slots(instr), instr.srcs):
-                    for reg in source.regs if slot else ():
-                        if reg.kind == "R" and not reg.fixed:
-                            cache = _read(cache, slot, reg, index, stale) if cache else cache
-                            if flags & slot:
-                                cache.append((slot, reg, _FRESH))
+            for slot, reg in _collected(program, index):
+                cache = _read(cache, slot, reg, index, stale) if cache else cache
+                if flags & slot:
+                    cache.append((slot, reg, _FRESH))
             for written, _ in program.writes[index]:
                 cache = [(s, reg, index if reg is written else by) for s, reg, by in cache]
         return frozenset(cache)
@@ -44,6 +40,15 @@ def check_reuse(program: Program) -> Iterator[Hazard]:
     for (writer, reader), reg in sorted(stale.items()):
         detail = f"{reg} may come from the reuse cache, which the write did not reach"
         yield program.hazard("stale reuse", detail, writer, reader)
+
+
+def _collected(program: Program, index: int) -> list[tuple[int, Reg]]:
+    """The registers that an instruction reads by way of the cache, with their slots."""
+    if not (program.units[index].reuses or program.controls[index].reuse):
+        return []
+    instr = program.instrs[index]
+    slots = zip(program.codec.slots(instr), instr.srcs)
+    return [(s, r) for s, src in slots if s for r in src.regs if r.kind == "R" and not r.fixed]
 
 
 def _read(

@@ -34,13 +34,13 @@ class _History:
     def earliest(self, step: Step, time: int) -> int:
         """The first cycle, from `time` on, at which `step` may issue."""
         timing, written, pinned = self.timing, self.written, step.pinned
-        raw = timing.raw
+        raw, waw = timing.raw, timing.waw if step.instr.guard is None else timing.guarded_waw
         for reg, port in step.reads:
             for then, earlier, other in written.get(reg, ()):
                 if then + raw[earlier][port] > time and not (pinned and other.pinned):
                     time = then + raw[earlier][port]
         for reg, port in step.writes:
-            for past, matrix in (written, timing.waw), (self.read, timing.war):
+            for past, matrix in (written, waw), (self.read, timing.war):
                 for then, earlier, other in reversed(past.get(reg, ())):
                     if then + matrix.longest <= time:
                         break
@@ -56,7 +56,7 @@ class _History:
             if step.instr.guard is None:
                 written[reg] = [(time, port, step)]
             else:  # the register may yet end up with an earlier result
-                settled = time - self.timing.raw.longest
+                settled = time - self.timing.horizon
                 written[reg] = [access for access in written.get(reg, ()) if access[0] > settled]
                 written[reg].append((time, port, step))
 
@@ -83,7 +83,7 @@ def _time_run(run: Run, timing: Timing) -> tuple[_History, int]:
             free = now if step.pinned else max(now, pipes.get(unit.pipe, 0))
             ready = history.earliest(step, free)
             if step.instr.op in ("CALL", "RET") and not step.pinned:
-                ready = now + timing.raw.longest - timing.min_stall(step.instr)
+                ready = now + timing.horizon - timing.min_stall(step.instr)
             ready = max(ready, now + _scoreboard_shortfall(steps[-1], step))
             if ready > now:
                 _stall_longer(steps, len(steps), ready - now, timing)
@@ -127,10 +127,10 @@ def _settle_edges(source: Run, history: _History, end: int, timing: Timing) -> N
     work = [(successor, 0) for successor in source.successors]
     while work:
         run, elapsed = work.pop()
-        if soonest.get(run, timing.raw.longest) <= elapsed:
+        if soonest.get(run, timing.horizon) <= elapsed:
             continue
         soonest[run] = elapsed
-        for step in run.steps[: timing.raw.longest]:
+        for step in run.steps[: timing.horizon]:
             now = end + late + elapsed
             short = history.earliest(step, now) - now
             if elapsed == late == 0:
@@ -141,7 +141,7 @@ def _settle_edges(source: Run, history: _History, end: int, timing: Timing) -> N
             else:
                 late += short
             elapsed += step.control.stall
-            if elapsed >= timing.raw.longest:
+            if elapsed >= timing.horizon:
                 break
         else:
             work += [(successor, elapsed) for successor in run.successors]

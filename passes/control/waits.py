@@ -192,8 +192,6 @@ class Waits:
 
     def _queued(self, event: Event) -> int:
         """The events that are done once `event` is, if they were issued before it."""
-        if event.step.instr.guard is not None:
-            return 0  # it may never have entered the queue
         unit = event.step.unit
         reads = self._read_queues.get(unit.read_queue, 0)
         return reads | self._result_queues.get(unit.queue, 0) if event.writes else reads
