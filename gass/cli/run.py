@@ -12,6 +12,7 @@ import click
 import numpy as np
 
 import gass
+from gass.asm.assembler import assemble
 from gass.cli.files import read_input, write_output
 from gass.cubin.reader import is_cubin, read_cubin
 from gass.errors import GassError
@@ -102,12 +103,17 @@ def _build(file: Path, arch: str | None) -> bytes:
     if is_cubin(data) or file.suffix == ".cubin":
         return data
     if file.suffix == ".sass":
-        from gass.asm import assemble
-
-        return assemble(file).cubin
+        return _assemble(file, arch)
     if arch is None:
         arch = target.name if (target := local_target()) else _SIMULATED_ARCH
     return gass.compile(file, arch=arch).cubin
+
+
+def _assemble(file: Path, arch: str | None) -> bytes:
+    assembly = assemble(file, arch)
+    for warning in assembly.warnings:
+        click.echo(f"warning: {warning}", err=True)
+    return assembly.cubin
 
 
 def _argument(text: str) -> object:

@@ -18,6 +18,8 @@ _FETCH_LINE: Final = 8
 _BARRIERS: Final = 16
 _SYSCALL_REGISTERS: Final = 24
 """The driver's functions assume that their caller has this many."""
+_IDLE: Final = Control(stall=0, yields=True)
+_NOP: Final = Instr("NOP", control=_IDLE)
 _BLOCK_Z: Final = Name("SR_CTAID.Z")
 
 
@@ -66,14 +68,18 @@ def lay_out(function: Function) -> list[Instr]:
 def trailer(count: int) -> list[Instr]:
     """What follows `count` instructions: a branch to itself, never reached, and padding."""
     itself = Label("end", count * INSTRUCTION_BYTES)
-    idle = Control(stall=0, yields=True)
-    padding = -(count + 1) % _FETCH_LINE + _FETCH_LINE
-    return [Instr("BRA", srcs=[PT, itself], control=idle), *[Instr("NOP", control=idle)] * padding]
+    branch = Instr("BRA", srcs=[PT, itself], control=_IDLE)
+    return [branch, *padding(count + 1), *[_NOP] * _FETCH_LINE]
+
+
+def padding(count: int) -> list[Instr]:
+    """The NOPs that bring `count` instructions to the end of a line."""
+    return [_NOP] * (-count % _FETCH_LINE)
 
 
 def describe_code(kernel: Kernel, instrs: Sequence[Instr]) -> None:
-    """Record what can be read off the code. Counts that are already higher stay as they are."""
-    kernel.registers = max(kernel.registers, register_count(instrs))
+    """Record what can be read off the code. A register count that is given stays as it is."""
+    kernel.registers = kernel.registers or register_count(instrs)
     for index, instr in enumerate(instrs):
         op = instr.op
         if op == "EXIT":

@@ -68,6 +68,8 @@ class Code(IntEnum):
     REG_RECONFIG = 0x54
 
 
+MANAGED_CODES: Final = frozenset(Code) - {Code.CTAIDZ_USED, Code.REG_RECONFIG}
+"""The attributes that the writer makes from an image's fields. Any others are passed through."""
 INLINE_BYTES: Final[dict[int, int]] = {Format.FLAG: 0, Format.BYTE: 1, Format.HALF: 2}
 
 

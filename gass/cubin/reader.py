@@ -29,8 +29,6 @@ _SPACES: Final[dict[str, Space]] = {
     container.INITIALISED: "global",
     container.ZEROED: "global",
 }
-_DERIVED: Final = {Code.PARAM_CBANK, Code.CBANK_PARAM_SIZE, Code.EXTERNS}
-"""Attributes that the writer works out again."""
 _INSTRUCTION_NOTES: Final = {0x1D, 0x28, 0x29, 0x31, 0x39, 0x44, 0x55}
 """Lists of S2Rs, warp-wide instructions, mbarrier instructions, partly used loads and spills."""
 _ABI_7_SPECIFIC: Final = 0x800
@@ -251,7 +249,7 @@ def _read_kernel_info(kernel: Kernel, info: bytes) -> None:
                 while words:
                     at, _, count, *words = words
                     kernel.branch_targets[at], words = words[:count], words[count:]
-            case _ if code not in _DERIVED and code not in _INSTRUCTION_NOTES:
+            case _ if code not in container.MANAGED_CODES and code not in _INSTRUCTION_NOTES:
                 kernel.attributes.append((format, code, payload))
     kernel.params = [params[ordinal] for ordinal in range(len(params))]
 

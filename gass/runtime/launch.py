@@ -137,5 +137,6 @@ def _simulate(
 ) -> None:
     from gass.sim import simulate  # slow to import, and a GPU run has no use for it
 
-    values = [v.view() if isinstance(v, HostPointer) else np.void(v) for v in args.values]
-    simulate(image, name, grid, block, values, shared_bytes)
+    values = [v.view() if isinstance(v, HostPointer) else v for v in args.values]
+    on_host = [value for value in values if not isinstance(value, DevicePointer)]
+    simulate(image, name, grid, block, on_host, shared_bytes)

@@ -1,0 +1,98 @@
+"""Reading the operands of a directive, and the notes after an instruction."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Final, TypeVar
+
+from gass.asm.source import STRING, AssemblyError, Line
+from gass.asm.spelling import SYMBOL
+
+T = TypeVar("T")
+
+INTEGER: Final = r"-?(?:0[xX][0-9a-fA-F]{1,32}|[0-9]{1,39})\b"
+
+
+class Cursor:
+    def __init__(self, line: Line, at: int = 0) -> None:
+        self.line = line
+        self.at = at
+        self.last = at
+        """Where the latest token starts, or where one was looked for."""
+
+    def take(self, pattern: str) -> str:
+        """Consume and return the next token if it matches, and otherwise return ""."""
+        found = re.compile(rf"\s*({pattern})", re.ASCII).match(self.line.text, self.at)
+        if not found:
+            return ""
+        self.last, self.at = found.span(1)
+        return found[1]
+
+    def expect(self, pattern: str, what: str) -> str:
+        if token := self.take(pattern):
+            return token
+        self.take("")
+        raise self.error(f"expected {what}")
+
+    def error(self, message: str) -> AssemblyError:
+        return self.line.error(message, self.last)
+
+    def finished(self) -> bool:
+        return self.at >= len(self.line.text)
+
+    def finish(self) -> None:
+        if unexpected := self.take(r"\S+"):
+            raise self.error(f"unexpected '{unexpected}'")
+
+    def integer(self, least: int, most: int) -> int:
+        text = self.expect(INTEGER, "an integer")
+        value = int(text, 16 if "x" in text.lower() else 10)
+        if not least <= value <= most:
+            raise self.error(f"{text} is not between {least} and {most}")
+        return value
+
+    def symbol(self) -> str:
+        if not (quoted := self.take(STRING)):
+            return self.expect(SYMBOL.pattern, "a name")
+        try:
+            name = str(json.loads(quoted))
+            if name.encode() and "\0" not in name:
+                return name
+        except ValueError:
+            pass
+        raise self.error("this is not a valid name")
+
+    def several(self, read: Callable[[], T]) -> list[T]:
+        """One or more items, with commas between."""
+        items = [read()]
+        while self.take(","):
+            items.append(read())
+        return items
+
+    def keys(self, allowed: Sequence[str], flags: Sequence[str] = ()) -> Iterator[str]:
+        """The key of each `key=value` up to the line's end. The caller reads the value."""
+        seen = set()
+        while not self.finished():
+            key = self.take(r"\w+")
+            if key not in allowed and key not in flags:
+                if not key:
+                    self.take("")
+                choices = ", ".join((*(f"{name}=" for name in allowed), *flags))
+                raise self.error(f"expected one of {choices}")
+            if key in seen:
+                raise self.error(f"{key} is given twice")
+            seen.add(key)
+            if key not in flags:
+                self.expect("=", "'='")
+            yield key
+
+    def options(self, **ranges: tuple[int, int]) -> dict[str, int]:
+        """Integer options, each within its range. An alignment is a power of two."""
+        options = {}
+        for key in self.keys(list(ranges)):
+            options[key] = self.integer(*ranges[key])
+            if key == "align" and options[key].bit_count() != 1:
+                raise self.error("an alignment must be a power of two")
+        return options
