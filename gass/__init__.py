@@ -1,1 +1,46 @@
-"""An open compiler back end from LLVM IR to NVIDIA machine code."""
+"""An open compiler back end from LLVM IR to NVIDIA machine code. docs/api.md is the reference.
+
+Each name is imported when it is first used, so that a command loads only what it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from gass.errors import CompileError, GassError, InternalError, LaunchError
+
+if TYPE_CHECKING:
+    from gass.compiler import Kernel, Module, compile
+    from gass.pipeline import Pipeline
+    from gass.runtime.launch import launch
+
+__version__ = "0.1.0"
+__all__ = [
+    "CompileError",
+    "GassError",
+    "InternalError",
+    "Kernel",
+    "LaunchError",
+    "Module",
+    "Pipeline",
+    "compile",
+    "launch",
+]
+
+_HOMES = {
+    "Kernel": "gass.compiler",
+    "Module": "gass.compiler",
+    "Pipeline": "gass.pipeline",
+    "compile": "gass.compiler",
+    "launch": "gass.runtime.launch",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'gass' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

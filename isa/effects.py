@@ -73,6 +73,8 @@ def effects(instr: Instr) -> Effects:
         return Effects(found.reads, found.reads | found.writes) if found is not PURE else PINNED
     if instr.op == "LDG" and "CONSTANT" in instr.mods:
         return _READ_ONLY
+    if instr.op == "LDC" and instr.read():
+        return _READ_ONLY
     return found
 
 

@@ -94,7 +94,7 @@ _SM_80 = replace(
     shared_per_multiprocessor=164 << 10,
     max_shared_per_block=163 << 10,
     descriptor_at=0x118,
-    bf16_operations=frozenset({"fcvt", "fma", "fmin", "fmax"}),
+    bf16_operations=frozenset({"fcvt", "fadd", "fsub", "fmul", "fma", "fmin", "fmax"}),
 )
 _SM_86 = replace(
     _SM_80,
@@ -118,7 +118,7 @@ _SM_90 = replace(
     constant_window_at=0xD0,
     shared_start=0x400,
     alu_reads_constants=False,
-    bf16_operations=_SM_80.bf16_operations | {"fadd", "fsub", "fmul", "fcmp", "atomic"},
+    bf16_operations=_SM_80.bf16_operations | {"fcmp", "atomic"},
 )
 _SM_90A = replace(_SM_90, name="sm_90a", specific=True)
 

@@ -1,0 +1,42 @@
+"""The `gass` command: finds the subcommand, and turns errors into messages."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any, Final
+
+import click
+
+import gass
+from gass.errors import GassError, InternalError
+
+_COMMANDS: Final = ("compile", "run", "asm", "disasm", "verify")
+_BUG: Final = (
+    "This is a bug. Please report it, with the input file, the command and `gass --version`."
+)
+
+
+class _Commands(click.Group):
+    """Each subcommand is `command` in a module of its name, imported only if it is wanted."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"gass.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InternalError as error:
+            message = f"internal error: {error}\n{_BUG}"
+        except GassError as error:
+            message = f"error: {error}"
+        click.echo(f"gass: {message}", err=True)
+        ctx.exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(gass.__version__, prog_name="gass")
+def main() -> None:
+    """Compile LLVM IR to NVIDIA machine code, without ptxas."""

@@ -1,0 +1,106 @@
+"""Give each variable its place, and replace symbols by addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Final
+
+from gass.errors import CompileError
+from gass.ir.function import Function, Module, Symbol, Variable
+from gass.isa.instruction import Instr
+from gass.isa.operands import Imm, Operand
+from gass.isa.target import ADDRESS_BANK
+from gass.passes.context import Context
+
+_ADDRESS_BYTES: Final = 8
+_STACK_ALIGN: Final = 16
+_DYNAMIC_SHARED_ALIGN: Final = 16
+
+
+def constant_offsets(module: Module) -> dict[str, int]:
+    """Where the module's `__constant__` variables lie in their bank."""
+    offsets, size = _pack(v for v in module.variables.values() if v.space == "constant")
+    _require_room("constant memory", size, module.target.max_constant_bytes)
+    return offsets
+
+
+def address_slots(module: Module) -> list[str]:
+    """The global variables, in the order of their addresses in the address bank."""
+    return [name for name, variable in module.variables.items() if variable.space == "global"]
+
+
+def place_variables(function: Function, context: Context) -> None:
+    module, target = context.module, context.target
+    used = {s.name: None for i in function.instrs() for s in i.srcs if type(s) is Symbol}
+    stack = [variable for variable in function.stack if variable.name in used]
+    outside = [module.variables[name] for name in used if name in module.variables]
+    prologue: list[Instr] = []
+
+    def compute(
+        op: str, mods: tuple[str, ...], type_: str, *srcs: Operand, **notes: int
+    ) -> Operand:
+        prologue.append(Instr(op, mods, [function.new_reg(type_)], srcs, notes=notes))
+        return prologue[-1].defs[0]
+
+    addresses: dict[str, Operand] = {}
+    shared = _place_shared(function, context, [v for v in outside if v.space == "shared"])
+    if any(variable.space == "constant" for variable in outside):
+        shared |= constant_offsets(module)
+    addresses |= {name: Imm(offset, "i32") for name, offset in shared.items()}
+
+    for slot, name in enumerate(address_slots(module)):
+        if name in used:
+            at = Imm(slot * _ADDRESS_BYTES, "i32")
+            addresses[name] = compute("load", ("constant",), "i64", at, bank=ADDRESS_BANK, align=8)
+
+    if stack:
+        # The stack pointer is only 16-aligned: a stricter object is rounded up at run time.
+        offsets, size = _pack(stack)
+        align = max(_STACK_ALIGN, *(variable.align for variable in stack))
+        function.frame_bytes = _round_up(size + align - _STACK_ALIGN, _STACK_ALIGN)
+        _require_room("local memory", function.frame_bytes, target.max_local_bytes)
+        base = compute("sreg", ("stack",), "i32")
+        if align > _STACK_ALIGN:
+            base = compute("add", (), "i32", base, Imm(align - 1, "i32"))
+            base = compute("and", (), "i32", base, Imm(-align & 0xFFFFFFFF, "i32"))
+        for name, offset in offsets.items():
+            addresses[name] = compute("add", (), "i32", base, Imm(offset, "i32"))
+    function.stack = []
+
+    for instr in function.instrs() if used else ():
+        instr.srcs = [addresses[s.name] if type(s) is Symbol else s for s in instr.srcs]
+    function.blocks[0].instrs[:0] = prologue
+
+
+def _place_shared(
+    function: Function, context: Context, variables: list[Variable]
+) -> dict[str, int]:
+    """Static variables come first. All dynamic ones start where those end."""
+    start = context.target.shared_start
+    offsets, size = _pack(variable for variable in variables if not variable.dynamic)
+    _require_room("static shared memory", size, context.target.max_static_shared)
+    if dynamic := [variable for variable in variables if variable.dynamic]:
+        size = _round_up(size, max(_DYNAMIC_SHARED_ALIGN, *(v.align for v in dynamic)))
+        offsets |= {variable.name: size for variable in dynamic}
+    function.shared_bytes = size
+    return {name: start + offset for name, offset in offsets.items()}
+
+
+def _pack(variables: Iterable[Variable]) -> tuple[dict[str, int], int]:
+    """Offsets and the total size. The strictest alignment goes first, which wastes least."""
+    offsets, size = {}, 0
+    for variable in sorted(variables, key=lambda variable: -variable.align):
+        offsets[variable.name] = _round_up(size, variable.align)
+        size = offsets[variable.name] + variable.size
+    return offsets, size
+
+
+def _round_up(size: int, align: int) -> int:
+    return -(-size // align) * align
+
+
+def _require_room(what: str, needed: int, limit: int) -> None:
+    if needed > limit:
+        raise CompileError(
+            f"{needed} bytes of {what} are {needed - limit} over the limit of {limit}"
+        )

@@ -1,0 +1,92 @@
+"""Move loop-invariant arithmetic out of loops, as far as registers allow.
+
+Selection makes invariants that no earlier pass could see: constants in registers, halves of wide
+values, parts of addresses. Each one that is hoisted holds a register throughout the loop.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+
+from gass.ir.edit import simplify_cfg, split_edge
+from gass.ir.function import Block, Function
+from gass.isa.effects import PURE, effects
+from gass.isa.instruction import Instr
+from gass.isa.operands import Reg
+from gass.passes.analysis.liveness import Liveness
+from gass.passes.analysis.loops import Loop, Loops
+from gass.passes.context import Context
+from gass.passes.regalloc.budget import register_limit
+
+_HEADROOM: Final = 10
+"""Registers left free for the scheduler and the allocator."""
+_MODEST: Final = 40
+"""A register count that costs little occupancy."""
+_PREDICATES: Final = 4
+
+
+def hoist_invariants(function: Function, context: Context) -> None:
+    if not _add_preheaders(function):
+        return
+    loops, liveness = Loops(function), Liveness(function)
+    frequencies = loops.frequencies()
+    limit = register_limit(function, context)
+    peaks = {file: {b: liveness.peak(b, file) for b in loops.innermost} for file in ("R", "P")}
+    for loop in loops.loops:
+        preheader = loops.dominators.parent[loop.header]
+        if loops.depth(preheader) >= loop.depth:
+            continue
+        peak = {file: max(peaks[file][block] for block in loop.blocks) for file in peaks}
+        ceiling = min(limit, max(_MODEST, peak["R"] * 5 // 4 + _HEADROOM)) - _HEADROOM
+        room = {"R": ceiling - peak["R"], "P": _PREDICATES - peak["P"]}
+        before = dict(room)
+        hot = [block for block in loop.blocks if frequencies[block] >= frequencies[loop.header]]
+        hoisted = _choose(loop, hot, room)
+        for block in loop.blocks:
+            block.instrs = [instr for instr in block.instrs if instr not in hoisted]
+            for file in peaks:
+                peaks[file][block] += before[file] - room[file]
+        preheader.instrs[-1:-1] = reversed(hoisted)
+    simplify_cfg(function)
+
+
+def _add_preheaders(function: Function) -> bool:
+    """Give each loop with one way in a block that leads nowhere else. False if there is no loop."""
+    loops = Loops(function)
+    added: dict[Block, Block] = {}
+    for loop in loops.loops:
+        outside = [p for p in loops.dominators.predecessors[loop.header] if p not in loop]
+        if len(outside) == 1 and len(outside[0].successors()) > 1:
+            added[loop.header] = split_edge(function, outside[0], loop.header)
+    function.blocks = [b for block in function.blocks for b in (added.get(block), block) if b]
+    return bool(loops.loops)
+
+
+def _choose(loop: Loop, hot: list[Block], room: dict[str, int]) -> dict[Instr, None]:
+    """The instructions to hoist, last first. Takes what they cost out of `room`."""
+    varying = {reg for block in loop.blocks for instr in block.instrs for reg in instr.written()}
+    invariant: dict[Instr, None] = {}
+    for instr in (instr for block in hot for instr in block.instrs):
+        movable = instr.op.isupper() and instr.guard is None and effects(instr) is PURE
+        if movable and varying.isdisjoint(instr.read()):
+            written = instr.written()
+            if all(reg.kind in room for reg in written):
+                invariant[instr] = None
+                varying.difference_update(written)
+
+    needed_inside: set[Reg] = {
+        reg for block in loop.blocks for i in block.instrs if i not in invariant for reg in i.read()
+    }
+    needed_outside: set[Reg] = set()
+    hoisted: dict[Instr, None] = {}
+    for instr in reversed(invariant):
+        held = [reg.kind for reg in instr.written() if reg in needed_inside]
+        fits = all(held.count(file) <= room[file] for file in held)
+        if fits or not needed_outside.isdisjoint(instr.written()):
+            hoisted[instr] = None
+            needed_outside.update(instr.read())
+            for file in held:
+                room[file] -= 1
+        else:
+            needed_inside.update(instr.read())
+    return hoisted

@@ -1,0 +1,48 @@
+"""Reuse a machine value that a dominating instruction has already computed."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from gass.ir.function import Block, Function
+from gass.isa.effects import PURE, effects
+from gass.isa.instruction import Instr
+from gass.isa.operands import Reg
+from gass.passes.analysis.dominators import Dominators
+from gass.passes.context import Context
+
+
+def number_values(function: Function, context: Context) -> None:
+    tree = Dominators(function)
+    known: dict[Hashable, tuple[Block, Instr]] = {}
+    same: dict[Reg, Reg] = {}
+    for block in tree.preorder:
+        kept = []
+        for instr in block.instrs:
+            if same:
+                instr.rename_uses(same)
+            if instr.op.islower() or instr.guard is not None or effects(instr) is not PURE:
+                kept.append(instr)
+                continue
+            shape = tuple(reg.virtual for result in instr.defs for reg in result.regs)
+            key = instr.op, instr.mods, shape, *instr.srcs
+            home, twin = known.get(key, (None, instr))
+            if (
+                home is not None
+                and tree.dominates(home, block)
+                and _worth_keeping(twin, home is block)
+            ):
+                same.update(zip(instr.written(), twin.written()))
+            else:
+                known[key] = block, instr
+                kept.append(instr)
+        block.instrs = kept
+    for block in function.blocks:
+        for phi in block.phis():
+            phi.rename_uses(same)
+
+
+def _worth_keeping(twin: Instr, same_block: bool) -> bool:
+    """Predicates are scarce, and constants cheap: neither is held from one block to the next."""
+    constant = twin.op in ("MOV", "LDC") and not twin.read()
+    return same_block or not (constant or any(reg.kind == "P" for reg in twin.written()))

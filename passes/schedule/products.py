@@ -1,0 +1,62 @@
+"""The order of the multiply-adds in a compute-bound region.
+
+A matrix product, a convolution or the like is many accumulator chains. Number each multiply-add by
+its depth along its chain, and run one depth after another: that keeps dependent instructions far
+apart, and needs only one step's inputs in registers at a time. Within a depth, walk so that each
+instruction shares a factor with the one before, which the reuse cache then supplies.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Final
+
+from gass.isa.operands import Reg
+from gass.passes.analysis.dependences import DependenceGraph
+
+_MULTIPLY_ADDS: Final = frozenset({"FFMA", "DFMA", "HFMA2", "IMAD", "IDP", "HMMA", "IMMA", "DMMA"})
+_FEWEST_CHAINS: Final = 8
+_LEAST_SHARE: Final = 0.3
+
+
+def order_products(graph: DependenceGraph) -> list[int]:
+    """The region's accumulating multiply-adds, in their best order. None, if it has too few."""
+    depths: dict[int, int] = {}
+    for node, instr in enumerate(graph.instrs):
+        if instr.op not in _MULTIPLY_ADDS or not all(source.regs for source in instr.srcs[:3]):
+            continue
+        a, b, addend = (graph.producer.get(source.regs[0]) for source in instr.srcs[:3])
+        if all(factor is None or graph.units[factor].variable for factor in (a, b)):
+            depths[node] = depths[addend] + 1 if addend in depths else 0
+    steps: list[list[int]] = [[] for _ in range(max(depths.values(), default=0) + 1)]
+    for node, depth in depths.items():
+        steps[depth].append(node)
+    wide = len(depths) >= _FEWEST_CHAINS * len(steps)
+    if not wide or len(depths) < _LEAST_SHARE * len(graph.instrs):
+        return []
+    return [node for step in steps for node in _share_factors(graph, step)]
+
+
+def _share_factors(graph: DependenceGraph, nodes: list[int]) -> list[int]:
+    """Stay with one factor while it lasts, then turn along the other: a zigzag over a tile."""
+    factors = {node: [(at, graph.instrs[node].srcs[at].regs[0]) for at in (0, 1)] for node in nodes}
+    sharing: dict[tuple[int, Reg], deque[int]] = {}
+    for node in nodes:
+        for factor in factors[node]:
+            sharing.setdefault(factor, deque()).append(node)
+
+    def next_with(factor: tuple[int, Reg]) -> int | None:
+        waiting = sharing[factor]
+        while waiting and waiting[0] in order:
+            waiting.popleft()
+        return waiting[0] if waiting else None
+
+    order: dict[int, None] = {}
+    for start in nodes:
+        node: int | None = start
+        along = int(len(sharing[factors[start][1]]) >= len(sharing[factors[start][0]]))
+        while node is not None and node not in order:
+            order[node] = None
+            ahead = next_with(factors[node][along])
+            node = ahead if ahead is not None else next_with(factors[node][1 - along])
+    return list(order)

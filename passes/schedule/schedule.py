@@ -1,0 +1,121 @@
+"""Schedule a function: choose its register count, and order each region for it.
+
+More registers let one warp hide more latency; fewer let more warps hide it for one another. So try
+the first few occupancy steps that the code fits in, and keep the one that the model finds quickest.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from math import hypot
+from typing import Final
+
+from gass.errors import InternalError
+from gass.ir.function import Function
+from gass.isa.target import RESERVED_REGISTERS
+from gass.isa.timing import timing_for
+from gass.passes.analysis.liveness import Liveness
+from gass.passes.analysis.loops import Loops
+from gass.passes.analysis.occupancy import occupancy_steps
+from gass.passes.context import Context
+from gass.passes.regalloc.budget import register_limit
+from gass.passes.schedule.lean import lean_order
+from gass.passes.schedule.list_scheduler import Schedule, list_schedule
+from gass.passes.schedule.products import order_products
+from gass.passes.schedule.region import Region, regions_of
+
+Strategy = Callable[[Region], Sequence[int]]
+"""Gives the nodes of `region.graph` in the order in which to issue them."""
+
+_OTHER_LIMITS: Final = {"P": 6, "UR": 56, "UP": 5}
+_SCHEDULERS: Final = 4
+_STEPS_TRIED: Final = 3
+_WORTHWHILE: Final = 0.97
+"""A step with fewer warps must cut the modelled time to this fraction."""
+_PRODUCT_LOAD_LEAD: Final = 2
+"""Among multiply-adds, shared loads run about one step ahead, since other warps delay them too."""
+
+
+def schedule(function: Function, context: Context, strategy: Strategy | None = None) -> None:
+    timing, liveness = timing_for(context.target), Liveness(function)
+    frequencies = Loops(function).frequencies()
+    plans = [
+        _Plan(region, frequencies[block])
+        for block in function.blocks
+        for region in regions_of(block, set(liveness.live_out[block]), timing)
+    ]
+    needed = max((plan.needed for plan in plans), default=0)
+    steps = occupancy_steps(function, context.target, register_limit(function, context))
+    fitting = [count for count in steps if _usable(function, count) >= needed] or [max(steps)]
+
+    best: tuple[float, int, list[Schedule]] | None = None
+    for registers in fitting[: _STEPS_TRIED if context.opt >= 2 else 1]:
+        schedules = [plan.schedule(_usable(function, registers)) for plan in plans]
+        warps = steps[registers] / _SCHEDULERS
+        time = sum(plan.time(found, warps) for plan, found in zip(plans, schedules))
+        if best is None or time < best[0] * _WORTHWHILE:
+            best = time, registers, schedules
+        if not any(found.cramped for found in schedules):
+            break
+    assert best is not None
+    _, function.register_goal, schedules = best
+
+    for plan, found in zip(plans, schedules):
+        region = plan.region
+        region.limits["R"] = _usable(function, function.register_goal)
+        region.apply(found.order if strategy is None else _checked(region, strategy(region)))
+
+
+def _usable(function: Function, registers: int) -> int:
+    """How many values may be live, leaving the allocator some room to align tuples."""
+    return registers - RESERVED_REGISTERS - bool(function.frame_bytes) - 1 - registers // 40
+
+
+def _checked(region: Region, order: Sequence[int]) -> Sequence[int]:
+    graph = region.graph
+    if sorted(order) != list(range(len(graph.instrs))):
+        raise InternalError("the strategy must give each node of the region's graph exactly once")
+    place = {node: at for at, node in enumerate(order)}
+    for node, successors in enumerate(graph.successors):
+        for successor in successors:
+            if place[successor] < place[node]:
+                late, early = graph.instrs[node].name, graph.instrs[successor].name
+                raise InternalError(
+                    f"the strategy put {early} before the {late} that it depends on"
+                )
+    return order
+
+
+class _Plan:
+    """What is known of a region before the register count is chosen."""
+
+    def __init__(self, region: Region, frequency: float) -> None:
+        self.region = region
+        self.frequency = frequency
+        graph = region.graph
+        products = order_products(graph)
+        self.lean = lean_order(region, products)
+        self.needed = max(region.pressures(self.lean)["R"])
+        self.load_lead = _PRODUCT_LOAD_LEAD if products else 1
+        # Hold the products to their order, or each late load would scramble it.
+        chosen = set(products)
+        for before, after in pairwise(node for node in self.lean if node in chosen):
+            graph.add_edge(before, after)
+        loads: Counter[str] = Counter()
+        for unit in graph.units:
+            loads[unit.pipe] += unit.issue
+        self.busy = max(len(graph.units), *loads.values())
+        self.latest: Schedule | None = None
+
+    def schedule(self, registers: int) -> Schedule:
+        """Called with rising counts."""
+        if self.latest is None or self.latest.cramped:
+            self.region.limits = {"R": registers, **_OTHER_LIMITS}
+            self.latest = list_schedule(self.region, self.lean, self.load_lead)
+        return self.latest
+
+    def time(self, found: Schedule, warps: float) -> float:
+        """A scheduler's cycles for each warp: its busiest pipe, or the latency that all share."""
+        return self.frequency * hypot(self.busy, found.cycles / warps)

@@ -1,0 +1,203 @@
+"""Rules for loads, stores, atomics, fences and address spaces."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from gass.ir.generic import bit_width, signed, type_of
+from gass.isa.instruction import Instr
+from gass.isa.operands import PT, RZ, URZ, Const, Imm, Name, Operand, ref
+from gass.isa.target import DATA_BANK, DRIVER_BANK, MAX_ACCESS_OFFSET
+from gass.passes.generic.rewriter import value_of
+from gass.passes.select.integers import add, logic, minus
+from gass.passes.select.selector import ZERO, Selector, Words, rule, spelled, word, word_count
+from gass.passes.select.wide import add_wide
+
+_SUFFIXES: Final = {"global": "G.E", "generic": ".E", "shared": "S", "local": "L"}
+_FAR_SPACES: Final = ("global", "generic")
+_NARROW: Final = ("u8", "s8", "u16", "s16")
+_SIZES: Final = {1: "", 2: "64", 4: "128"}
+_SCOPES: Final = {"cta": "SM", "gpu": "GPU", "sys": "SYS"}
+_MAX_BANK_OFFSET: Final = 1 << 15
+
+_ATOMICS: Final = {
+    **{name: name.upper() for name in ("add", "and", "or", "xor", "inc", "dec")},
+    **{sign + name: name.upper() for sign in "su" for name in ("min", "max")},
+    "xchg": "EXCH",
+    "fadd": "ADD",
+}
+_FLOAT_ATOMICS: Final = {
+    "f32": "F32.FTZ.RN",
+    "f64": "F64.RN",
+    "f16x2": "F16x2.RN",
+    "bf16x2": "BF16x2.RN",
+}
+
+
+def _split(s: Selector, address: Operand, limit: int) -> tuple[Words, int]:
+    """An address as a base and the constant offset that the instruction can add."""
+    bits = bit_width(type_of(address))
+    if (inner := s.made_by(address, "add")) and (raw := value_of(inner.srcs[1])) is not None:
+        if -limit <= signed(raw, bits) < limit:
+            return s.words(inner.srcs[0]), signed(raw, bits)
+    words = s.words(address)
+    if bits == 32 and type(words[0]) is Imm and words[0].value < limit:
+        return [ZERO], words[0].value
+    return words, 0
+
+
+def address_operands(s: Selector, address: Operand) -> list[Operand]:
+    base, offset = _split(s, address, MAX_ACCESS_OFFSET)
+    return [s.tuple_of(base), URZ, Imm(offset)]
+
+
+def descriptor(s: Selector) -> list[Operand]:
+    """The operand that global accesses end with, on targets that have one."""
+    if s.target.descriptor_at is None:
+        return []
+    if not s.prologue:
+        pair = ref([s.function.new_reg("UR"), s.function.new_reg("UR")])
+        s.prologue.append(Instr("ULDC", ("64",), [pair], s.driver_words(s.target.descriptor_at)))
+    return s.prologue[0].defs
+
+
+def _size(instr: Instr, words: int) -> str:
+    return next((mod.upper() for mod in instr.mods if mod in _NARROW), _SIZES[words])
+
+
+def _coherence(instr: Instr) -> str:
+    if instr.mods[0] not in _FAR_SPACES:
+        return ""
+    if "volatile" in instr.mods and instr.op in ("load", "store"):
+        return "STRONG.SYS"
+    scope = next((_SCOPES[mod] for mod in instr.mods if mod in _SCOPES), None)
+    if scope or instr.op in ("atomic", "cas"):
+        return f"STRONG.{scope or 'GPU'}"
+    return "CONSTANT" if "invariant" in instr.mods and instr.mods[0] == "global" else ""
+
+
+def _access(s: Selector, instr: Instr, results: str, name: str, *data: Operand) -> Words:
+    """Emit a memory instruction, with the notes that tell the scheduler what it may pass."""
+    operands = [*address_operands(s, instr.srcs[0]), *data]
+    names = [spelled(name, _coherence(instr))]
+    if instr.mods[0] in _FAR_SPACES:
+        names += [spelled(names[0], "SYS"), names[0].replace(".SM", ".CTA")]  # Turing's spellings
+        described = [*operands, *descriptor(s)]
+        operands = described if s.offers(results, names[0], *described) else operands
+    ordered = instr.op in ("atomic", "cas") or not {"volatile", "relaxed"}.isdisjoint(instr.mods)
+    s.notes = {**instr.notes, "volatile": 1} if ordered else instr.notes
+    return s.emit_first(results, names, *operands)
+
+
+@rule("load")
+def _load(s: Selector, instr: Instr) -> Words:
+    space, words = instr.mods[0], sum(map(word_count, instr.defs))
+    if space in ("param", "constant"):
+        return _load_constant(s, instr, words)
+    return _access(s, instr, "R" * words, spelled(f"LD{_SUFFIXES[space]}", _size(instr, words)))
+
+
+def _load_constant(s: Selector, instr: Instr, words: int) -> Words:
+    if instr.mods[0] == "param":
+        bank, start = DRIVER_BANK, s.target.params_at
+    else:
+        bank, start = int(instr.notes.get("bank", DATA_BANK)), 0
+    (index,), offset = _split(s, instr.srcs[0], _MAX_BANK_OFFSET - start)
+    if offset < 0:  # the index alone would lie past the data
+        index, offset = s.one(instr.srcs[0]), 0
+    if index == ZERO and _size(instr, 1) == "":
+        return [Const(bank, start + offset + 4 * at) for at in range(words)]
+    name = spelled("LDC", _size(instr, words))
+    return s.emit_for("R" * words, name, Const(bank, start + offset), s.register(index))
+
+
+@rule("store")
+def _store(s: Selector, instr: Instr) -> None:
+    words = [operand for value in instr.srcs[1:] for operand in s.words(value)]
+    name = spelled(f"ST{_SUFFIXES[instr.mods[0]]}", _size(instr, len(words)))
+    _access(s, instr, "", name, s.tuple_of(words))
+
+
+def _atomic_results(instr: Instr) -> str:
+    old = "R" * word_count(instr.defs[0])
+    return f"_ {old}" if instr.mods[0] in _FAR_SPACES else old
+
+
+@rule("atomic")
+def _atomic(s: Selector, instr: Instr) -> Words:
+    space, kind = instr.mods[0], next(mod for mod in instr.mods if mod in _ATOMICS)
+    value, bits = instr.srcs[1], bit_width(type_of(instr.srcs[1]))
+    if kind == "fadd":
+        type_ = _FLOAT_ATOMICS[type_of(value)]
+    else:
+        type_ = f"S{bits}" if kind in ("smin", "smax") else _SIZES[bits // 32]
+    operation = spelled(_ATOMICS[kind], type_)
+    unused = not s.uses[instr.defs[0].regs[0]]
+    if unused and space == "shared" and (operation, value_of(value)) == ("ADD", 1):
+        if s.offers("0", count := "ATOMS.POPC.INC.32", RZ, URZ, Imm(0)):
+            return _access(s, instr, "0", count)  # one update for all the lanes at an address
+    data = s.tuple_of(s.words(value))
+    if unused and space == "global" and kind != "xchg":
+        reduce = "REDG" if s.codec.has("REDG") else "RED"
+        return _access(s, instr, "", spelled(reduce, "E", operation), data)
+    name = spelled(f"ATOM{_SUFFIXES[space]}", operation)
+    return _access(s, instr, _atomic_results(instr), name, data)
+
+
+@rule("cas")
+def _compare_and_swap(s: Selector, instr: Instr) -> Words:
+    name = spelled(f"ATOM{_SUFFIXES[instr.mods[0]]}", "CAS", _SIZES[word_count(instr.defs[0])])
+    data = [s.tuple_of(s.words(value)) for value in instr.srcs[1:]]
+    return _access(s, instr, _atomic_results(instr), name, *data)
+
+
+@rule("fence")
+def _fence(s: Selector, instr: Instr) -> None:
+    scope = next(mod for mod in instr.mods if mod in _SCOPES)
+    s.emit_for("", spelled("MEMBAR", "SC" if "seq_cst" in instr.mods else "ALL", scope.upper()))
+    if scope != "cta":  # later loads must not hit stale lines in this multiprocessor's cache
+        for name in ("ERRBAR", "CGAERRBAR", "CCTL.IVALL"):
+            if s.codec.has(name.partition(".")[0]):
+                s.emit_for("", name)
+
+
+def _window(s: Selector, space: str) -> Words:
+    """The generic address at which a space begins."""
+    target = s.target
+    offsets = {
+        "shared": target.shared_window_at,
+        "local": target.local_window_at,
+        "constant": target.constant_window_at,
+    }
+    if (offset := offsets[space]) is None:
+        return [ZERO, s.emit("S2R", Name("SR_SWINHI"))]
+    return s.driver_words(offset, 2)
+
+
+@rule("to_generic")
+def _to_generic(s: Selector, instr: Instr) -> Words:
+    space, address = instr.mods[0], s.words(instr.srcs[0])
+    return address if space == "global" else add_wide(s, [address[0], ZERO], _window(s, space))
+
+
+@rule("from_generic")
+def _from_generic(s: Selector, instr: Instr) -> Words:
+    space, address = instr.mods[0], s.words(instr.srcs[0])
+    return address if space == "global" else [add(s, address[0], minus(_window(s, space)[0]))]
+
+
+@rule("in_space")
+def _in_space(s: Selector, instr: Instr) -> Operand:
+    space, address = instr.mods[0], s.words(instr.srcs[0])
+    if space == "constant":
+        return _in_constant_bank(s, address)
+    (inside,) = s.emit_for("P 0", f"QSPC.E.{space[0].upper()}", s.tuple_of(address), URZ, Imm(0))
+    return inside
+
+
+def _in_constant_bank(s: Selector, address: Words) -> Operand:
+    window = _window(s, "constant")
+    low, borrow = s.emit_for("R P _", "IADD3", address[0], minus(window[0]), RZ)
+    high = s.emit("IADD3.X", address[1], minus(window[1]), RZ, borrow, minus(PT))
+    outside = logic(s, "or", high, logic(s, "and", low, word(-s.target.max_constant_bytes)))
+    return s.emit("ISETP.EQ.U32.AND", outside, ZERO, PT)

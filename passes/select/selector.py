@@ -1,0 +1,190 @@
+"""What selection rules work with: the machine value of each generic one, and a way to emit.
+
+A generic value becomes a list of *words*: one operand, or two for 64 bits, low first. A word may be
+*loose*: a typed immediate or a constant-bank operand, put wherever a register could stand. The pass
+`fit_operands` later keeps those that the instruction can encode and loads the others, so rules need
+not know which forms exist. A predicate's word may be negated.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Final
+
+from gass.errors import CompileError
+from gass.ir.function import Block, Function
+from gass.ir.generic import bit_width, type_of
+from gass.isa.codec import codec_for
+from gass.isa.instruction import NO_NOTES, Instr, Notes
+from gass.isa.operands import (
+    NOT_PT,
+    PT,
+    RZ,
+    Const,
+    Imm,
+    Operand,
+    Reg,
+    ref,
+)
+from gass.isa.target import DRIVER_BANK, Target
+from gass.passes.analysis.loops import Loops
+from gass.passes.analysis.uses import count_uses
+
+Words = Sequence[Operand]
+Rule = Callable[["Selector", Instr], "Operand | Words | None"]
+"""Emits code for one generic instruction, and gives the words of all its results."""
+
+RULES: Final[dict[tuple[str, str], Rule]] = {}
+MASK: Final = 0xFFFFFFFF
+
+# The results of the operations that have more than one register. `_` discards a predicate and `0`
+# a register; `RR` is a pair.
+_RESULTS: Final = {
+    **dict.fromkeys(("ISETP", "FSETP", "DSETP", "HSETP2", "PLOP3"), "P _"),
+    **dict.fromkeys(("LEA", "FLO"), "R _"),
+    **dict.fromkeys(("DADD", "DMUL", "DFMA"), "RR"),
+    "IADD3": "R _ _",
+    "LOP3": "_ R",
+}
+_DISCARD: Final = {"_": PT, "0": RZ}
+
+
+def rule(ops: str, types: str = "*") -> Callable[[Rule], Rule]:
+    """Register a rule for these operations, where their last data source has one of these types."""
+
+    def register(function: Rule) -> Rule:
+        RULES.update({(op, type_): function for op in ops.split() for type_ in types.split()})
+        return function
+
+    return register
+
+
+def word(value: int) -> Imm:
+    """A loose 32-bit immediate."""
+    return Imm(value & MASK, "i32")
+
+
+ZERO: Final = word(0)
+
+
+class Selector:
+    def __init__(self, function: Function, target: Target) -> None:
+        self.function = function
+        self.target = target
+        self.codec = codec_for(target)
+        self.loops = Loops(function)
+        self.uses = count_uses(function)
+        self.block = function.blocks[0]
+        self.out: list[Instr] = []
+        self.prologue: list[Instr] = []
+        self.notes: Notes = NO_NOTES
+        self.values: dict[Operand, Words] = {}
+        self._definitions: dict[Operand, tuple[Block, Instr]] = {
+            result: (block, instr)
+            for block in function.blocks
+            for instr in block.instrs
+            for result in instr.defs
+        }
+
+    # Looking at generic values
+
+    def made_by(self, value: Operand, *ops: str) -> Instr | None:
+        """The instruction that defines `value`, if it is one of `ops`."""
+        found = self._definitions.get(value)
+        return found[1] if found and found[1].op in ops else None
+
+    def absorbable(self, value: Operand, *ops: str, shared: bool = False) -> Instr | None:
+        """Like `made_by`, if doing that work again here costs nothing: it isn't pulled into a loop,
+        and, unless `shared`, has no other user."""
+        if (instr := self.made_by(value, *ops)) is None:
+            return None
+        innermost = self.loops.innermost
+        same_loop = innermost.get(self._definitions[value][0]) is innermost.get(self.block)
+        return instr if same_loop and (shared or self.uses[value.regs[0]] == 1) else None
+
+    def words(self, value: Operand) -> Words:
+        if not isinstance(value, Imm):
+            return self.values[value]
+        if value.kind == "i1":
+            return [PT if value.value else NOT_PT]
+        return [word(value.value >> shift) for shift in range(0, bit_width(value.kind), 32)]
+
+    def one(self, value: Operand) -> Operand:
+        """The word of a value that has one, or the low word."""
+        return self.words(value)[0]
+
+    def sources(self, instr: Instr) -> list[Operand]:
+        return [self.one(source) for source in instr.srcs]
+
+    # Making operands
+
+    def register(self, operand: Operand) -> Reg:
+        """A word, in an ordinary register of its own."""
+        if type(operand) is Reg:
+            return operand
+        if operand == ZERO:
+            return RZ
+        if operand.regs:
+            return self.emit("PLOP3.LUT", operand, PT, PT, Imm(0xF0), Imm(0))
+        return self.emit("MOV", operand)
+
+    def tuple_of(self, words: Words) -> Operand:
+        return ref([self.register(operand) for operand in words])
+
+    def wide(self, words: Words, type_: str = "i64") -> Operand:
+        """Two words as one 64-bit operand, loose if they both are."""
+        low, high = words
+        if type(low) is Imm and type(high) is Imm:
+            return Imm(low.value | high.value << 32, type_)
+        if type(low) is Const and low.offset % 8 == 0 and high == Const(low.bank, low.offset + 4):
+            return low
+        return self.tuple_of(words)
+
+    def driver_words(self, offset: int, count: int = 1) -> Words:
+        return [Const(DRIVER_BANK, offset + 4 * index) for index in range(count)]
+
+    # Emitting
+
+    def emit(self, name: str, *sources: Operand) -> Reg:
+        """An instruction with its usual results. Gives the first."""
+        return self.emit_for(_RESULTS.get(name.partition(".")[0], "R"), name, *sources)[0]
+
+    def emit_for(self, results: str, name: str, *sources: Operand) -> list[Reg]:
+        """An instruction with these results, spelled as in `_RESULTS`. Gives all the new registers."""
+        op, *mods = name.split(".")
+        instr = Instr(op, tuple(mods), self._results(results), sources, notes=self.notes)
+        self.out.append(instr)
+        return instr.written()
+
+    def offers(self, results: str, name: str, *sources: Operand) -> bool:
+        """Whether the target has this instruction, at least with registers for loose sources."""
+        op, *mods = name.split(".")
+        srcs = [RZ if is_loose(source) else source for source in sources]
+        return self.codec.accepts(Instr(op, tuple(mods), self._results(results), srcs))
+
+    def emit_first(self, results: str, names: Sequence[str], *sources: Operand) -> list[Reg]:
+        """The first of these spellings that the target has."""
+        for name in names:
+            if self.offers(results, name, *sources):
+                return self.emit_for(results, name, *sources)
+        raise CompileError(f"{self.target.name} has no {names[0]} instruction")
+
+    def _results(self, results: str) -> list[Operand]:
+        new = self.function.new_reg
+        return [
+            _DISCARD.get(spec) or (new(spec) if spec[0] != "R" else ref([new("R") for _ in spec]))
+            for spec in results.split()
+        ]
+
+
+def is_loose(operand: Operand) -> bool:
+    return type(operand) is Const or (type(operand) is Imm and operand.kind != "")
+
+
+def word_count(value: Operand) -> int:
+    return 2 if bit_width(type_of(value)) == 64 else 1
+
+
+def spelled(*parts: str | bool | None) -> str:
+    """An instruction's name from its parts, leaving out those that are empty or false."""
+    return ".".join(part for part in parts if isinstance(part, str) and part)
