@@ -12,6 +12,11 @@ from typing import Final
 
 from gass.isa.operands import Reg
 
+_COLLECTORS: Final = {
+    **dict.fromkeys(("mma0", "mma1", "mma2"), "tensor"),
+    **dict.fromkeys(("half", "hset", "hwide"), "half"),
+}
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Unit:
@@ -32,6 +37,11 @@ class Unit:
     """Whether its sources pass through the reuse cache."""
     lanewise: bool = False
     """Whether each lane touches only its own registers, so that opposite guards never conflict."""
+
+    @property
+    def collector(self) -> str:
+        """Units that differ in this are not known to share a reuse cache."""
+        return _COLLECTORS.get(self.kind, "core")
 
     def reads_late(self, reg: Reg) -> bool:
         """Whether a variable unit reads this source after issue. The rest travel with it."""
@@ -64,7 +74,7 @@ _SM_80 = _named(
     Unit("sync", "memory", "branch", 2, 20),
     Unit("membar", "memory", "branch", 2, 20, variable=True),
     Unit("vote", "vote", "alu", 2, 4),
-    Unit("cs2r", "cs2r", "alu", 4, 6),
+    Unit("cs2r", "cs2r", "alu", 2, 6),
     Unit("uniform", "uniform", "uniform", 2, 6),
     Unit("umov", "umov", "uniform", 2, 2),
     Unit("uldc", "uldc", "uniform", 2, 2),

@@ -135,7 +135,9 @@ class Program:
             self._jumps[back].append(site)
 
     def _may_return(self, back: int, call: int) -> bool:
-        """False if the caller plainly puts its address in another register than the RET takes."""
+        """False if a call through a pointer has its return address where this RET won't look."""
+        if len(self.instrs[call].srcs) == 2:
+            return True
         address = Imm((call + 1) * INSTRUCTION_BYTES)
         index = call - 1
         while index >= 0 and index not in self._jumps:

@@ -14,7 +14,9 @@ from gass.isa.operands import Reg
 from gass.verify.hazard import Hazard
 from gass.verify.program import Program
 
-_Entry = tuple[int, Reg, int]
+_Slot = tuple[str, int]
+"""A collector, and one of its operand slots."""
+_Entry = tuple[_Slot, Reg, int]
 """A slot, the register that it keeps, and the instruction that wrote it since, or -1."""
 _FRESH = -1
 
@@ -28,9 +30,10 @@ def check_reuse(program: Program) -> Iterator[Hazard]:
             flags = program.controls[index].reuse
             if not (cache or flags):
                 continue
-            for slot, reg in _collected(program, index):
+            for bit, reg in _collected(program, index):
+                slot = program.units[index].collector, bit
                 cache = _read(cache, slot, reg, index, stale) if cache else cache
-                if flags & slot:
+                if flags & bit:
                     cache.append((slot, reg, _FRESH))
             for written, _ in program.writes[index]:
                 cache = [(s, reg, index if reg is written else by) for s, reg, by in cache]
@@ -52,7 +55,7 @@ def _collected(program: Program, index: int) -> list[tuple[int, Reg]]:
 
 
 def _read(
-    cache: list[_Entry], slot: int, reg: Reg, index: int, stale: dict[tuple[int, int], Reg]
+    cache: list[_Entry], slot: _Slot, reg: Reg, index: int, stale: dict[tuple[int, int], Reg]
 ) -> list[_Entry]:
     """The cache after a read of `reg` through `slot`."""
     kept = []
@@ -60,6 +63,7 @@ def _read(
         held_slot, held, writer = entry
         if held_slot != slot or (held.index ^ reg.index) & 1:
             kept.append(entry)
-        elif held is reg and writer != _FRESH:
+        # Collectors may or may not share a cache, so assume the worse of the two on each count.
+        if held is reg and held_slot[1] == slot[1] and writer != _FRESH:
             stale[writer, index] = reg
     return kept

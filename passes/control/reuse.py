@@ -16,7 +16,12 @@ from gass.isa.codec import Codec
 from gass.isa.operands import Reg
 from gass.passes.control.runs import Run, Step
 
-_PATIENCE: Final = 8  # cycles after which another warp has most likely taken the cache
+_PATIENCE: Final = 16  # cycles after which another warp has surely taken the cache
+_SHARING: Final = {"alu", "fma", "wide"}  # the kinds of unit that hand operands to each other
+_SLOT_A, _SLOT_B, _SLOT_C = 1, 2, 4
+
+_Read = tuple[tuple[Reg, ...], Step, int]
+"""An operand, who read it, and when."""
 
 
 def assign_reuse(runs: list[Run], codec: Codec) -> None:
@@ -25,38 +30,43 @@ def assign_reuse(runs: list[Run], codec: Codec) -> None:
 
 
 def _flag_run(run: Run, codec: Codec) -> None:
-    last_read: dict[int, tuple[tuple[Reg, ...], Step, int]] = {}  # by slot and bank
+    caches: dict[str, dict[int, _Read]] = {}  # by collector, then by slot and bank
     written: dict[Reg, int] = {}
     now = 0
     for step in run.steps:
         if step.unit.reuses:
+            cache = caches.setdefault(step.unit.collector, {})
             for slot, source in zip(codec.slots(step.instr), step.instr.srcs):
                 regs = source.regs
                 if not slot or not regs or regs[0].fixed or regs[0].kind != "R":
                     continue
                 entry = 2 * slot + (regs[0].index & 1)
-                if entry in last_read and last_read[entry][0] == regs:
-                    _, earlier, then = last_read[entry]
-                    if now - then <= _PATIENCE and _can_hand_over(earlier, then, step, regs, written):
-                        earlier.control.reuse |= slot
-                last_read[entry] = regs, step, now
-                if len(regs) > 1:
-                    last_read.pop(entry ^ 1, None)
-                elif entry ^ 1 in last_read and len(last_read[entry ^ 1][0]) > 1:
-                    del last_read[entry ^ 1]
-        elif step.unit.pipe != "uniform" and not step.unit.kind == "memory" or step.unit.pipe == "branch":
-            last_read.clear()
-        if step.control.yields:
-            last_read.clear()
+                last = cache.get(entry)
+                if last and last[0] == regs and _can_hand_over(last, step, now, written):
+                    last[1].control.reuse |= slot & _usable_slots(step)
+                cache[entry] = regs, step, now
+                # A wide operand lies in both banks.
+                if entry ^ 1 in cache and len(regs) + len(cache[entry ^ 1][0]) > 2:
+                    del cache[entry ^ 1]
+        if step.control.yields or step.unit.pipe == "branch":
+            caches.clear()
         for reg, _ in step.writes:
             written[reg] = now
         now += step.control.stall
 
 
-def _can_hand_over(
-    earlier: Step, then: int, later: Step, regs: tuple[Reg, ...], written: dict[Reg, int]
-) -> bool:
-    if earlier.pinned or earlier.unit.pipe != later.unit.pipe and "tensor" in (earlier.unit.pipe, later.unit.pipe):
+def _usable_slots(step: Step) -> int:
+    """Those that ptxas is seen to flag."""
+    if step.unit.collector == "tensor":
+        return _SLOT_B if step.unit.variable else _SLOT_A | _SLOT_B
+    return _SLOT_A | _SLOT_B | _SLOT_C
+
+
+def _can_hand_over(last: _Read, later: Step, now: int, written: dict[Reg, int]) -> bool:
+    regs, earlier, then = last
+    if earlier.pinned or now - then > _PATIENCE:
+        return False
+    if earlier.unit is not later.unit and not {earlier.unit.kind, later.unit.kind} <= _SHARING:
         return False
     if (guard := earlier.instr.guard) is not None:
         if guard != later.instr.guard:

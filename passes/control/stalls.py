@@ -48,6 +48,23 @@ class _History:
                         time = then + matrix[earlier][port]
         return time
 
+    def settled(self) -> int:
+        """The first cycle at which anything at all may issue."""
+        timing = self.timing
+        return max(
+            (
+                then + max(matrix[port])
+                for past, matrices in (
+                    (self.written, (timing.raw, timing.guarded_waw)),
+                    (self.read, (timing.war,)),
+                )
+                for accesses in past.values()
+                for then, port, _ in accesses[-timing.horizon :]
+                for matrix in matrices
+            ),
+            default=0,
+        )
+
     def record(self, step: Step, time: int) -> None:
         written, read = self.written, self.read
         for reg, port in step.reads:
@@ -83,7 +100,7 @@ def _time_run(run: Run, timing: Timing) -> tuple[_History, int]:
             free = now if step.pinned else max(now, pipes.get(unit.pipe, 0))
             ready = history.earliest(step, free)
             if step.instr.op in ("CALL", "RET") and not step.pinned:
-                ready = now + timing.horizon - timing.min_stall(step.instr)
+                ready = max(ready, history.settled() - timing.min_stall(step.instr))
             ready = max(ready, now + _scoreboard_shortfall(steps[-1], step))
             if ready > now:
                 _stall_longer(steps, len(steps), ready - now, timing)
