@@ -69,8 +69,7 @@ class Uniformity:
 
     def takes_turns(self, sync: WarpSync) -> bool:
         """Whether groups of lanes with different masks must run its collective one by one."""
-        reduces = sync.collective is not None and sync.collective.op == "REDUX"
-        return reduces and not all(map(self.is_uniform, sync.masks))
+        return sync.collective.op == "REDUX" and not all(map(self.is_uniform, sync.masks))
 
     def _find_sources(self, function: Function) -> None:
         specials = _UNIFORM_SPECIALS | _uniform_thread_indices(function)

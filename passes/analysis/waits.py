@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from gass.ir.function import Block
-from gass.isa.effects import effects
+from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Reg
 from gass.passes.analysis.cycles import Cycles
@@ -19,8 +19,8 @@ _POLLING_OPS: Final = frozenset({"LDG", "LDS", "LD", "ATOMG", "ATOMS", "ATOM"})
 class WarpSync:
     block: Block
     instr: Instr
-    collective: Instr | None
-    """The instruction that it gathers lanes for. None if it is there for its own sake."""
+    collective: Instr
+    """What it gathers the lanes for: a NOP if the program asked for the sync alone."""
 
     @property
     def full(self) -> bool:
@@ -32,13 +32,6 @@ class WarpSync:
         """The register that holds the mask, if any does."""
         return self.instr.read()
 
-    @property
-    def orders_memory(self) -> bool:
-        """Whether it may be the program's own. A read of the active lanes looks like a vote."""
-        return self.collective is None or (
-            self.collective.op == "VOTE" and not self.collective.read()
-        )
-
 
 def warp_syncs(block: Block) -> list[WarpSync]:
     return [
@@ -48,14 +41,10 @@ def warp_syncs(block: Block) -> list[WarpSync]:
     ]
 
 
-def _collective_after(block: Block, at: int) -> Instr | None:
-    for index in range(at + 1, len(block.instrs)):
-        instr = block.instrs[index]
-        does = effects(instr)
-        if does.convergent or does.reads or does.writes:
-            served = does.convergent and not does.pinned
-            return instr if served and instr.op != "WARPSYNC" else None
-    return None
+def _collective_after(block: Block, at: int) -> Instr:
+    while effects(block.instrs[at := at + 1]) is PURE:
+        pass
+    return block.instrs[at]
 
 
 def polling_blocks(cycles: Cycles) -> dict[Block, bool]:

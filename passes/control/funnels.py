@@ -147,15 +147,21 @@ def _funnel(function: Function, sites: list[_Site], registers: _Registers) -> li
     return [*(site.leave for site in sites), *blocks, *reversed(returns)]
 
 
-def _passed(collective: Instr) -> list[Operand]:
-    """The sources that may differ between rivals, one for each register."""
-    fixed = (Imm,) if collective.op == "BAR" else ()
-    sources = (source for source in collective.srcs if type(source) not in fixed)
-    return [part for s in sources for part in (s.regs if len(s.regs) > 1 else (s,))]
+def _carriers(collective: Instr, registers: _Registers) -> list[tuple[Reg, ...]]:
+    """For each source, the registers that bring it. A barrier has its number and count in one."""
+    operands = registers.operands
+    if collective.op == "BAR":
+        return [(operands[_is_predicate(s)],) if s.regs else () for s in collective.srcs]
+    free = iter(operands)
+    return [tuple(next(free) for _ in source.regs or (source,)) for source in collective.srcs]
 
 
 def _pass_sources(collective: Instr, registers: _Registers) -> list[Instr]:
-    return [_move(reg, source) for reg, source in zip(registers.operands, _passed(collective))]
+    return [
+        _move(carrier, part)
+        for source, carriers in zip(collective.srcs, _carriers(collective, registers))
+        for carrier, part in zip(carriers, source.regs if len(source.regs) > 1 else (source,))
+    ]
 
 
 def _take_results(collective: Instr, registers: _Registers) -> list[Instr]:
@@ -169,15 +175,12 @@ def _shared_collective(rivals: list[Instr], registers: _Registers) -> list[Instr
     shared = Instr(model.op, model.mods)
     before: list[Instr] = []
     after: list[Instr] = []
-    free = iter(registers.operands)
-    for source in model.srcs:
-        if type(source) is Imm and model.op == "BAR":
-            shared.srcs.append(source)
-        elif source.regs and source.regs[0].kind == "P":
-            before.append(_move(_SCRATCH, next(free)))
+    for source, carriers in zip(model.srcs, _carriers(model, registers)):
+        if _is_predicate(source):
+            before.append(_move(_SCRATCH, carriers[0]))
             shared.srcs.append(_SCRATCH)
         else:
-            shared.srcs.append(ref(next(free) for _ in source.regs or (source,)))
+            shared.srcs.append(ref(carriers) if carriers else source)
     for result, reg in zip(model.defs, registers.operands):
         target = {"R": reg, "P": _SCRATCH, "UR": result.regs[0]}[result.regs[0].kind]
         shared.defs.append(target)
@@ -185,11 +188,15 @@ def _shared_collective(rivals: list[Instr], registers: _Registers) -> list[Instr
     return [*before, shared, *after]
 
 
+def _is_predicate(operand: Operand) -> bool:
+    return any(reg.kind == "P" for reg in operand.regs)
+
+
 def _move(target: Reg, source: Operand) -> Instr:
     if target.kind == "P":
         return Instr("ISETP", ("NE", "U32", "AND"), [target, PT], [source, RZ, PT])
     if target.kind == "UR":
         return Instr("R2UR", defs=[PT, target], srcs=[source])
-    if source.regs and source.regs[0].kind == "P":
+    if _is_predicate(source):
         return Instr("SEL", defs=[target], srcs=[RZ, Imm(1), negated(source)])
     return Instr("MOV", defs=[target], srcs=[source])

@@ -27,6 +27,7 @@ from gass.passes.analysis.divergence import is_bare_exit
 from gass.passes.analysis.loops import rare_successor
 from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.context import Context
+from gass.passes.dead_code import remove_dead_code
 from gass.passes.machine.predication import Arm, Predicator, merge_values
 
 # What the arms may cost together, in instructions.
@@ -55,14 +56,7 @@ def if_convert(function: Function, context: Context) -> None:
     remove_unreachable(function)
     replace_uses(function, converter.replaced)
     simplify_cfg(function)
-    _remove_unused_copies(function)
-
-
-def _remove_unused_copies(function: Function) -> None:
-    """Constants that phis used are now immediates, or have been copied afresh."""
-    used = {reg for instr in function.instrs() for reg in instr.read()}
-    for block in function.blocks:
-        block.instrs = [i for i in block.instrs if i.op != "copy" or i.defs[0] in used]
+    remove_dead_code(function)
 
 
 class _Converter:

@@ -28,7 +28,7 @@ def mask_results(function: Function) -> None:
         rewritten: dict[Instr, list[Instr]] = {}
         for sync in warp_syncs(block):
             instr = sync.collective
-            if instr and instr.op in ("VOTE", "MATCH") and any(r.kind == "R" for r in sync.masks):
+            if instr.op in ("VOTE", "MATCH") and any(r.kind == "R" for r in sync.masks):
                 group = _Group(function, sync.masks[0])
                 (group.vote if instr.op == "VOTE" else group.match)(instr)
                 rewritten[sync.instr], rewritten[instr] = [], group.code

@@ -80,7 +80,8 @@ def _choose_barriers(function: Function, uniformity: Uniformity) -> dict[Region,
         if busy_until[index] > cycles.rank[heads[join]]:
             continue
         region = region_between(heads[join], join, cycles)
-        if not needy.isdisjoint(region.blocks):
+        repeats = join_block(join) in cycles.innermost
+        if any(b in needy and (needy[b] or not repeats) for b in region.blocks):
             continue
         end: float = cycles.rank[join]
         if region.escapes:
@@ -109,11 +110,14 @@ def _deserves_barrier(step: Step, uniformity: Uniformity) -> bool:
     return len(onward) > 1 or not divergence.joins.issuperset(onward)
 
 
-def _blocks_that_need_others(uniformity: Uniformity) -> set[Block]:
-    """Where lanes may be stuck until lanes from outside the region have moved on."""
-    blocks = {block for block, spins in uniformity.polling.items() if spins}
-    blocks |= {block for block, syncs in uniformity.syncs.items() if any(s.full for s in syncs)}
-    return {block for block in blocks if not uniformity.converged(block)}
+def _blocks_that_need_others(uniformity: Uniformity) -> dict[Block, bool]:
+    """Where lanes may be stuck until others have moved on, and whether it could be any others.
+
+    A sync with a partial mask needs lanes outside a region only if they are on their way to exit.
+    """
+    blocks = {block: any(sync.full for sync in syncs) for block, syncs in uniformity.syncs.items()}
+    blocks |= {block: True for block, spins in uniformity.polling.items() if spins}
+    return {block: all_ for block, all_ in blocks.items() if not uniformity.converged(block)}
 
 
 def _is_certain(region: Region, uniformity: Uniformity) -> bool:

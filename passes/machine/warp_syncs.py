@@ -30,7 +30,7 @@ FUNNEL: Final = "funnel"
 FUNNEL_REGISTERS: Final = 7
 """How many registers the allocator must leave for a funnel to pass its operands in."""
 
-_MEETING_OPS: Final = frozenset({"SHFL", "VOTE", "MATCH", "REDUX", "BAR"})
+_MEETING_OPS: Final = frozenset({"SHFL", "VOTE", "MATCH", "REDUX", "BAR", "NOP"})
 
 
 def full_sync(context: Context) -> Instr:
@@ -51,7 +51,7 @@ def find_rivals(function: Function, uniformity: Uniformity) -> list[list[WarpSyn
     stretch = _stretches(uniformity)
     alike: dict[Hashable, list[WarpSync]] = defaultdict(list)
     for sync in syncs:
-        if sync.collective is None or sync.collective.op in _MEETING_OPS:
+        if sync.collective.op in _MEETING_OPS:
             alike[stretch[sync.block], _kind(sync.collective)].append(sync)
     dominates = Dominators(function).dominates
     return [
@@ -61,11 +61,11 @@ def find_rivals(function: Function, uniformity: Uniformity) -> list[list[WarpSyn
     ]
 
 
-def _kind(collective: Instr | None) -> Hashable:
-    if collective is None:
-        return None
-    fixed = tuple(s for s in collective.srcs if type(s) is Imm) if collective.op == "BAR" else ()
-    return collective.name, fixed
+def _kind(collective: Instr) -> Hashable:
+    """Collectives of one kind can share an instruction. A barrier's numbers stay part of it."""
+    if collective.op != "BAR":
+        return collective.name
+    return collective.name, *(s if type(s) is Imm else None for s in collective.srcs)
 
 
 def _stretches(uniformity: Uniformity) -> dict[Block, Block]:
@@ -103,16 +103,13 @@ def settle_warp_syncs(
             in_turn = uniformity.takes_turns(sync)
             needed = in_turn or together not in (FULL_MASK, mask)
             code = spelled[sync.instr] = _spell(function, context, mask) if needed else []
-            if sync.orders_memory:
-                code.append(Instr("NOP"))
-            collective = sync.collective or code[-1]
             if sync in funnels:
-                for instr in (collective, *(i for i in code if i.op == "WARPSYNC")):
+                for instr in (sync.collective, code[-1]):
                     instr.notes = {**instr.notes, FUNNEL: funnels[sync]}
             elif needed:
                 together = None if in_turn else mask
             if in_turn:
-                exclusive[block].append((code[-1], collective))
+                exclusive[block].append((code[-1], sync.collective))
         block.instrs = [new for instr in block.instrs for new in spelled.get(instr, (instr,))]
     if exclusive:
         separate_groups(function, exclusive)
