@@ -12,6 +12,18 @@ class CompileError(GassError):
     """
 
 
+class SourceError(CompileError):
+    """A mistake at a known place. `source` counts inputs from 0. Line or column 0 is unknown."""
+
+    def __init__(self, message: str, source: int = 0, line: int = 0, column: int = 0) -> None:
+        super().__init__(message, source, line, column)
+        self.message, self.source, self.line, self.column = message, source, line, column
+
+    def __str__(self) -> str:
+        column = f", column {self.column}" if self.column else ""
+        return f"line {self.line}{column}: {self.message}" if self.line else self.message
+
+
 class InternalError(GassError):
     """One of gass's own checks failed: a bug in gass, or in a plug-in."""
 

@@ -1,0 +1,1 @@
+"""The readers, which turn LLVM IR and PTX into generic IR."""

@@ -1,0 +1,24 @@
+"""A kernel's interface, as both readers describe it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gass.errors import CompileError
+from gass.ir.function import Function, Parameter
+
+
+def add_parameter(function: Function, size: int, align: int) -> int:
+    """Place a parameter after those that the function has, and give its offset."""
+    end = function.params[-1].offset + function.params[-1].size if function.params else 0
+    function.params.append(Parameter(-(-end // align) * align, size))
+    return function.params[-1].offset
+
+
+def block_shape(extents: Sequence[int]) -> tuple[int, int, int] | None:
+    if not extents:
+        return None
+    if len(extents) > 3 or min(extents) < 1:
+        raise CompileError(f"{tuple(extents)} is not the shape of a block")
+    x, y, z = (*extents, 1, 1)[:3]
+    return x, y, z

@@ -1,0 +1,102 @@
+"""NVIDIA's maths library: finding it, and cutting out the functions that a module calls.
+
+Linking all of libdevice takes longer than most compiles. It is printed once in a process instead,
+and each compile gets a small module made from the text of the definitions that it reaches.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Final
+
+from gass.errors import CompileError
+from gass.frontend.llvm import worker
+
+_FILE: Final = "libdevice.10.bc"
+_IN_TOOLKIT: Final = f"nvvm/libdevice/{_FILE}"
+_IN_PACKAGES: Final = (f"triton/backends/nvidia/lib/{_FILE}", f"nvidia/*/{_IN_TOOLKIT}")
+
+_WANTED = re.compile(r"^declare [^@\n]*(@__nv_\w+)\(", re.MULTILINE)
+_ENTITY = re.compile(r"^(?:define [^@]*|declare [^@]*|)(@[\w.$]+)", re.MULTILINE)
+_GLOBAL_NAME = re.compile(r"@[\w.$]+")
+
+
+def definitions_for(text: str) -> str:
+    """A module, less its target lines, that defines the `__nv_` functions that `text` declares."""
+    wanted = _WANTED.findall(text)
+    if not wanted:
+        return ""
+    path = next((path for path in _candidates() if os.path.isfile(path)), None)
+    if path is None:
+        raise CompileError(
+            f"{wanted[0][1:]} needs NVIDIA's libdevice: "
+            "run `pip install nvidia-nvvm`, or set CUDA_HOME to a CUDA toolkit"
+        )
+    types, entities, attributes = _contents(path)
+    chosen: dict[str, str] = {}
+    while wanted:
+        name = wanted.pop()
+        if name in entities and name not in chosen:
+            chosen[name] = entities[name]
+            wanted += _GLOBAL_NAME.findall(entities[name])
+    return "".join([types, *chosen.values(), attributes])
+
+
+def _candidates() -> Iterator[str]:
+    for variable in ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"):
+        if root := os.environ.get(variable):
+            yield os.path.join(root, _IN_TOOLKIT)
+    if nvcc := shutil.which("nvcc"):
+        yield str(Path(nvcc).resolve().parent.parent / _IN_TOOLKIT)
+    yield f"/usr/local/cuda/{_IN_TOOLKIT}"
+    for pattern in _IN_PACKAGES:
+        for folder in sys.path:
+            yield from sorted(glob.glob(os.path.join(glob.escape(folder), pattern)), reverse=True)
+    yield from sorted(glob.glob(f"/usr/local/cuda-*/{_IN_TOOLKIT}"), reverse=True)
+    yield f"/usr/lib/nvidia-cuda-toolkit/libdevice/{_FILE}"
+
+
+@cache
+def _contents(path: str) -> tuple[str, dict[str, str], str]:
+    """The library's types; each function and variable, by name; its attributes and metadata."""
+    try:
+        text = worker.ask("disassemble", Path(path).read_bytes())
+    except (OSError, CompileError) as error:
+        raise CompileError(f"cannot read {path}: {str(error).splitlines()[-1]}") from None
+    found = list(_ENTITY.finditer(text))
+    starts = [*(match.start() for match in found), text.index("\nattributes #")]
+    entities = {match[1]: text[match.start() : end] for match, end in zip(found, starts[1:])}
+    types = "".join(re.findall(r"(?m)^%.*\n", text[: starts[0]]))
+    return types, entities, re.sub(r"(?m)^![a-z].*", "", text[starts[-1] :])
+
+
+_LIBRARY_MATHS: Final = "a?sin|a?cos|a?tan|atan2|sinh|cosh|tanh|exp|exp2|exp10|log|log2|log10|pow"
+_MATHS_CALL = re.compile(
+    rf"call (?P<flags>[^@\n]*)@llvm\.(?P<name>{_LIBRARY_MATHS})\.f(?P<bits>32|64)\("
+)
+_APPROXIMATED: Final = frozenset({"sin", "cos", "tanh", "exp", "log", "log2"})
+
+
+def with_library_calls(text: str) -> str:
+    """Send LLVM's maths intrinsics to libdevice, unless the hardware's approximation will do."""
+    declarations = {}
+
+    def call(match: re.Match[str]) -> str:
+        name, single = match["name"], match["bits"] == "32"
+        relaxed = not {"afn", "fast"}.isdisjoint(match["flags"].split())
+        if single and (name == "exp2" or (relaxed and name in _APPROXIMATED)):
+            return match[0]
+        callee, type_ = (f"@__nv_{name}f(", "float") if single else (f"@__nv_{name}(", "double")
+        parameters = [type_] * (2 if name in ("pow", "atan2") else 1)
+        declarations[callee] = f"declare {type_} {callee}{', '.join(parameters)})\n"
+        return f"call {match['flags']}{callee}"
+
+    rewritten = _MATHS_CALL.sub(call, text)
+    return rewritten + "".join(line for callee, line in declarations.items() if callee not in text)

@@ -1,0 +1,125 @@
+"""The program that the child process runs. It imports llvmlite, and nothing of gass.
+
+Its arguments are the parent's module search path. Requests arrive marshalled on standard input,
+and each reply is a length and then a marshalled (text, failure).
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+_TRIPLE = "nvptx64-nvidia-cuda"
+_STACK_BYTES = 256 << 20  # LLVM recurses on long chains of values
+
+
+class _BadSourceError(Exception):
+    """The arguments are LLVM's message, and the index of the source."""
+
+
+@cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.set_option("", "-stop-after=codegenprepare")
+    return llvm
+
+
+@cache
+def _machine(architecture: str) -> Any:
+    return _llvm().Target.from_triple(_TRIPLE).create_target_machine(architecture, "+ptx87", opt=3)
+
+
+def disassemble(bitcode: bytes) -> str:
+    llvm = _llvm()
+    with llvm.create_context() as context, llvm.parse_bitcode(bitcode, context) as module:
+        return str(module)
+
+
+def link(texts: list[str]) -> str:
+    """Parse, upgrade and verify modules, and print them as one."""
+    llvm = _llvm()
+    with llvm.create_context() as context:
+        modules = []
+        try:
+            for index, text in enumerate(texts):
+                try:
+                    modules.append(llvm.parse_assembly(text, context))
+                    modules[-1].verify()
+                    if index:
+                        modules[0].link_in(modules.pop())
+                except RuntimeError as error:
+                    raise _BadSourceError(str(error), index) from None
+            return str(modules[0])
+        finally:
+            for module in modules:
+                module.close()
+
+
+def optimise(text: str, library: str, architecture: str, level: int) -> str:
+    """Link in `library`, then run the optimiser and the IR passes of LLVM's NVPTX back end."""
+    llvm, machine = _llvm(), _machine(architecture)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        if library:
+            module.link_in(llvm.parse_assembly(library, context))
+            for function in module.functions:
+                if function.linkage == llvm.Linkage.linkonce_odr:
+                    function.linkage = "internal"
+        options = llvm.create_pipeline_tuning_options(speed_level=level)
+        with llvm.create_pass_builder(machine, options) as builder:
+            with builder.getModulePassManager() as passes:
+                passes.run(module, builder)
+        # This works on the module in place, and stops before it would make any PTX.
+        machine.emit_assembly(module)
+        return str(module)
+
+
+JOBS: dict[str, Callable[..., str]] = {job.__name__: job for job in (disassemble, link, optimise)}
+
+
+def _answer(job: str, *arguments: object) -> tuple[str, tuple[object, ...]]:
+    try:
+        return JOBS[job](*arguments), ()
+    except _BadSourceError as error:
+        return "", error.args
+    except Exception as error:
+        return "", (str(error), 0)
+
+
+def _work(requests: queue.SimpleQueue[Any]) -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # nothing that LLVM prints may reach the replies
+    try:
+        _llvm()
+        while True:
+            reply = marshal.dumps(_answer(*requests.get()))
+            replies.write(len(reply).to_bytes(8, "little") + reply)
+            replies.flush()
+    except BaseException as error:
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
+
+
+def _serve() -> None:
+    """Read requests on this thread, so that the parent's end is noticed even in mid-compile."""
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.stack_size(_STACK_BYTES)
+    threading.Thread(target=_work, args=(requests,), daemon=True).start()
+    try:
+        while True:
+            requests.put(marshal.load(sys.stdin.buffer))
+    finally:
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    sys.path[:] = [folder for folder in sys.argv[1:] if folder]
+    _serve()

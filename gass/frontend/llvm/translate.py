@@ -1,0 +1,209 @@
+"""Turns the kernels of an optimised module into generic IR, a block at a time.
+
+Blocks are visited in reverse postorder, so every value is translated before its uses. The
+exceptions are phis: their results are made first, and each predecessor adds its own sources.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Final
+
+from gass.errors import CompileError
+from gass.frontend.emitter import i32
+from gass.frontend.kernels import add_parameter, block_shape
+from gass.frontend.llvm import arithmetic, intrinsics, memory, nvvm  # noqa: F401 (their rules)
+from gass.frontend.llvm.layout import Type
+from gass.frontend.llvm.parser import Source
+from gass.frontend.llvm.scope import CALLS, INSTRUCTIONS, Parts, Rule, Scope, rule, undefined
+from gass.frontend.llvm.syntax import Argument, Definition, Statement, Value, plain_name
+from gass.frontend.llvm.variables import Variables
+from gass.ir.edit import remove_unreachable
+from gass.ir.function import UNDEF, Block, Function, Module
+from gass.ir.generic import type_of
+from gass.isa.instruction import NO_NOTES, Instr, Notes
+from gass.isa.operands import Operand
+from gass.isa.target import Target
+
+_STRONG_BIAS: Final = 50
+"""How many times likelier one way of a branch must be, for the branch to say so."""
+
+
+def translate_module(text: str, target: Target, fmad: bool) -> Module:
+    source, module = Source(text), Module(target)
+    variables = Variables(source, module)
+    for name in source.kernels():
+        function = Function(plain_name(name))
+        try:
+            definition = source.function(name)
+            scope = Scope(function, module, source, variables, definition, fmad)
+            _read_launch_bounds(function, definition.attributes)
+            for argument in definition.arguments:
+                _read_argument(scope, argument)
+            _Body(scope, definition).translate()
+        except CompileError as error:
+            raise CompileError(f"in '{function.name}': {error}") from None
+        module.functions.append(function)
+    return module
+
+
+def _read_launch_bounds(function: Function, attributes: dict[str, str]) -> None:
+    def numbers(name: str) -> list[int]:
+        words = attributes[name].split(",") if name in attributes else []
+        if not all(word.strip().isdigit() for word in words):
+            raise CompileError(f'"{name}"="{attributes[name]}" is malformed')
+        return [int(word) for word in words]
+
+    if numbers("nvvm.cluster_dim") not in ([], [1], [1, 1], [1, 1, 1]):
+        raise CompileError("clusters are not supported")
+    function.max_threads = block_shape(numbers("nvvm.maxntid"))
+    function.required_threads = block_shape(numbers("nvvm.reqntid"))
+    function.min_blocks = min(numbers("nvvm.minctasm"), default=0) or None
+    function.max_registers = min(numbers("nvvm.maxnreg"), default=0) or None
+
+
+def _read_argument(scope: Scope, argument: Argument) -> None:
+    name, type_, attributes = argument
+    if isinstance(held := attributes.get("byval"), Type):
+        stated = attributes.get("align")
+        align = max(held.align, stated if isinstance(stated, int) else 1)
+        scope.by_value[name] = i32(add_parameter(scope.function, held.size, align))
+        return
+    if "noalias" in attributes:
+        scope.objects[name] = f"param.{len(scope.function.params)}"
+        if "readonly" in attributes:
+            scope.read_only.add(name)
+    offset = i32(add_parameter(scope.function, type_.size, type_.align))
+    scope.values[name] = memory.load(scope, "param", offset, type_, {"align": type_.align})
+
+
+class _Body:
+    def __init__(self, scope: Scope, definition: Definition) -> None:
+        self.scope = scope
+        self.statements = definition.blocks
+        self.blocks = {label: scope.function.new_block() for label in definition.blocks}
+        self.phis: dict[str, list[tuple[list[Instr], dict[str, Value]]]] = {}
+        """For each block, each phi's generic phis and its value from each predecessor."""
+        self.lines: dict[str, Notes] = {}
+
+    def translate(self) -> None:
+        scope, function = self.scope, self.scope.function
+        order = self._reverse_postorder()
+        self.blocks[order[0]] = scope.block
+        for label in order:
+            self._declare_phis(label)
+        made: dict[str, list[Block]] = {}  # a statement may add blocks of its own
+        for label in order:
+            made[label] = function.blocks = []
+            scope.start(self.blocks[label])
+            self._translate_block(label)
+        function.blocks = [block for label in self.blocks for block in made.get(label, ())]
+        remove_unreachable(function)
+
+    def _reverse_postorder(self) -> list[str]:
+        entry = next(iter(self.statements))
+        order, seen = [], {entry}
+        stack = [(entry, iter(self.statements[entry][-1].labels))]
+        while stack:
+            label = next((label for label in stack[-1][1] if label not in seen), None)
+            if label is None:
+                order.append(stack.pop()[0])
+            else:
+                seen.add(label)
+                stack.append((label, iter(self.statements[label][-1].labels)))
+        return order[::-1]
+
+    def _declare_phis(self, label: str) -> None:
+        self.phis[label] = []
+        for statement in self.statements[label]:
+            if statement.opcode != "phi":
+                break
+            results: Parts = [self.scope.function.new_reg(kind) for kind in statement.type.parts]
+            phis = [Instr("phi", defs=[result]) for result in results]
+            self.scope.values[statement.result] = results
+            self.blocks[label].instrs += phis
+            self.phis[label].append((phis, dict(zip(statement.labels, statement.operands))))
+
+    def _translate_block(self, label: str) -> None:
+        scope = self.scope
+        *body, last = self.statements[label][len(self.phis[label]) :]
+        for statement in body:
+            scope.notes = self._line(statement)
+            scope.values[statement.result] = INSTRUCTIONS[statement.opcode](scope, statement)
+        scope.notes = self._line(last)
+        for successor in dict.fromkeys(last.labels):
+            for phis, incoming in self.phis[successor]:
+                for phi, part in zip(phis, scope.parts(incoming[label])):
+                    phi.srcs += [scope.block, UNDEF if part is undefined(type_of(part)) else part]
+        self._terminate(last)
+
+    def _terminate(self, last: Statement) -> None:
+        scope, targets = self.scope, [self.blocks[label] for label in last.labels]
+        operands = [scope.scalar(operand) for operand in last.operands]
+        if not targets:
+            scope.effect("exit")
+        elif len(set(targets)) == 1:
+            scope.effect("jump", targets[0])
+        elif last.opcode == "br":
+            scope.effect(f"branch.{self._bias(last)}", operands[0], *targets)
+        else:
+            pairs: list[Operand] = [x for pair in zip(operands, targets) for x in pair]
+            scope.effect("switch", *pairs)
+
+    def _bias(self, branch: Statement) -> str:
+        node = (branch.metadata or {}).get("!prof")
+        weights = re.findall(r"i32 (-?\d+)", self.scope.source.line(node)) if node else []
+        if len(weights) != 2:
+            return ""
+        yes, no = (int(weight) & 0xFFFFFFFF for weight in weights)
+        return (
+            "likely" if yes > no * _STRONG_BIAS else "unlikely" if no > yes * _STRONG_BIAS else ""
+        )
+
+    def _line(self, statement: Statement) -> Notes:
+        """The line in the kernel itself: for inlined code, that of the outermost call."""
+        node = statement.metadata and statement.metadata.get("!dbg")
+        if not node:
+            return NO_NOTES
+        if node not in self.lines:
+            location = self.scope.source.line(node)
+            while caller := re.search(r"inlinedAt: (!\d+)", location):
+                location = self.scope.source.line(caller[1])
+            line = re.search(r"line: ([1-9]\d*)", location)
+            self.lines[node] = {"line": int(line[1])} if line else NO_NOTES
+        return self.lines[node]
+
+
+_REFUSED_CALLS: Final = {
+    "vprintf": "printf",
+    "__assertfail": "assert",
+    "malloc": "malloc",
+    "free": "free",
+    **dict.fromkeys(["cudaLaunchDevice", "cudaLaunchDeviceV2"], "dynamic parallelism"),
+}
+
+
+@rule(INSTRUCTIONS, "call")
+def _call(scope: Scope, call: Statement) -> Parts:
+    if call.asm:
+        return nvvm.inline_assembly(scope, call)
+    if call.callee[0] != "@":
+        raise CompileError("calls through function pointers are not supported")
+    name = plain_name(call.callee)
+    if translate := _rule_for(name):
+        return translate(scope, call)
+    if name in _REFUSED_CALLS:
+        raise CompileError(f"{_REFUSED_CALLS[name]} is not supported")
+    if scope.source.defines_function(call.callee):
+        raise CompileError(f"recursion is not supported: the call of '{name}' cannot be inlined")
+    if name.startswith("llvm."):
+        raise CompileError(f"the intrinsic {name} is not supported")
+    raise CompileError(f"the function '{name}' is called but never defined")
+
+
+@cache
+def _rule_for(name: str) -> Rule | None:
+    while name and name not in CALLS:
+        name = name.rpartition(".")[0]
+    return CALLS.get(name)

@@ -1,0 +1,131 @@
+"""The parent's end of the child process in which LLVM runs.
+
+LLVM aborts on some bad input, and its options are process-wide, so it is kept out of the user's
+process. One child serves every compile, a request at a time, and is replaced if it dies.
+"""
+
+from __future__ import annotations
+
+import atexit
+import marshal
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from typing import Any
+
+from gass.errors import CompileError, GassError
+
+_SERVER = os.path.join(os.path.dirname(__file__), "server.py")
+_LONGEST_MESSAGE = 300
+
+
+class RejectedError(CompileError):
+    """LLVM refused its input. The arguments are its message, and the index of the source."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class _Child:
+    def __init__(self) -> None:
+        # A file, where a pipe would fill up with warnings and block the child.
+        self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-S", _SERVER, *map(str, sys.path)],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.log,
+            start_new_session=True,  # Ctrl-C is for the parent to act on
+        )
+        assert self.process.stdin and self.process.stdout
+        self.requests, self.replies = self.process.stdin, self.process.stdout
+
+    def exchange(self, request: tuple[object, ...]) -> Any:
+        self.log.seek(0)
+        self.log.truncate()
+        data = memoryview(marshal.dumps(request))
+        while data:
+            data = data[self.requests.write(data) :]
+        return marshal.loads(self._read(int.from_bytes(self._read(8), "little")))
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray()
+        while len(data) < size:
+            if not (more := self.replies.read(size - len(data))):
+                raise EOFError
+            data += more
+        return data
+
+    def last_words(self) -> str:
+        status = self.process.wait()
+        self.log.seek(0)
+        lines = self.log.read().decode(errors="replace").strip().splitlines()
+        said = "; ".join(line.strip().removeprefix("LLVM ERROR: ") for line in lines[:3])
+        return said[:_LONGEST_MESSAGE] or f"it crashed with status {status}"
+
+    def close(self) -> None:
+        for file in (self.requests, self.replies, self.log):
+            file.close()
+
+
+_lock = threading.RLock()
+_child: _Child | None = None
+
+
+def start() -> None:
+    """Start the child if there is none, without waiting for it to load LLVM."""
+    global _child
+    with _lock:
+        if _child is not None and _child.process.poll() is not None:
+            stop()
+        if _child is None:
+            try:
+                _child = _Child()
+            except OSError as error:
+                raise GassError(f"cannot start a process for LLVM: {error}") from None
+
+
+@atexit.register
+def stop() -> None:
+    global _child
+    child, _child = _child, None
+    if child is not None:
+        child.process.kill()
+        child.process.wait()
+        child.close()
+
+
+def ask(job: str, *arguments: object) -> str:
+    """Run one of `server.JOBS`, and give the text that it makes."""
+    with _lock:
+        start()
+        child = _child
+        assert child is not None
+        try:
+            text, failure = child.exchange((job, *arguments))
+        except (EOFError, BrokenPipeError):
+            message = child.last_words()
+            stop()
+            raise CompileError(f"LLVM gave up on this input: {message}") from None
+        except BaseException:
+            stop()  # interrupted: the next request would get this one's reply
+            raise
+    if failure:
+        raise RejectedError(*failure)
+    return str(text)
+
+
+def _disown() -> None:
+    """After a fork, the child process and the lock are still the parent's."""
+    global _child, _lock
+    _lock = threading.RLock()
+    if _child is not None:
+        _child.close()
+        _child.process.returncode = 0
+        _child = None
+
+
+os.register_at_fork(after_in_child=_disown)

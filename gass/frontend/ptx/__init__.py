@@ -1,0 +1,1 @@
+"""The PTX reader, for whole files and for inline assembly."""
