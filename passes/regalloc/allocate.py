@@ -1,0 +1,228 @@
+"""Register allocation: from machine SSA to physical registers.
+
+    prepare     name every operand that needs a register, and drop plain copies
+    spill       bring the number of live values down to the budget (spill_plan, spill_code, slide)
+    coalesce    bundle the values that tuples, ties and phis want together
+    assign      give each bundle a home, minding banks and scoreboards
+    repair      move the few values that found none from gap to gap
+    lower       turn phis and copies into moves, loads and stores
+    check       prove that every instruction still gets its values
+
+The budget is a step of occupancy: the scheduler's goal, or the first above it that holds the values
+which cannot be rematerialised. Only at the hard limit does anything go to memory. Counting values
+ignores alignment and copies, so an attempt can fail; the next one then leaves more room.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Final
+
+from gass.errors import CompileError, InternalError
+from gass.ir.edit import remove_unreachable
+from gass.ir.function import Block, Function
+from gass.isa.instruction import Instr
+from gass.isa.operands import FILE_SIZES, PT, RZ, STACK_POINTER, Const, Imm, Reg, physical
+from gass.isa.target import DRIVER_BANK, RESERVED_REGISTERS, Target
+from gass.isa.timing import timing_for
+from gass.passes.analysis.loops import Loops
+from gass.passes.context import Context
+from gass.passes.regalloc.assign import Assigner, find_shadows
+from gass.passes.regalloc.banks import find_rivals
+from gass.passes.regalloc.budget import register_limit
+from gass.passes.regalloc.check import check_allocation
+from gass.passes.regalloc.coalesce import coalesce
+from gass.passes.regalloc.files import MEMORY, UNIFORM_FILES, WORD_BYTES, OutOfRegisters
+from gass.passes.regalloc.lower import balance_moves, lower_copies, lower_phis
+from gass.passes.regalloc.moves import Mover, machine_move
+from gass.passes.regalloc.prepare import lower_computing_copies, prepare
+from gass.passes.regalloc.ranges import Ranges
+from gass.passes.regalloc.repair import Places, Repair
+from gass.passes.regalloc.slide import slide_spill_code
+from gass.passes.regalloc.snapshot import Snapshot
+from gass.passes.regalloc.spill_code import SpillCode
+from gass.passes.regalloc.spill_plan import SpillPlan, find_recipes
+
+_FRAME_ALIGNMENT: Final = 16
+_HEADROOM: Final = 2
+"""Registers to allow for copies and alignment, where the allocator picks the budget itself."""
+_SLIDING_SHARE: Final = 32
+"""A function that spills keeps one register in this many for reloading early."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Room:
+    """What one attempt leaves unused, in the light of those that failed."""
+
+    registers: int = 0
+    predicates: int = 0
+    stack_pointer: bool = False
+
+
+def allocate_registers(function: Function, context: Context) -> None:
+    limit = register_limit(function, context)
+    remove_unreachable(function)
+    lower_computing_copies(function, context.target)
+    snapshot = Snapshot(function)
+    loops = Loops(function)
+    room = _Room()
+    while True:
+        try:
+            _Attempt(function, context.target, loops, snapshot, limit, room).run()
+            break
+        except OutOfRegisters as failure:
+            snapshot.restore(function)
+            room = _more_room(room, failure.file, limit)
+    check_allocation(function, snapshot, context.target, limit)
+
+
+def _more_room(room: _Room, file: str, limit: int) -> _Room:
+    if file == MEMORY:
+        return replace(room, stack_pointer=True)
+    if file == "P" and room.predicates < FILE_SIZES["P"]:
+        return replace(room, predicates=room.predicates + 1)
+    if file == "R" and room.registers < limit:
+        return replace(room, registers=room.registers + max(1, room.registers // 2))
+    if file == "R":
+        raise CompileError(f"an instruction needs more than the {limit} registers allowed")
+    raise InternalError(f"the values do not fit in the {file} registers")
+
+
+class _Attempt:
+    def __init__(
+        self,
+        function: Function,
+        target: Target,
+        loops: Loops,
+        snapshot: Snapshot,
+        limit: int,
+        room: _Room,
+    ) -> None:
+        self.function = function
+        self.target = target
+        self.timing = timing_for(target)
+        self.loops = loops
+        self.frequencies = loops.frequencies()
+        self.original = set(snapshot.operands)
+        self.limit = limit
+        self.room = room
+        self.usable = {file: (1 << size) - 1 for file, size in FILE_SIZES.items()}
+        """For each file, a mask of the registers that values may have."""
+        if function.frame_bytes or room.stack_pointer:
+            self._reserve(STACK_POINTER)
+        self.names: dict[Reg, Reg] = {}
+        self.entry_places: dict[str, dict[Block, Places]] = {}
+        """For the files that needed repair, where each value is at the top of each block."""
+        prepare(function)
+        self.ranges = Ranges(function, self.frequencies)
+
+    def run(self) -> None:
+        self._fit_predicates()
+        self._fit_registers()
+        self._assign()
+        self._lower()
+
+    def _reserve(self, reg: Reg) -> None:
+        self.usable[reg.kind] &= ~(1 << reg.index)
+
+    def _capacity(self, count: int) -> int:
+        """How many values a kernel with this register count can hold."""
+        return (self.usable["R"] & (1 << count - RESERVED_REGISTERS) - 1).bit_count()
+
+    def _step_for(self, values: int) -> int:
+        """The greatest register count with the best occupancy at which so many values fit."""
+        count = values + self.limit - self._capacity(self.limit)
+        return min(self.limit, self.target.registers_for(self.target.resident_warps(count)))
+
+    def _fit_predicates(self) -> None:
+        capacity = FILE_SIZES["P"] - self.room.predicates
+        if max(self.ranges.pressure("P")) > capacity:
+            self._spill("P", capacity, capacity, "R")
+
+    def _fit_registers(self) -> None:
+        spare = self.room.registers
+        peak = max(self.ranges.pressure("R")) + spare
+        goal = self.function.register_goal
+        count = min(goal, self.limit) if goal else self._step_for(peak + _HEADROOM)
+        if peak > self._capacity(count):
+            recipes = find_recipes(self.function, self.ranges)
+            essential = max(self.ranges.pressure("R", without=recipes)) + spare
+            if essential > self._capacity(count):
+                count = max(count, self._step_for(essential))
+            if essential > self._capacity(count):
+                self._reserve(STACK_POINTER)
+                capacity = self._capacity(count) - spare
+                self._spill("R", capacity - count // _SLIDING_SHARE, capacity - 1, MEMORY)
+            elif peak > (capacity := self._capacity(count)):
+                self._spill("R", capacity - spare - 1, capacity - spare - 1, None)
+        self.usable["R"] &= (1 << count - RESERVED_REGISTERS) - 1
+
+    def _spill(self, file: str, target: int, ceiling: int, backing_file: str | None) -> None:
+        """Evict down to `target` values, then slide the new code up to `ceiling`."""
+        recipes = find_recipes(self.function, self.ranges)
+        plan = SpillPlan(self.loops, self.ranges, file, target, recipes, backing_file is not None)
+        SpillCode(self.function, plan, backing_file or MEMORY).insert()
+        slide_spill_code(self.function, self.original, file, ceiling)
+        self.ranges = Ranges(self.function, self.frequencies)
+
+    def _assign(self) -> None:
+        function, ranges = self.function, self.ranges
+        rivals = find_rivals(function, self.frequencies, self.timing)
+        shadows = find_shadows(function, ranges, self.timing)
+        bundles = coalesce(function, ranges, rivals)
+        assigner = Assigner(bundles, ranges.points, rivals, shadows)
+        slots = sum(len(bundle.lanes) for bundle in assigner.by_file.get(MEMORY, ()))
+        self.usable[MEMORY] = (1 << 4 * slots) - 1
+        for file in assigner.by_file:
+            homes, complete = assigner.assign(file, self.usable[file])
+            if complete:
+                self.names |= {value: physical(file, index) for value, index in homes.items()}
+            elif file in UNIFORM_FILES:
+                raise OutOfRegisters(file)
+            else:
+                repair = Repair(
+                    Ranges(function, self.frequencies), bundles, file, self.usable[file], homes
+                )
+                repair.run(function, self.loops.dominators)
+                self.entry_places[file] = repair.at_entry
+        for instr in function.instrs():
+            instr.keep = []
+            instr.rename_uses(self.names)
+            instr.rename_defs(self.names)
+
+    def _live_into(self, block: Block) -> Iterator[Reg]:
+        for value in self.ranges.liveness.live_in[block]:
+            places = self.entry_places.get(value.kind)
+            yield physical(value.kind, places[block][value]) if places else self.names[value]
+
+    def _lower(self) -> None:
+        function = self.function
+        has_stack = not self.usable["R"] >> STACK_POINTER.index & 1
+        spills_at = _round_up(function.frame_bytes, _FRAME_ALIGNMENT)
+        slots = max((r.index + 1 for r in self.names.values() if r.kind == MEMORY), default=0)
+        mover = Mover(self.target, spills_at if has_stack else None, slots)
+        for block in function.blocks:
+            lower_copies(block, mover)
+        lower_phis(function, mover, self.frequencies, self._live_into)
+        function.spill_bytes = WORD_BYTES * mover.slots
+        align = max([_FRAME_ALIGNMENT, *(variable.align for variable in function.stack)])
+        function.frame_bytes = _round_up(spills_at + function.spill_bytes, align)
+        if function.frame_bytes:
+            function.blocks[0].instrs[:0] = _prologue(function.frame_bytes, self.target)
+        for block in function.blocks:
+            balance_moves(block, self.original, self.timing)
+        function.state = "physical"
+
+
+def _prologue(frame_bytes: int, target: Target) -> list[Instr]:
+    if frame_bytes > target.max_local_bytes:
+        raise CompileError(f"{frame_bytes} bytes of local memory are more than a thread may have")
+    load = machine_move(STACK_POINTER, Const(DRIVER_BANK, target.stack_pointer_at), target)
+    assert load is not None
+    size = Imm(-frame_bytes & 0xFFFFFFFF)
+    return [load, Instr("IADD3", (), [STACK_POINTER, PT, PT], [STACK_POINTER, size, RZ])]
+
+
+def _round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple

@@ -1,0 +1,192 @@
+"""Gather values into bundles, so that tuples, ties and phis need as few copies as possible.
+
+Wide results start as bundles. Every other wish that two values share a register is then tried in
+turn, the most frequently executed first, so that the copies that remain fall in cold code:
+
+- a guarded result and the value that it keeps;
+- a phi and each of its sources;
+- a wide source and its elements;
+- the steps of an accumulator, from its phi round the loop. No copy hangs on this, but it makes the
+  accumulator one long range, where other values would have nested in its gaps.
+
+A wish is also refused when it would fix a value in a bank that costs more than the copy does.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from math import inf
+from typing import Final
+
+from gass.ir.function import UNDEF, Block, Function, incoming
+from gass.isa.instruction import Instr
+from gass.isa.operands import Reg, with_regs
+from gass.passes.regalloc.banks import Rivals
+from gass.passes.regalloc.bundles import Bundles
+from gass.passes.regalloc.files import MEMORY, UNIFORM_FILES, writes_uniform
+from gass.passes.regalloc.ranges import Ranges
+
+_COPY_CYCLES: Final = 2
+_SHARING_REACH: Final = 48
+"""Uses of one tuple that are at most this many instructions apart share their copies."""
+_TIE, _PHI, _TUPLE, _ACCUMULATOR = range(4)
+
+
+@dataclass(slots=True)
+class _TupleUse:
+    """Nearby uses of the same tuple within a block."""
+
+    regs: tuple[Reg, ...]
+    start: int
+    end: int
+    users: list[Instr] = field(default_factory=list)
+
+
+def coalesce(function: Function, ranges: Ranges, rivals: Rivals) -> Bundles:
+    """The bundles, once the function has the copies that they need."""
+    coalescer = _Coalescer(function, ranges, rivals)
+    for block in function.blocks:
+        coalescer.collect(block)
+    for *_, grant in sorted(coalescer.wishes, key=lambda wish: wish[:2]):
+        grant()
+    coalescer.insert_copies()
+    return coalescer.bundles
+
+
+class _Coalescer:
+    def __init__(self, function: Function, ranges: Ranges, rivals: Rivals) -> None:
+        self.function = function
+        self.ranges = ranges
+        self.rivals = rivals
+        self.bundles = Bundles(ranges)
+        self.wishes: list[tuple[float, int, Callable[[], object]]] = []
+        self.heirs: dict[Reg, Reg] = {}
+        """The result of the instruction at which a value dies."""
+        self.ties: list[tuple[Instr, int, Reg]] = []
+        self.tuples: list[tuple[_TupleUse, tuple[Reg, ...]]] = []
+
+    def collect(self, block: Block) -> None:
+        frequency = self.ranges.frequencies[block]
+        for phi in block.phis():
+            self._collect_phi(block, phi)
+        recent: dict[tuple[Reg, ...], _TupleUse] = {}
+        uses: list[_TupleUse] = []
+        for point, instr in self.ranges.numbered(block):
+            for result in instr.defs:
+                if len(result.regs) > 1 and result.regs[0].virtual:
+                    self.bundles.join_as_tuple(result.regs)
+            if instr.keep:
+                self._collect_ties(instr, point, frequency)
+            if frequency > 1:
+                self._note_heirs(instr, point)
+            for source in instr.srcs:
+                if len(regs := source.regs) > 1 and regs[0].virtual:
+                    use = recent.get(regs)
+                    if use is None or point - use.end > _SHARING_REACH:
+                        uses.append(use := _TupleUse(regs, point - 1, point))
+                        recent[regs] = use
+                    use.end = point
+                    use.users.append(instr)
+        may_copy_uniform = bool(uses) and writes_uniform(block)
+        for use in uses:
+            file = use.regs[0].kind
+            vital = file == MEMORY or (file in UNIFORM_FILES and not may_copy_uniform)
+            grant = partial(self._form_tuple, use, frequency)
+            self.wishes.append((-inf if vital else -frequency, _TUPLE, grant))
+
+    def _collect_phi(self, block: Block, phi: Instr) -> None:
+        result = phi.defs[0].regs[0]
+        for predecessor, source in incoming(phi).items():
+            if type(source) is Reg and source.virtual and source.kind == result.kind:
+                weight = self.ranges.edge_frequency(predecessor, block)
+                self.wishes.append((-weight, _PHI, partial(self._merge, result, source, weight)))
+        if (frequency := self.ranges.frequencies[block]) > 1:
+            self.wishes.append((-frequency, _ACCUMULATOR, partial(self._close_cycle, result)))
+
+    def _collect_ties(self, instr: Instr, point: int, frequency: float) -> None:
+        for at, (result, kept) in enumerate(zip(instr.written(), instr.keep)):
+            if kept is not UNDEF:
+                stand_in = self._stand_in(kept.regs[0], point - 1, point, frequency)
+                self.bundles.merge(result, stand_in)
+                self.ties.append((instr, at, stand_in))
+                grant = partial(self._merge, result, kept.regs[0], frequency)
+                self.wishes.append((-frequency, _TIE, grant))
+
+    def _note_heirs(self, instr: Instr, point: int) -> None:
+        for result in instr.defs:
+            new = result.regs
+            for source in (*instr.srcs, *instr.keep) if new and new[0].virtual else ():
+                old = source.regs
+                if len(old) == len(new) and old[0].virtual and old[0].kind == new[0].kind:
+                    for value, heir in zip(old, new):
+                        if any(end == point for _, end in self.ranges.spans[value]):
+                            self.heirs[value] = heir
+
+    def _stand_in(self, value: Reg, start: int, end: int, frequency: float) -> Reg:
+        stand_in = self.function.new_reg(value.kind)
+        self.bundles.add_stand_in(stand_in, value, start, end, frequency)
+        return stand_in
+
+    def _form_tuple(self, use: _TupleUse, frequency: float) -> None:
+        bundles = self.bundles
+        if bundles.is_tuple(use.regs):
+            return
+        stand_ins = tuple(self._stand_in(reg, use.start, use.end, frequency) for reg in use.regs)
+        bundles.join_as_tuple(stand_ins)
+        self.tuples.append((use, stand_ins))
+        # Elements that already lie right relative to each other come in together: start with those.
+        places = [(bundles.of[reg], bundles.lane[reg] - at) for at, reg in enumerate(use.regs)]
+        votes = Counter(places)
+        for at in sorted(range(len(places)), key=lambda at: -votes[places[at]]):
+            self._merge(stand_ins[at], use.regs[at], frequency)
+
+    def _close_cycle(self, start: Reg) -> None:
+        """If the heirs of a phi lead back into its own bundle, take in all of them."""
+        steps = [start]
+        while (heir := self.heirs.get(steps[-1])) is not None:
+            steps.append(heir)
+        home = self.bundles.of[start], self.bundles.lane[start]
+        if (self.bundles.of[steps[-1]], self.bundles.lane[steps[-1]]) == home:
+            for step in steps[1:-1]:
+                self._merge(start, step, 0)
+
+    def _merge(self, one: Reg, other: Reg, weight: float) -> None:
+        if self._bank_cost(one, other) + self._bank_cost(other, one) <= _COPY_CYCLES * weight:
+            self.bundles.merge(one, other)
+
+    def _bank_cost(self, free: Reg, bound: Reg) -> float:
+        """The cycles lost if `free`, which might have had either bank, joins a tuple's lane."""
+        of, lane = self.bundles.of, self.bundles.lane
+        if len(of[free].lanes) > 1 or len(of[bound].lanes) == 1:
+            return 0
+        cost = 0.0
+        for value in of[free].values:
+            for rival, cycles in self.rivals.get(value, ()):
+                if len(of[rival].lanes) > 1:
+                    cost += -cycles if (lane[rival] ^ lane[bound]) & 1 else cycles
+        return max(cost, 0)
+
+    def insert_copies(self) -> None:
+        """Turn the stand-ins that are left into real values."""
+        needed = self.bundles.stands_for
+        copies: dict[Instr, list[Reg]] = {}
+        for instr, at, stand_in in self.ties:
+            if stand_in in needed:
+                instr.keep = [*instr.keep[:at], stand_in, *instr.keep[at + 1 :]]
+                copies.setdefault(instr, []).append(stand_in)
+        for use, stand_ins in self.tuples:
+            if left := [reg for reg in stand_ins if reg in needed]:
+                copies.setdefault(use.users[0], []).extend(left)
+                regs = [new if new in needed else old for new, old in zip(stand_ins, use.regs)]
+                for user in use.users:
+                    user.srcs = [with_regs(s, regs) if s.regs == use.regs else s for s in user.srcs]
+        for block in self.function.blocks if copies else ():
+            instrs = []
+            for instr in block.instrs:
+                for reg in copies.get(instr, ()):
+                    instrs.append(Instr("copy", defs=[reg], srcs=[needed[reg]]))
+                instrs.append(instr)
+            block.instrs = instrs

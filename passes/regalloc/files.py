@@ -1,0 +1,52 @@
+"""Facts about the register files that every stage of allocation shares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Final
+
+from gass.ir.function import Block
+
+MEMORY: Final = "M"
+"""Spill slots, treated as one more register file: the same code coalesces and assigns them."""
+UNIFORM_FILES: Final = ("UR", "UP")
+PREDICATE_FILES: Final = ("P", "UP")
+WORD_BYTES: Final = 4
+
+
+class OutOfRegisters(Exception):
+    """This attempt did not fit a register file. The allocator makes more room and tries again."""
+
+    def __init__(self, file: str) -> None:
+        self.file = file
+
+
+def alignment(width: int) -> int:
+    """A tuple of this many registers starts at a multiple of the result."""
+    return 4 if width > 2 else width
+
+
+def aligned_starts(free: int, align: int) -> int:
+    """The bits of the mask `free` whose index is a multiple of `align`."""
+    groups = -(-free.bit_length() // align)
+    return free & ((1 << groups * align) - 1) // ((1 << align) - 1)
+
+
+def lowest(mask: int) -> int:
+    return (mask & -mask).bit_length() - 1
+
+
+def members(mask: int) -> Iterator[int]:
+    """The indices of a mask's bits, in rising order."""
+    while mask:
+        yield lowest(mask)
+        mask &= mask - 1
+
+
+def writes_uniform(block: Block) -> bool:
+    """Whether the block defines a uniform value, which shows that the whole warp runs it at once.
+
+    A uniform register belongs to the warp. Anywhere else, a write might destroy a value that lanes
+    on another path still need.
+    """
+    return any(reg.kind in UNIFORM_FILES for instr in block.instrs for reg in instr.written())

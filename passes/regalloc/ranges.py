@@ -1,0 +1,79 @@
+"""Exact live ranges, over one numbering of the whole function.
+
+A *point* is a gap between instructions: one at the top of each block, where its phis take effect,
+and one after every other instruction. A value occupies a register at each point from its
+definition up to its last use, so a result may take the register of a source that dies. A result
+that nobody reads still occupies the one point after its instruction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from itertools import accumulate
+
+from gass.ir.function import Block, Function
+from gass.isa.instruction import Instr
+from gass.isa.operands import Reg
+from gass.passes.analysis.liveness import Liveness
+
+Frequencies = dict[Block, float]
+
+
+class Ranges:
+    def __init__(self, function: Function, frequencies: Frequencies) -> None:
+        self.frequencies = frequencies
+        self.liveness = Liveness(function)
+        self.top: dict[Block, int] = {}
+        self.spans: dict[Reg, list[tuple[int, int]]] = {}
+        """Each value's points, as sorted half-open intervals."""
+        self.heat: dict[Reg, float] = {}
+        """The frequency of the busiest block in which each value is live."""
+        self.points = 0
+        for block in function.blocks:
+            self._add_block(block)
+
+    def _add_block(self, block: Block) -> None:
+        point = self.top[block] = self.points
+        starts = dict.fromkeys(self.liveness.live_in[block], point)
+        ends: dict[Reg, int] = {}
+        for instr in block.instrs:
+            if instr.op != "phi":
+                point += 1
+                for reg in instr.read():
+                    ends[reg] = point
+            for operand in instr.defs:
+                for reg in operand.regs:
+                    if reg.virtual:
+                        starts[reg] = point
+                        ends[reg] = point + 1
+        self.points = point + 1
+        ends.update(dict.fromkeys(self.liveness.live_out[block], self.points))
+        frequency = self.frequencies[block]
+        for reg, start in starts.items():
+            spans = self.spans.get(reg)
+            if spans is None:
+                self.spans[reg] = [(start, ends[reg])]
+                self.heat[reg] = frequency
+                continue
+            if spans[-1][1] == start:
+                start = spans.pop()[0]
+            spans.append((start, ends[reg]))
+            if frequency > self.heat[reg]:
+                self.heat[reg] = frequency
+
+    def numbered(self, block: Block) -> Iterator[tuple[int, Instr]]:
+        """The block's instructions other than phis, each with the point that follows it."""
+        return enumerate(block.instrs[len(block.phis()) :], self.top[block] + 1)
+
+    def pressure(self, file: str, without: Container[Reg] = ()) -> list[int]:
+        """How many values of one register file are live at each point."""
+        steps = [0] * (self.points + 1)
+        for reg, spans in self.spans.items():
+            if reg.kind == file and reg not in without:
+                for start, end in spans:
+                    steps[start] += 1
+                    steps[end] -= 1
+        return list(accumulate(steps))
+
+    def edge_frequency(self, source: Block, target: Block) -> float:
+        return min(self.frequencies[source], self.frequencies[target])

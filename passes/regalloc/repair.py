@@ -1,0 +1,296 @@
+"""Find room for values without a home, at the price of a few moves.
+
+This walks the code and tracks where every live value is. A homeless value squats in whichever free
+register will stay free the longest, and moves on when the owner arrives. When an instruction needs
+a tuple, or a result tied to its kept value, whatever is in the way moves aside. All the moves for
+one instruction form a parallel copy before it. At a join everything returns home, and a phi carries
+each value that arrives from somewhere else.
+
+So the walk needs no more registers than there are live values, unless alignment keeps an
+instruction's results from overlapping its dying sources.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from math import inf
+
+from gass.ir.function import UNDEF, Block, Function, incoming, phi_sources
+from gass.isa.instruction import Instr
+from gass.isa.operands import Operand, Reg, physical
+from gass.passes.analysis.dominators import Dominators
+from gass.passes.regalloc.assign import Homes
+from gass.passes.regalloc.bundles import Bundle, Bundles
+from gass.passes.regalloc.files import OutOfRegisters, aligned_starts, alignment, lowest, members
+from gass.passes.regalloc.ranges import Ranges
+
+Places = dict[Reg, int]
+
+
+@dataclass(slots=True)
+class _Group:
+    """Operands of one instruction whose registers are fixed relative to each other."""
+
+    start: int
+    """Its first lane in their bundle."""
+    end: int
+    align: int
+    values: list[Reg]
+
+
+@dataclass(slots=True)
+class _Step:
+    """The choices made so far for one instruction."""
+
+    point: int
+    results: list[Reg]
+    dying: list[Reg]
+    places: Places = field(default_factory=dict)
+    before: int = 0
+    """The registers promised for the moment before the instruction."""
+    after: int = 0
+
+    def promise(self, value: Reg, index: int) -> None:
+        self.places[value] = index
+        if value not in self.results:
+            self.before |= 1 << index
+        if value not in self.dying:
+            self.after |= 1 << index
+
+
+class Repair:
+    """Rewrites one register file to physical registers, leaving parallel copies and phis."""
+
+    def __init__(
+        self, ranges: Ranges, bundles: Bundles, file: str, usable: int, homes: Homes
+    ) -> None:
+        self.ranges = ranges
+        self.bundles = bundles
+        self.file = file
+        self.usable = usable
+        self.homes = homes
+        self.ending: dict[int, list[Reg]] = {}
+        self.claims: dict[int, list[int]] = {index: [] for index in members(usable)}
+        """The points at which an owner arrives in each register."""
+        for value, spans in ranges.spans.items():
+            for start, end in spans if value.kind == file else ():
+                self.ending.setdefault(end, []).append(value)
+                if value in homes:
+                    self.claims[homes[value]].append(start)
+        for points in self.claims.values():
+            points.sort()
+        self.last_base: dict[Bundle, int] = {}
+        self.at_entry: dict[Block, Places] = {}
+        self.at_exit: dict[Block, Places] = {}
+        self.where: Places = {}
+        self.holder: dict[int, Reg] = {}
+        self.taken = 0
+
+    def run(self, function: Function, tree: Dominators) -> None:
+        for block in tree.order:
+            self._enter(block, tree.predecessors[block])
+            self.at_entry[block] = dict(self.where)
+            instrs = block.phis()
+            for point, instr in self.ranges.numbered(block):
+                instrs += self._rewrite(instr, point)
+            block.instrs = instrs
+            self.at_exit[block] = self.where
+        for block in function.blocks:
+            self._connect(block, tree.predecessors[block])
+
+    def _put(self, value: Reg, index: int) -> None:
+        self.where[value] = index
+        self.holder[index] = value
+        self.taken |= 1 << index
+        self.last_base[self.bundles.of[value]] = index - self.bundles.lane[value]
+
+    def _release(self, value: Reg) -> None:
+        index = self.where.pop(value)
+        del self.holder[index]
+        self.taken ^= 1 << index
+
+    def _wish(self, value: Reg) -> int:
+        """The value's home, or else the place that suits the rest of its bundle, as a mask."""
+        if value in self.homes:
+            return 1 << self.homes[value]
+        base = self.last_base.get(self.bundles.of[value], -1)
+        return 1 << base + self.bundles.lane[value] if base >= 0 else 0
+
+    def _choose(self, value: Reg, free: int, point: int) -> int:
+        if not free:
+            raise OutOfRegisters(self.file)
+        if wished := free & self._wish(value):
+            return lowest(wished)
+        return max(members(free), key=lambda index: self._next_claim(index, point))
+
+    def _next_claim(self, index: int, point: int) -> float:
+        claims = self.claims[index]
+        at = bisect_right(claims, point)
+        return claims[at] if at < len(claims) else inf
+
+    def _enter(self, block: Block, predecessors: list[Block]) -> None:
+        sources = {v: v for v in self.ranges.liveness.live_in[block] if v.kind == self.file}
+        earlier = next((p for p in predecessors if p in self.at_exit), block)
+        for phi in block.phis():
+            result = phi.defs[0].regs[0]
+            if result.kind == self.file and result.virtual:
+                sources[result] = (*incoming(phi)[earlier].regs, result)[0]
+        previous = self.at_exit.get(earlier, {})
+        as_before = {value: previous[old] for value, old in sources.items() if old in previous}
+        self.where, self.holder, self.taken = {}, {}, 0
+        for wishes in (self.homes, as_before)[:: 1 if len(predecessors) > 1 else -1]:
+            for value in sources:
+                if value in wishes and value not in self.where and wishes[value] not in self.holder:
+                    self._put(value, wishes[value])
+        for value in sources:
+            if value not in self.where:
+                free = self.usable & ~self.taken
+                self._put(value, self._choose(value, free, self.ranges.top[block]))
+
+    def _rewrite(self, instr: Instr, point: int) -> list[Instr]:
+        sources = [reg for reg in instr.read() if reg.virtual and reg.kind == self.file]
+        results = [reg for reg in instr.written() if reg.virtual and reg.kind == self.file]
+        dying = []
+        for value in self.ending.get(point, ()):
+            if value in sources:
+                dying.append(value)
+            else:
+                self._release(value)
+        groups = self._groups(instr)
+        try:
+            step = self._solve(_Step(point, results, dying), groups, compact=False)
+        except OutOfRegisters:
+            step = self._solve(_Step(point, results, dying), groups, compact=True)
+        moves = {v: to for v, to in step.places.items() if self.where.get(v, to) != to}
+        copy = Instr("copy", defs=self._registers(step.places, moves))
+        copy.srcs = [*self._registers(self.where, moves)]
+        for value in moves:
+            self._release(value)
+        for value, index in moves.items():
+            self._put(value, index)
+        instr.rename_uses({value: physical(self.file, self.where[value]) for value in sources})
+        for value in dying:
+            self._release(value)
+        for value in results:
+            self._put(value, step.places[value])
+        instr.rename_defs({value: physical(self.file, self.where[value]) for value in results})
+        return [copy, instr] if moves else [instr]
+
+    def _registers(self, places: Places, values: Places) -> list[Reg]:
+        return [physical(self.file, places[value]) for value in values]
+
+    def _groups(self, instr: Instr) -> list[_Group]:
+        """Tuples and ties, united where they share a value. The widest come first."""
+        parts = [(o.regs, len(o.regs)) for o in (*instr.defs, *instr.srcs) if len(o.regs) > 1]
+        if instr.keep:
+            ties = zip(instr.written(), instr.keep)
+            parts += [((result, *kept.regs), 1) for result, kept in ties if kept is not UNDEF]
+        groups: list[_Group] = []
+        for regs, width in parts:
+            if not regs[0].virtual or regs[0].kind != self.file:
+                continue
+            start = self.bundles.lane[regs[0]]
+            new = _Group(start, start + width, alignment(width), list(regs))
+            for old in [group for group in groups if any(reg in group.values for reg in regs)]:
+                groups.remove(old)
+                values = list(dict.fromkeys(old.values + new.values))
+                start, end = min(old.start, new.start), max(old.end, new.end)
+                new = _Group(start, end, max(old.align, new.align), values)
+            groups.append(new)
+        return sorted(groups, key=lambda group: group.start - group.end)
+
+    def _solve(self, step: _Step, groups: list[_Group], compact: bool) -> _Step:
+        for group in groups:
+            self._place_group(step, group, compact)
+        loose = [value for value in step.results if value not in step.places]
+        for value in loose:
+            if self._may_go_home(step, value):
+                step.promise(value, self.homes[value])
+        self._clear_the_way(step)
+        leaving = sum(1 << self.where[v] for v in {*step.dying, *step.places} if v in self.where)
+        for value in loose:
+            if value not in step.places:
+                free = self.usable & ~step.after & ~(self.taken ^ leaving)
+                step.promise(value, self._choose(value, free, step.point))
+        return step
+
+    def _may_go_home(self, step: _Step, value: Reg) -> bool:
+        """Whether a result can have its home, and whoever is there can go elsewhere."""
+        if value not in self.homes or step.after >> self.homes[value] & 1:
+            return False
+        staying = sum(v in self.where and v not in step.dying for v in step.places)
+        bystanders = len(self.where) - len(step.dying) - staying
+        promised = step.before | step.after | 1 << self.homes[value]
+        return (self.usable & ~promised).bit_count() >= bystanders
+
+    def _place_group(self, step: _Step, group: _Group, compact: bool) -> None:
+        """Choose the place that takes the fewest moves or, if `compact`, the fewest registers."""
+        origin = group.start - group.start % group.align
+        offsets = {value: self.bundles.lane[value] - origin for value in group.values}
+        shape = _Step(step.point, step.results, step.dying)
+        fits = -1
+        for value, offset in offsets.items():
+            shape.promise(value, offset)
+            blocked = step.before if value not in step.results else 0
+            blocked |= step.after if value not in step.dying else 0
+            fits &= (self.usable & ~blocked) >> offset
+        fits = aligned_starts(fits, group.align)
+        if not fits:
+            raise OutOfRegisters(self.file)
+        dying = sum(1 << self.where[value] for value in step.dying)
+        others = self.taken & ~sum(1 << self.where[v] for v in offsets if v in self.where)
+
+        def cost(base: int) -> tuple[int, float]:
+            if compact:
+                promised = step.before | step.after
+                return (promised | (shape.before | shape.after) << base).bit_count(), base
+            moved = sum(self.where.get(v, base + at) != base + at for v, at in offsets.items())
+            evicted = others & (shape.before << base | shape.after << base & ~dying)
+            astray = sum(not self._wish(v) >> base + at & 1 for v, at in offsets.items())
+            claim = min(self._next_claim(base + at, step.point) for at in offsets.values())
+            return 2 * (moved + evicted.bit_count()) + 3 * astray, -claim
+
+        first, offset = next(iter(offsets.items()))
+        base = lowest(self._wish(first) >> offset & fits)
+        if compact or base < 0 or cost(base)[0]:
+            base = min(members(fits), key=cost)
+        for value, offset in offsets.items():
+            step.promise(value, base + offset)
+
+    def _clear_the_way(self, step: _Step) -> None:
+        """Find new places for the values that sit in promised registers."""
+        in_the_way = [self.holder[at] for at in members(self.taken & (step.before | step.after))]
+        settled = self.taken & ~sum(1 << self.where[v] for v in step.places if v in self.where)
+        dying = sum(1 << self.where[value] for value in step.dying if value not in step.places)
+        for value in in_the_way:
+            if value not in step.places and value not in step.dying:
+                settled ^= 1 << self.where[value]
+                free = self.usable & ~(step.before | step.after)
+                free = free & ~settled or free & dying
+                step.promise(value, self._choose(value, free, step.point))
+        for value in step.dying:
+            if value not in step.places and step.before >> self.where[value] & 1:
+                free = self.usable & ~step.before & ~settled
+                step.promise(value, self._choose(value, free, step.point))
+
+    def _connect(self, block: Block, predecessors: list[Block]) -> None:
+        """Rewrite the block's phis, and add one for each value that moves on the way in."""
+        entry = self.at_entry[block]
+        for phi in block.phis():
+            phi.srcs = phi_sources({p: self._at_end(p, v) for p, v in incoming(phi).items()})
+            phi.defs = [
+                physical(self.file, entry[v]) if v in entry else v for v in phi.defs[0].regs
+            ]
+        for value in self.ranges.liveness.live_in[block]:
+            if value in entry and any(self.at_exit[p][value] != entry[value] for p in predecessors):
+                sources = phi_sources({p: self._at_end(p, value) for p in predecessors})
+                block.instrs.insert(
+                    0, Instr("phi", (), [physical(self.file, entry[value])], sources)
+                )
+
+    def _at_end(self, block: Block, operand: Operand) -> Operand:
+        places = self.at_exit[block]
+        if type(operand) is Reg and operand in places:
+            return physical(self.file, places[operand])
+        return operand

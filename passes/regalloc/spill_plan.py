@@ -1,0 +1,201 @@
+"""Decide which values are in registers where, so that never more than a limit are.
+
+This is Belady's rule, carried across blocks in the way of Braun and Hack: when registers run out,
+evict the value whose next use is farthest away. A loop starts with the values that it uses, and
+with only as many others as it can carry right through.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass, field
+from heapq import nlargest
+from typing import Final
+
+from gass.ir.function import UNDEF, Block, Function, incoming
+from gass.isa.instruction import Instr
+from gass.isa.operands import Const, Imm, Operand, Reg
+from gass.passes.analysis.loops import Loop, Loops
+from gass.passes.regalloc.files import WORD_BYTES
+from gass.passes.regalloc.next_use import LOOP_EXIT, Distances, NextUses
+from gass.passes.regalloc.ranges import Ranges
+
+Recipes = dict[Reg, Operand]
+"""Values that need no storing, each with the operand from which a copy makes it again."""
+
+# A value that is cheaper to evict is treated as if its next use were this many times as far.
+_RECIPE_BIAS: Final = 8
+_STORED_BIAS: Final = 2
+_SPARE_UNIFORM_REGISTERS: Final = 48
+
+
+def find_recipes(function: Function, ranges: Ranges) -> Recipes:
+    """Constants, and copies of uniform registers that are written once and can live longer."""
+    room = _SPARE_UNIFORM_REGISTERS - max(ranges.pressure("UR"))
+    lasting = [reg for i in function.blocks[0].instrs for reg in i.written() if reg.kind == "UR"]
+    available, extended = set(lasting), set()
+    recipes: Recipes = {}
+    for instr in function.instrs():
+        for value, source in _copied(instr):
+            if source in available and len(extended) < room:
+                extended.add(source)
+            is_constant = isinstance(source, Imm | Const) or source is UNDEF
+            if is_constant or source in extended or (type(source) is Reg and source.fixed):
+                recipes[value] = source
+    return recipes
+
+
+def _copied(instr: Instr) -> list[tuple[Reg, Operand]]:
+    if instr.guard is not None or instr.op not in ("copy", "MOV", "LDC"):
+        return []
+    results, source = instr.defs[0].regs, instr.srcs[0]
+    if not all(reg.virtual for reg in results):
+        return []
+    if instr.op != "LDC":
+        return [(results[0], source)] if len(results) == 1 else []
+    if instr.mods not in ((), ("64",)) or instr.read() or not isinstance(source, Const):
+        return []
+    offsets = range(source.offset, source.offset + WORD_BYTES * len(results), WORD_BYTES)
+    return [(value, Const(source.bank, offset)) for value, offset in zip(results, offsets)]
+
+
+@dataclass(slots=True)
+class BlockPlan:
+    """Instructions are counted from the first that is not a phi."""
+
+    held_in: list[Reg]
+    """The values that are in registers at the top, phis' results included."""
+    stored_in: dict[Reg, None]
+    """The values that are in their slots there. A value may be both held and stored."""
+    held_out: Container[Reg] = ()
+    stored_out: Container[Reg] = ()
+    stores: dict[int, list[Reg]] = field(default_factory=dict)
+    """What to store before each instruction."""
+    reloads: dict[int, list[Reg]] = field(default_factory=dict)
+
+
+class SpillPlan:
+    """With `may_store` false, only values with a recipe are evicted, and the limit may be missed."""
+
+    def __init__(
+        self, loops: Loops, ranges: Ranges, file: str, limit: int, recipes: Recipes, may_store: bool
+    ) -> None:
+        self.loops = loops
+        self.ranges = ranges
+        self.file = file
+        self.limit = limit
+        self.recipes = recipes
+        self.may_store = may_store
+        self.next_uses = NextUses(loops, file)
+        self.pressure = ranges.pressure(file)
+        self.blocks: dict[Block, BlockPlan] = {}
+        for block in loops.dominators.order:
+            plan = self._enter(block)
+            self._walk(block, plan)
+            self.blocks[block] = plan
+
+    def _enter(self, block: Block) -> BlockPlan:
+        distances = self.next_uses.at_entry[block]
+        phis = {phi.defs[0].regs[0]: incoming(phi) for phi in block.phis()}
+        earlier = [p for p in self.loops.dominators.predecessors[block] if p in self.blocks]
+
+        def misses(value: Reg) -> int:
+            """On how many edges the value would have to be reloaded."""
+            arriving = ((p, phis[value][p] if value in phis else value) for p in earlier)
+            return sum(
+                type(v) is Reg
+                and v in self.next_uses.at_exit[p]
+                and v not in self.blocks[p].held_out
+                for p, v in arriving
+            )
+
+        loop = self.loops.innermost.get(block)
+        if loop and loop.header is block:
+            held = self._enter_loop(loop, [v for v in distances if not misses(v)])
+        else:
+            ranks = {value: misses(value) for value in distances}
+            held = [v for v, n in ranks.items() if not n or (n < len(earlier) and self._wanted(v))]
+            held.sort(key=lambda v: (self._evictable(v), ranks[v] > 0, distances[v]))
+        held = [v for at, v in enumerate(held) if at < self.limit or not self._evictable(v)]
+        in_registers = set(held)
+        stored = [
+            value
+            for value in distances
+            if value not in in_registers
+            or (value not in phis and all(value in self.blocks[p].stored_out for p in earlier))
+        ]
+        return BlockPlan(held, dict.fromkeys(v for v in stored if v not in self.recipes))
+
+    def _wanted(self, value: Reg) -> bool:
+        return value not in self.recipes
+
+    def _evictable(self, value: Reg) -> bool:
+        return self.may_store or value in self.recipes
+
+    def _enter_loop(self, loop: Loop, arriving: list[Reg]) -> list[Reg]:
+        distances = self.next_uses.at_entry[loop.header]
+
+        def order(value: Reg) -> tuple[bool, int]:
+            bias = _RECIPE_BIAS if value in self.recipes else 1
+            return self._evictable(value), (distances[value] + 1) * bias
+
+        used = sorted((v for v, distance in distances.items() if distance < LOOP_EXIT), key=order)
+        passing = sorted((v for v in arriving if distances[v] >= LOOP_EXIT), key=order)
+        tops = (
+            (self.ranges.top[block], len(block.instrs) - len(block.phis())) for block in loop.blocks
+        )
+        peak = max(max(self.pressure[top : top + length + 1]) for top, length in tops)
+        room = self.limit - (peak - (len(distances) - len(used)))
+        passing = [v for at, v in enumerate(passing) if at < room or not self._evictable(v)]
+        return sorted(used + passing, key=self._evictable)
+
+    def _walk(self, block: Block, plan: BlockPlan) -> None:
+        instrs = block.instrs[len(block.phis()) :]
+        entry = self.next_uses.at_entry[block]
+        held = {value: entry[value] for value in plan.held_in}
+        stored = set(plan.stored_in)
+        idle_from: dict[Reg, int] = {}
+
+        def make_room(at: int, room: int, protected: Container[Reg]) -> None:
+            def remoteness(value: Reg) -> int:
+                if value in self.recipes:
+                    return (held[value] - at) * _RECIPE_BIAS
+                return (held[value] - at) * (_STORED_BIAS if value in stored else 1)
+
+            pool = held if self.may_store else filter(self.recipes.__contains__, held)
+            candidates = [value for value in pool if value not in protected]
+            for value in nlargest(len(held) + room - self.limit, candidates, remoteness):
+                del held[value]
+                if value not in stored and value not in self.recipes:
+                    stored.add(value)
+                    plan.stores.setdefault(idle_from.get(value, 0), []).append(value)
+
+        for at, (uses, results) in enumerate(self._futures(block, instrs)):
+            if missing := [value for value in uses if value not in held]:
+                plan.reloads[at] = missing
+                if len(held) + len(missing) > self.limit:
+                    make_room(at, len(missing), uses)
+            for value, following in uses.items():
+                idle_from[value] = at
+                held[value] = following
+                if following < 0:
+                    del held[value]
+            if len(held) + len(results) > self.limit:
+                make_room(at, len(results), ())
+            for value, following in results.items():
+                idle_from[value] = at + 1
+                if following >= 0:
+                    held[value] = following
+        plan.held_out, plan.stored_out = held, stored
+
+    def _futures(self, block: Block, instrs: list[Instr]) -> list[tuple[Distances, Distances]]:
+        """For each instruction's sources and results, where each is next used after it, or -1."""
+        ahead = {value: len(instrs) + far for value, far in self.next_uses.at_exit[block].items()}
+        futures = []
+        for at in reversed(range(len(instrs))):
+            written, read = instrs[at].written(), instrs[at].read()
+            results = {r: ahead.pop(r, -1) for r in written if r.virtual and r.kind == self.file}
+            uses = {r: ahead.get(r, -1) for r in read if r.virtual and r.kind == self.file}
+            ahead |= dict.fromkeys(uses, at)
+            futures.append((uses, results))
+        return futures[::-1]
