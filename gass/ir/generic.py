@@ -112,7 +112,7 @@ OPERATIONS: Final[dict[str, Operation]] = {
     # .dec .fadd, and the ones that only a `cas` loop can do.
     "atomic": Operation("T = A T", "writes"),
     "cas": Operation("T = A T T", "writes"),  # expected, replacement
-    "fence": Operation("=", "writes"),  # .acq_rel or .seq_cst, and a scope
+    "fence": Operation("=", "writes"),  # .acquire .release .acq_rel or .seq_cst, and a scope
     "to_generic": Operation("i64 = A"),  # these three name a space
     "from_generic": Operation("A = i64"),
     "in_space": Operation("i1 = i64"),
@@ -120,6 +120,7 @@ OPERATIONS: Final[dict[str, Operation]] = {
     "sreg": Operation("T ="),
     "clock": Operation("T =", "writes"),  # cycles; with .global, nanoseconds
     "sleep": Operation("= i32", "writes"),
+    "await_grids": Operation("=", "writes"),  # PTX's griddepcontrol.wait
     # Barrier number, thread count (0: the whole block). .sync or .arrive.
     "barrier": Operation("= i32 i32", "convergent"),
     "barrier_reduce": Operation("T = i32 i32 i1", "convergent"),  # .popc (i32), .and, .or (i1)

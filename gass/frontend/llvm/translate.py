@@ -12,7 +12,7 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.frontend.emitter import i32
-from gass.frontend.kernels import add_parameter, block_shape
+from gass.frontend.kernels import add_parameter, block_shape, refuse_call
 from gass.frontend.llvm import arithmetic, intrinsics, memory, nvvm  # noqa: F401 (their rules)
 from gass.frontend.llvm.layout import Type
 from gass.frontend.llvm.parser import Source
@@ -175,15 +175,6 @@ class _Body:
         return self.lines[node]
 
 
-_REFUSED_CALLS: Final = {
-    "vprintf": "printf",
-    "__assertfail": "assert",
-    "malloc": "malloc",
-    "free": "free",
-    **dict.fromkeys(["cudaLaunchDevice", "cudaLaunchDeviceV2"], "dynamic parallelism"),
-}
-
-
 @rule(INSTRUCTIONS, "call")
 def _call(scope: Scope, call: Statement) -> Parts:
     if call.asm:
@@ -193,13 +184,11 @@ def _call(scope: Scope, call: Statement) -> Parts:
     name = plain_name(call.callee)
     if translate := _rule_for(name):
         return translate(scope, call)
-    if name in _REFUSED_CALLS:
-        raise CompileError(f"{_REFUSED_CALLS[name]} is not supported")
     if scope.source.defines_function(call.callee):
         raise CompileError(f"recursion is not supported: the call of '{name}' cannot be inlined")
     if name.startswith("llvm."):
         raise CompileError(f"the intrinsic {name} is not supported")
-    raise CompileError(f"the function '{name}' is called but never defined")
+    refuse_call(name)
 
 
 @cache

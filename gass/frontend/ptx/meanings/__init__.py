@@ -1,0 +1,9 @@
+"""What each PTX instruction means, in generic operations. NVVM's intrinsics share these meanings.
+
+To add an instruction, write a function of one `Use` in the module for its family, and register it
+with `@meaning`. Control flow is not here: see `gass.frontend.ptx.body`.
+"""
+
+from gass.frontend.ptx.meanings import comparisons, conversions, floating, integers, memory, threads
+
+__all__ = ["comparisons", "conversions", "floating", "integers", "memory", "threads"]
