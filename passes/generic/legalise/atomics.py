@@ -23,10 +23,10 @@ from gass.passes.generic.legalise.rewrite import Results, named, rewrite
 _SCOPES: Final = ("cta", "gpu", "sys")
 # The fence before the access, and the one after it.
 _FENCES: Final = {
-    "acquire": ("", "acq_rel"),
-    "release": ("acq_rel", ""),
-    "acq_rel": ("acq_rel", "acq_rel"),
-    "seq_cst": ("seq_cst", "acq_rel"),
+    "acquire": ("", "acquire"),
+    "release": ("release", ""),
+    "acq_rel": ("release", "acquire"),
+    "seq_cst": ("seq_cst", "acquire"),
 }
 _EXCHANGES: Final = frozenset({"xchg", "cas"})
 _INTEGER_ATOMICS: Final = _EXCHANGES | {"add", "and", "or", "xor", "smin", "smax", "umin", "umax"}
@@ -130,7 +130,7 @@ class _Atomic:
         return self.b.bitcast(self._updated(self.b.bitcast(old, self.type)), type_of(old))
 
     def _whole(self, space: str, address: Operand) -> Operand:
-        return self._retry(space, address, self.bits, self._updated_bits)
+        return self.b.bitcast(self._retry(space, address, self.bits, self._updated_bits), self.type)
 
     def _on_part_of_word(self, space: str, address: Operand) -> Operand:
         """Update one or two bytes by a loop on the aligned word that holds them."""

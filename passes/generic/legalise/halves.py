@@ -24,7 +24,7 @@ from gass.passes.generic.legalise.float_division import divide_widened
 from gass.passes.generic.legalise.rewrite import Results, named, rewrite
 
 _HALVES: Final = frozenset({"f16", "bf16", *PAIRS})
-_F16_OPERATIONS: Final = frozenset({"fadd", "fsub", "fmul", "fma", "fneg", "fabs", "fcmp"})
+_F16_OPERATIONS: Final = frozenset({"fadd", "fsub", "fmul", "fma", "fcmp"})
 _EXTREMES: Final = frozenset({"fmin", "fmax"})
 _CONVERSIONS: Final = frozenset({"fcvt", "fptosi", "fptoui", "sitofp", "uitofp"})
 _OPERATIONS: Final = _F16_OPERATIONS | _EXTREMES | _CONVERSIONS | {
@@ -51,16 +51,6 @@ class _Halves:
         b, op, type_ = self.b, self.op, type_of(sources[0])
         if self._is_native(op, type_, to):
             return b.emit(named(op, *self.mods), *sources, to=to)
-        if op in ("fneg", "fabs"):
-            raw = b.bitcast(sources[0], f"i{bit_width(to)}")
-            return b.bitcast(
-                b.xor(raw, 0x80008000) if op == "fneg" else b.and_(raw, 0x7FFF7FFF), to
-            )
-        if op in ("fadd", "fsub", "fmul") and self._is_native("fma", type_, to):
-            x, y = sources
-            if op == "fmul":
-                return b.fma(x, y, -0.0)
-            return b.fma(y, 1.0 if op == "fadd" else -1.0, x)
         if to in PAIRS:
             lanes = zip(*(b.unpack(source, PAIRS[type_]) for source in sources))
             return b.pack(to, *[self.lower(lane, PAIRS[to]) for lane in lanes])

@@ -58,5 +58,5 @@ def rewrite_by_table(function: Function, rules: dict[str, Rule]) -> None:
 
 
 def named(op: str, *mods: str) -> str:
-    """An operation's name for the builder. Empty modifiers, and the default `rn`, are left out."""
-    return ".".join((op, *(mod for mod in mods if mod not in ("", "rn"))))
+    """An operation's name for the builder. It ignores empty modifiers."""
+    return ".".join((op, *mods))

@@ -49,7 +49,7 @@ def _root(b: Builder, x: Operand, mode: str) -> tuple[Operand, Operand]:
     type_ = type_of(x)
     f = FORMATS[type_]
     y = estimate(b, "rsq", x)
-    g: Operand = b.fmul(x, y)
+    g: Operand = b.fmul(b.fabs(x), y)  # so that a negative subnormal, too, ends in a NaN
     if type_ == "f32":
         h = b.fmul(y, 0.5)
     else:  # the estimate is too rough: one step of Goldschmidt's iteration improves g and h

@@ -7,7 +7,7 @@ target, a single test picks it out, so a sparse switch ends in equality tests.
 
 from __future__ import annotations
 
-import itertools
+from itertools import pairwise
 from typing import NamedTuple
 
 from gass.ir.builder import Builder
@@ -57,11 +57,11 @@ def _lower(function: Function, block: Block) -> None:
 def _ranges(switch: Instr) -> list[_Range]:
     """Every value of the type, in order, with neighbours that share a target joined."""
     value, default, *rest = switch.srcs
-    cases = {key.value: target for key, target in itertools.pairwise(rest) if isinstance(key, Imm)}
+    cases = {key.value: target for key, target in pairwise(rest) if isinstance(key, Imm)}
     end = 1 << bit_width(type_of(value))
     edges = sorted({0, end, *cases, *(key + 1 for key in cases)})
     ranges: list[_Range] = []
-    for first, after in itertools.pairwise(edges):
+    for first, after in pairwise(edges):
         target = cases.get(first, default)
         assert isinstance(target, Block)
         if ranges and ranges[-1].target is target:

@@ -5,9 +5,9 @@ By now their widths are multiples of 64, and only the simple operations are left
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from functools import reduce
+from itertools import pairwise
 from typing import Final
 
 from gass.errors import CompileError
@@ -149,10 +149,7 @@ def _shift(b: Builder, instr: Instr, x: Limbs, amounts: Limbs) -> Limbs:
     if within != Imm(0, "i32"):
         forth, back = ("shl", "lshr") if left else ("lshr", "shl")
         x = [
-            *(
-                b.or_(b.emit(forth, a, within), b.emit(back, c, beyond))
-                for a, c in itertools.pairwise(x)
-            ),
+            *(b.or_(b.emit(forth, a, within), b.emit(back, c, beyond)) for a, c in pairwise(x)),
             b.emit(instr.op, x[-1], within),
         ]
     return x[::-1] if left else x
