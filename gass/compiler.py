@@ -13,7 +13,9 @@ from gass.cubin.build import build_image, lay_out
 from gass.cubin.image import Image
 from gass.cubin.writer import write_cubin
 from gass.errors import CompileError, GassError, InternalError, SourceError
+from gass.frontend.encoding import is_ptx
 from gass.frontend.llvm import read_llvm
+from gass.frontend.ptx import read_ptx
 from gass.ir import function as ir
 from gass.ir.validate import validate
 from gass.isa.target import target_named
@@ -72,12 +74,17 @@ def compile(
     max_registers: int | None = None,
     fmad: bool = False,
 ) -> Module:
-    """Compile LLVM IR: a `Path`, text, bytes, an llvmlite module, or a list of those to link."""
+    """Compile LLVM IR or PTX: a `Path`, text, bytes, an llvmlite module, or a list to link."""
     target = target_named(arch)
     default = Pipeline(opt)
     names, contents = zip(*map(_load, _listed(source)))
     with _located(names):
-        module = read_llvm(contents, target, opt, fmad)
+        if all(map(is_ptx, contents)):
+            module = read_ptx(contents, target, opt)  # PTX itself says which products may fuse
+        elif any(map(is_ptx, contents)):
+            raise CompileError("PTX and LLVM IR cannot be linked together")
+        else:
+            module = read_llvm(contents, target, opt, fmad)
     context = Context(module, opt, max_registers)
     for function in module.functions:
         with _located(names, function):

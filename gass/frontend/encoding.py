@@ -1,8 +1,11 @@
 """Source files as text, however an editor saved them."""
 
 import codecs
+import re
 
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_PTX_START = re.compile(r"(?:\s|//.*|/\*(?s:.*?)\*/)*+\.[a-z]")
+_LONGEST_PREAMBLE = 1 << 16
 
 
 def decode(source: bytes) -> str:
@@ -12,3 +15,8 @@ def decode(source: bytes) -> str:
     else:
         text = source.decode("utf-8-sig", "replace")
     return text.replace("\r\n", "\n").rstrip("\0")
+
+
+def is_ptx(source: bytes) -> bool:
+    """PTX starts with a directive, which neither LLVM text nor bitcode does."""
+    return _PTX_START.match(decode(source[:_LONGEST_PREAMBLE])) is not None

@@ -103,7 +103,7 @@ def _clamped(e: Emitter, value: Operand, least: int, most: int) -> Operand:
 
 
 def ldexp(e: Emitter, x: Operand, power: Operand) -> Operand:
-    """x * 2**power, rounded once: x is made a fraction, and only the last product can be inexact."""
+    """x * 2**power, rounded once: x is made a fraction, so only the last product is inexact."""
     kind = type_of(x)
     if width_of(x) == 16:
         return in_single(e, lambda wide: ldexp(e, wide, power), x)

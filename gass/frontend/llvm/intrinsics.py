@@ -224,7 +224,8 @@ def _frexp(scope: Scope, call: Statement) -> Parts:
 def _integer_power(scope: Scope, call: Statement) -> Parts:
     def compute(base: Operand, power: Operand) -> Operand:
         one = constant(1.0, type_of(base))
-        size, result = scope.op("abs", power), one
+        size = scope.op("abs", power)
+        result: Operand = one
         bits = width_of(power)
         if isinstance(power, Imm):
             size = Imm(min(power.value, (1 << bits) - power.value), power.kind)

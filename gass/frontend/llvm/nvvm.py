@@ -1,4 +1,4 @@
-"""NVVM's intrinsics. Nearly each is one PTX instruction by another name, and borrows its meaning."""
+"""NVVM's intrinsics. Most are one PTX instruction by another name, and borrow its meaning."""
 
 from __future__ import annotations
 
@@ -162,7 +162,7 @@ def _move(scope: Scope, call: Statement) -> Parts:
 def _without_mode(
     scope: Scope, call: Statement, position: int, modes: Sequence[str]
 ) -> tuple[str, list[Value]]:
-    """For an intrinsic that takes a modifier as a constant operand: that, and the other operands."""
+    """For an intrinsic that takes a modifier as a constant operand: that, and the others."""
     operands = list(call.operands)
     mode = scope.scalar(operands.pop(position)) if position < len(operands) else None
     if not isinstance(mode, Imm) or mode.value >= len(modes):

@@ -126,7 +126,8 @@ class _Parser:
 
     def keywords(self) -> list[str]:
         """The words up to the next type, less anything in parentheses."""
-        words, known = [], self.source.keywords
+        words: list[str] = []
+        known = self.source.keywords
         while True:
             word = self.tokens[self.at]
             if word not in known:

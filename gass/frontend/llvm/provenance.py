@@ -1,4 +1,4 @@
-"""Finds the one argument, variable or `alloca` that each pointer is derived from, where there is one.
+"""Finds the one argument, variable or `alloca` that each pointer is derived from, if there is one.
 
 Roots flow forward through address arithmetic, casts, selects and phis. A pointer that two roots
 reach has none, so each changes at most twice.

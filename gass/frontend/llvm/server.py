@@ -74,9 +74,9 @@ def optimise(text: str, library: str, architecture: str, level: int) -> str:
                 if function.linkage == llvm.Linkage.linkonce_odr:
                     function.linkage = "internal"
         options = llvm.create_pipeline_tuning_options(speed_level=level)
-        with llvm.create_pass_builder(machine, options) as builder:
-            with builder.getModulePassManager() as passes:
-                passes.run(module, builder)
+        builder = llvm.create_pass_builder(machine, options)
+        with builder, builder.getModulePassManager() as passes:
+            passes.run(module, builder)
         # This works on the module in place, and stops before it would make any PTX.
         machine.emit_assembly(module)
         return str(module)
@@ -85,7 +85,7 @@ def optimise(text: str, library: str, architecture: str, level: int) -> str:
 JOBS: dict[str, Callable[..., str]] = {job.__name__: job for job in (disassemble, link, optimise)}
 
 
-def _answer(job: str, *arguments: object) -> tuple[str, tuple[object, ...]]:
+def _answer(job: str, *arguments: object) -> tuple[str, tuple[Any, ...]]:
     try:
         return JOBS[job](*arguments), ()
     except _BadSourceError as error:

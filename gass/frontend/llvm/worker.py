@@ -43,7 +43,7 @@ class _Child:
         assert self.process.stdin and self.process.stdout
         self.requests, self.replies = self.process.stdin, self.process.stdout
 
-    def exchange(self, request: tuple[object, ...]) -> Any:
+    def exchange(self, request: tuple[Any, ...]) -> Any:
         self.log.seek(0)
         self.log.truncate()
         data = memoryview(marshal.dumps(request))

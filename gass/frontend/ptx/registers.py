@@ -68,7 +68,7 @@ class Registers:
         self._e.effect(name, *(x.first if isinstance(x, Stretch) else x for x in operands))
 
     def finish(self, results: list[Operand]) -> list[Operand]:
-        """Place the phis. `results` are values that were read, and that the caller goes on using."""
+        """Place the phis. `results` are values that were read, for the caller to go on using."""
         if len(self._stretches) == 1:
             return results
         self._forget_dead_edges()

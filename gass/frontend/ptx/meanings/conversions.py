@@ -134,7 +134,7 @@ def _from_byte_floats(e: Emitter, pair: Operand, form: _ByteFloat) -> Operand:
     if form.bias == 15:
         return e.bitcast(spread, "f16x2")
     size = e.op("and", spread, 0x7F007F00)
-    # All ones is the NaN: adding 1 to it alone carries into bit 15, from where it fills the exponent.
+    # All ones is the NaN: adding 1 to it alone carries into bit 15, which completes the exponent.
     nan = e.shift("lshr", e.op("and", e.op("add", size, 0x01000100), 0x80008000), 1)
     bits = e.op("or", e.op("or", e.shift("lshr", size, 1), nan), e.op("and", spread, 0x80008000))
     return e.op("fmul", e.bitcast(bits, "f16x2"), 2.0 ** (15 - form.bias))
