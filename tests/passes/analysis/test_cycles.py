@@ -1,0 +1,37 @@
+import random
+
+import networkx as nx
+import pytest
+
+from gass.passes.analysis.cycles import Cycles
+from tests.support.flow_text import Flow
+
+
+def random_graph(seed, count=12):
+    pick = random.Random(seed)
+    lines = ["jump b0"]
+    for at in range(count):
+        other = pick.choice([b for b in range(count + 1) if b != at + 1])
+        lines.append(
+            f"b{at}: " + pick.choice([f"jump b{at + 1}", f"branch %d, b{other}, b{at + 1}"])
+        )
+    return Flow(";".join([*lines, f"b{count}: exit"])).function
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_cycles_are_contiguous_components_and_other_edges_lead_forwards(seed):
+    function = random_graph(seed)
+    cycles = Cycles(function)
+    graph = nx.DiGraph((b, to) for b in function.blocks for to in b.successors())
+    components = {
+        frozenset(part)
+        for part in nx.strongly_connected_components(graph)
+        if graph.subgraph(part).number_of_edges()
+    }
+    assert {frozenset(c.blocks) for c in cycles.cycles if not c.parent} == components
+    for cycle in cycles.cycles:
+        assert cycle.blocks == [b for b in cycles.blocks if cycles.contains(cycle, b)]
+        entries = {to for b, to in graph.edges if to in cycle.blocks and b not in cycle.blocks}
+        assert cycle.irreducible == (entries != {cycle.header})
+    for block, to in graph.edges:
+        assert cycles.rank[cycles.follow(block, to)] > cycles.rank[block]

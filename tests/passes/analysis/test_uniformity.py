@@ -1,0 +1,129 @@
+import pytest
+
+from gass.passes.analysis.uniformity import Uniformity
+from tests.support.flow_text import Flow
+
+
+def analyse(text, **options):
+    """The names of the uniform values beyond the entry's, and of the converged blocks."""
+    flow = Flow(text, **options)
+    facts = Uniformity(flow.function)
+    uniform = {name for name, reg in flow.values.items() if facts.is_uniform(reg)}
+    converged = {block.name for block in flow.function.blocks if facts.converged(block)}
+    return uniform - {"n", "u"}, converged - {"entry"}
+
+
+@pytest.mark.parametrize(
+    ("code", "uniform"),
+    [
+        ("%x:R = S2R $SR_CTAID.Y", True),
+        ("%x:R = S2R $SR_LANEID", False),
+        ("%x:R = IMAD %n, %n, 5", True),
+        ("%x:R = IMAD %n, %tid, RZ", False),
+        ("%x:R = LDS %n, URZ, 0", True),
+        ("%x:R = LDS %tid, URZ, 0", False),
+        ("%x:R = LDS %n, URZ, 0 {volatile=1}", False),
+        ("%x:R = LDL %n, URZ, 0", False),
+        ("%x:R = ATOMS.ADD %n, URZ, 0, %n", False),
+        ("@%u %x:R = MOV 1 keep %n", True),
+        ("@%d %x:R = MOV 1 keep %n", False),
+        ("@%u %x:R = MOV 1 keep %tid", False),
+        ("WARPSYNC 0xffffffff; %x:R, PT = VOTE.ANY %d", True),
+        ("WARPSYNC %tid; %x:R, PT = VOTE.ANY %d", False),
+        ("%x:R, PT = VOTE.ANY PT", False),
+        ("WARPSYNC 0xffffffff; PT, %x:R = SHFL.IDX %tid, %n, 31", True),
+        ("WARPSYNC 0xffffffff; PT, %x:R = SHFL.IDX %tid, 0, 0x101f", False),
+        ("shuffle %x", False),
+    ],
+)
+def test_sources_of_divergence(code, uniform):
+    assert analyse(f"{code}; exit")[0] == ({"x"} if uniform else set())
+
+
+@pytest.mark.parametrize(("shape", "uniform"), [("64,2,1", {"y"}), ("16,8,1", set())])
+def test_a_row_of_whole_warps_has_one_y(shape, uniform):
+    assert (
+        analyse("%y:R = S2R $SR_TID.Y; exit", attributes=f"required_threads={shape}")[0] == uniform
+    )
+
+
+def test_a_divergent_join_mixes_only_values_that_differ():
+    assert analyse("""
+        branch %d, a, b
+        a: %inside:R = MOV %n; jump join
+        b: work 1; jump join
+        join: %mixed:R = phi a, 1, b, 2; %same:R = phi a, %n, b, %n; exit
+    """) == ({"inside", "same"}, {"join"})
+
+
+def test_divergence_that_has_ended_does_not_reach_an_outer_join():
+    assert analyse("""
+        branch %u, a, outer
+        a: branch %d, b, inner
+        b: work 1; jump inner
+        inner: work 1; jump outer
+        outer: %x:R = phi entry, 1, inner, 2; exit
+    """) == ({"x"}, {"a", "inner", "outer"})
+
+
+LOOP = """
+    jump loop
+    loop: %i:R = phi entry, 0, loop, %next; %next:R, PT, PT = IADD3 %i, 1, RZ
+        %p:P, PT = ISETP.LT.AND %next, {bound}, PT; branch %p, loop, after
+    after: %last:R = MOV %next; exit
+"""
+
+
+def test_a_value_leaves_a_loop_with_a_divergent_exit_divergent():
+    assert analyse(LOOP.format(bound="%n")) == ({"i", "next", "p", "last"}, {"loop", "after"})
+    assert analyse(LOOP.format(bound="%tid")) == (set(), {"after"})
+
+
+def test_a_uniform_exit_under_a_divergent_branch_is_divergent():
+    assert analyse("""
+        jump loop
+        loop: %i:R = phi entry, 0, latch, %next; branch %d, test, latch
+        test: branch %u, after, latch
+        latch: %next:R, PT, PT = IADD3 %i, 1, RZ; jump loop
+        after: %last:R = MOV %i; exit
+    """) == (set(), {"after"})
+
+
+def test_lanes_that_exit_or_trap_at_once_do_not_split_the_warp():
+    flow = Flow("""
+        branch %d, a, done
+        a: branch %e, b, trap
+        b: work 1; jump done
+        trap: BPT.TRAP 1; exit
+        done: exit
+    """)
+    facts = Uniformity(flow.function)
+    assert not any(map(facts.diverges, flow.function.blocks))
+    assert facts.converged(flow["b"])
+
+
+def test_lanes_on_a_long_way_out_are_still_there():
+    text = "branch %d, a, tail; tail: work 1; exit; a: work 1; jump b; b: work 1; exit"
+    assert analyse(text)[1] == set()
+
+
+@pytest.mark.parametrize(
+    "arm", ["shuffle %x; jump join", "jump spin; spin: poll %p; branch %p, spin, join"]
+)
+def test_after_a_wait_in_an_arm_only_a_full_sync_converges(arm):
+    assert analyse(f"""
+        branch %d, a, join
+        a: {arm}
+        join: work 1; jump synced
+        synced: shuffle %y; jump after
+        after: work 1; exit
+    """)[1] == {"after"}
+
+
+def test_nothing_in_an_irreducible_cycle_is_trusted():
+    assert analyse("""
+        branch %d, a, b
+        a: %x:R = phi entry, 0, b, 1; jump b
+        b: branch %u, a, after
+        after: work 1; exit
+    """) == (set(), {"after"})

@@ -1,0 +1,43 @@
+from gass.passes.control.branches import lower_branches
+from tests.support.flow_text import Flow
+
+
+def lowered(text):
+    return Flow(text, state="physical").run(lower_branches)
+
+
+def test_the_next_block_is_reached_by_falling_through():
+    flow = lowered("branch P0, a, b; a: NOP; branch !P1, entry, a; b: NOP; exit")
+    assert flow.text("entry") == ["@!P0 BRA PT, b", "fallthrough a"]
+    assert flow.text("a") == ["NOP", "@!P1 BRA PT, entry", "BRA PT, a"]
+    assert flow.text("b") == ["NOP", "EXIT PT"]
+
+
+def test_empty_blocks_and_bare_exits_are_bypassed():
+    flow = lowered("""
+        branch P0, hop, loop
+        hop: jump done
+        loop: NOP; branch P1, done, back
+        back: jump loop
+        done: exit
+    """)
+    assert flow.order() == "entry loop"
+    assert flow.text("entry") == ["@P0 EXIT PT", "fallthrough loop"]
+    assert flow.text("loop") == ["NOP", "@!P1 BRA PT, loop", "EXIT PT"]
+
+
+def test_an_endless_empty_loop_survives():
+    flow = lowered("NOP; jump a; a: jump b; b: jump a")
+    (loop,) = flow.function.blocks[1:]
+    assert loop.successors() == [loop]
+
+
+def test_bssy_names_the_instruction_after_its_bsync():
+    flow = lowered("""
+        B0 = BSSY join; branch P0, a, join
+        a: NOP; jump join
+        join: R0 = MOV R2; BSYNC B0; R2 = MOV R3; exit
+    """)
+    (after,) = flow.all("BSSY")[0].srcs
+    assert flow.text("join") == ["R0 = MOV R2", "BSYNC B0", f"fallthrough {after.name}"]
+    assert flow.text(after.name) == ["R2 = MOV R3", "EXIT PT"]
