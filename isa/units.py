@@ -98,7 +98,7 @@ _SM_80 = _named(
     _variable("special", "xu", "special", 8, 24),
     _variable("redux", "xu", "special", 8, 24, "redux"),
     _variable("r2ur", "r2ur", "special", 4, 13),
-    _variable("constant", "xu", "constant", 4, 28, "constant"),
+    _variable("constant", "xu", "constant", 4, 28),
     _variable("shuffle", "memory", "lsu", 4, 24, "shared"),
     _variable("shared", "memory", "lsu", 4, 26, "shared"),
     _variable("shared.64", "memory", "lsu", 4, 28, "shared"),

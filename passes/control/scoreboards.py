@@ -59,6 +59,8 @@ def assign_scoreboards(runs: list[Run], timing: Timing) -> None:
     for run in runs:
         steps = []
         for step in run.steps:
+            if _is_untracked_load(step):
+                step.control.write = free[-1]
             mask = masks.get(step, 0) & ~step.control.wait
             if mask and step.pinned:
                 steps.append(nop(timing))
@@ -67,6 +69,12 @@ def assign_scoreboards(runs: list[Run], timing: Timing) -> None:
                 step.control.wait = mask
             steps.append(step)
         run.steps = steps
+
+
+def _is_untracked_load(step: Step) -> bool:
+    """Nobody waits for its result, but ptxas never leaves such a load without a scoreboard."""
+    unordered = step.unit.pipe == "lsu" and not step.unit.queue
+    return unordered and bool(step.instr.defs) and step.control.write is None and not step.pinned
 
 
 def _reserve_group_counters(runs: list[Run]) -> list[int]:

@@ -26,6 +26,7 @@ from gass.isa.units import ORDERED
 from gass.passes.control.runs import Run, Step
 
 _LEAVING: Final = ("CALL", "RET")  # the code on the other side knows nothing of our scoreboards
+_PARTING: Final = ("BRA", "BRX", "EXIT")
 _SIGNALS: Final = {pattern.partition(".")[0] for each in ORDERED.values() for pattern in each}
 
 
@@ -89,6 +90,8 @@ class Waits:
         self._read_queues: dict[str, int] = defaultdict(int)
         self._signals: dict[str, int] = defaultdict(int)
         self._pinned = 0
+        self._uniform = 0
+        """Writes to what all lanes share, which must be over before the lanes can part."""
         for run in runs:
             self._run_starts.append(len(self.events))
             for step in run.steps:
@@ -112,6 +115,8 @@ class Waits:
         for reg, _ in step.writes:
             self._writing[reg] |= written
             self._using[reg] |= written
+            if reg.kind in ("UR", "UP"):
+                self._uniform |= written
         if unit.read_queue:
             self._read_queues[unit.read_queue] |= 1 << number
         if unit.queue:
@@ -141,6 +146,8 @@ class Waits:
                     conflicts &= ~guarded.get((guard.regs[0], not guard.neg), 0)
                 if step.instr.op in ORDERED or step.instr.op in _LEAVING:
                     conflicts |= self._ordered_before(step)
+                elif step.instr.op in _PARTING:
+                    conflicts |= self._uniform
                 if step.pinned:
                     conflicts &= ~self._pinned
                 if conflicts & in_flight:
