@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING
 from gass.errors import CompileError, GassError, InternalError, LaunchError
 
 if TYPE_CHECKING:
+    from gass.asm.assembler import assemble
+    from gass.asm.builder import Builder
     from gass.compiler import Kernel, Module, compile
     from gass.pipeline import Pipeline
     from gass.runtime.launch import launch
 
 __version__ = "0.1.0"
 __all__ = [
+    "Builder",
     "CompileError",
     "GassError",
     "InternalError",
@@ -22,14 +25,17 @@ __all__ = [
     "LaunchError",
     "Module",
     "Pipeline",
+    "assemble",
     "compile",
     "launch",
 ]
 
 _HOMES = {
+    "Builder": "gass.asm.builder",
     "Kernel": "gass.compiler",
     "Module": "gass.compiler",
     "Pipeline": "gass.pipeline",
+    "assemble": "gass.asm.assembler",
     "compile": "gass.compiler",
     "launch": "gass.runtime.launch",
 }

@@ -19,7 +19,7 @@ from typing import Final
 
 from gass.asm.directives import Directives, KernelText
 from gass.asm.preprocess import preprocess
-from gass.asm.regions import schedule_regions
+from gass.asm.regions import schedule_physical, schedule_virtual
 from gass.asm.source import AssemblyError, read_lines, split_lines
 from gass.asm.statements import Statement, Statements
 from gass.asm.virtual import has_virtual_registers, to_machine_ssa
@@ -121,7 +121,7 @@ def _complete(statements: Statements, target: Target, warn: Callable[[str], None
     _check_movable(statements)
     if virtual:
         to_machine_ssa(statements, warn)
-        schedule_regions(function, text.scheduled, context)
+        schedule_virtual(function, text.scheduled, context)
         allocate_registers(function, context)
         lower_branches(function, context)
         kernel.stack_bytes = function.frame_bytes
@@ -129,7 +129,7 @@ def _complete(statements: Statements, target: Target, warn: Callable[[str], None
             warn(f"{text.line.place()}: {kernel.name} spills {function.spill_bytes} bytes")
     else:
         _add_edges(statements)
-        schedule_regions(function, text.scheduled, context)
+        schedule_physical(function, text.scheduled, context)
     assign_control(function, context)
     for instr in function.instrs():
         if statement := statements.of(instr):

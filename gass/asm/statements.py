@@ -15,12 +15,13 @@ from gass.cubin.image import ADDRESS_BYTES, Image
 from gass.ir.function import Block
 from gass.isa.codec import RAW, codec_for
 from gass.isa.instruction import MAX_STALL, SCOREBOARDS, Control, Instr
-from gass.isa.operands import Const, Imm, Label, Operand, ref
+from gass.isa.operands import Const, Imm, Label, Name, Operand, ref
 from gass.isa.parser import ParseError
 from gass.isa.target import ADDRESS_BANK, DATA_BANK, DRIVER_BANK, Target
 
 _INDEXED: Final = re.compile(rf"(?<![\w.$])(?!(?:c|g?desc)\[)({NAME})\[", re.ASCII)
 _PART: Final = re.compile(r"(.+)\[(\d+)(?::(\d+))?\]")
+_CHANGING: Final = re.compile(r"SR_(CLOCK|GLOBALTIMER|PM|VIRT)")
 _CONTROL_KEYS: Final = ("stall", "wait", "read", "write")
 _NOTE: Final = "statement"
 
@@ -58,6 +59,8 @@ class Statements:
                 continue
             statement = self._statement(line, item)
             statement.instr.notes = {_NOTE: len(self.all)}
+            if _is_volatile(statement.instr):
+                statement.instr.notes = {**statement.instr.notes, "volatile": 1}
             self.all.append(statement)
             blocks[-1].instrs.append(statement.instr)
 
@@ -165,6 +168,12 @@ class Statements:
             slot = image.addresses.index(name)
             return words_at(ADDRESS_BANK, slot * ADDRESS_BYTES, ADDRESS_BYTES)
         return self._built_in.get(name)
+
+
+def _is_volatile(instr: Instr) -> bool:
+    """Whether it reads something that changes by itself, and so must not move or be repeated."""
+    names = (src.name for src in instr.srcs if isinstance(src, Name))
+    return "STRONG" in instr.mods or "MMIO" in instr.mods or any(map(_CHANGING.match, names))
 
 
 def _built_in_names(target: Target) -> dict[str, Named]:
