@@ -13,6 +13,7 @@ from gass.passes.select.selector import Selector, Words, rule, spelled, word, wo
 SIGN_BITS: Final = {
     **dict.fromkeys(("f16", "bf16", "f16x2", "bf16x2"), 0x80008000),
     "f32": 1 << 31,
+    "i32": 1 << 31,  # the high word of an f64, as MUFU reads it
     "f64": 1 << 63,
 }
 RELATIONS: Final = {
