@@ -32,7 +32,7 @@ WORD: Final = np.uint64(32)
 
 
 def join_words(low: Array, high: Array) -> Array:
-    return high.astype(np.uint64) << WORD | low
+    return np.asarray(high.astype(np.uint64) << WORD | low)
 
 
 def themselves(lanes: Lanes) -> Lanes:
@@ -47,7 +47,7 @@ def mapped(function: Callable[[Array], Array], read: Reader) -> Reader:
 class Binding:
     def __init__(self, machine: Machine, instr: Instr, address: int) -> None:
         self.machine = machine
-        self.op, self.defs, self.srcs = instr.op, instr.defs, instr.srcs
+        self.op, self.defs, self.srcs = instr.op, instr.defs, list(instr.srcs)
         self.control = instr.control
         self.address = address
         self.next = address + INSTRUCTION_BYTES

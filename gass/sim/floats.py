@@ -62,7 +62,7 @@ class Format:
     def decode(self, bits: Array) -> Array:
         if self is F32:
             return bits.view(np.float32).astype(np.float64)
-        return self._values[bits & np.uint32((1 << self.width) - 1)]
+        return np.asarray(self._values[bits & np.uint32((1 << self.width) - 1)])
 
     @cached_property
     def _values(self) -> Array:

@@ -45,6 +45,13 @@ class Copy(NamedTuple):
     words: Array
 
 
+class Product(NamedTuple):
+    """The accumulators of a warpgroup multiplication, until they are waited for."""
+
+    group: int
+    words: Array
+
+
 class Machine:
     def __init__(self, launch: Launch, memory: Memory, externals: dict[int, str], blocks: int):
         self.launch = launch
@@ -67,11 +74,14 @@ class Machine:
         """How many groups of asynchronous copies each warp has closed."""
         self.copy_scoreboards = 0
         """A mask of the scoreboards that count those groups."""
+        self.products: dict[tuple[int, int], Product] = {}
+        """By warp and first register."""
+        self.product_groups = np.zeros_like(self.committed)
 
     def start(self, first_block: int, blocks: int) -> list[Warp]:
         """Begin a batch, with junk in whatever a launch leaves undefined."""
         self.first_block = first_block
-        self.copies = []
+        self.copies, self.products = [], {}
         self.memory.scramble()
         for file, rows in self.files.items():
             repeat = WARP_SIZE if file.startswith("U") else 1
@@ -110,6 +120,15 @@ class Machine:
             if not lands.all():
                 pending.append(Copy(*(column[~lands] for column in copy)))
         self.copies = pending
+
+    def land_products(self, warps: Array, in_flight: int) -> None:
+        """The same for groups of warpgroup multiplications."""
+        due = dict(zip(warps.tolist(), self.product_groups[warps] - in_flight))
+        for (warp, first), (group, words) in list(self.products.items()):
+            if group < due.get(warp, 0):
+                threads = slice(warp * WARP_SIZE, (warp + 1) * WARP_SIZE)
+                self.files["R"][first : first + len(words), threads] = words
+                del self.products[warp, first]
 
 
 def _coordinates(linear: Array, shape: Dim3) -> tuple[Array, Array, Array]:

@@ -3,10 +3,13 @@
 The cohort at the lowest address goes first, so that stragglers catch up and cohorts stay large.
 A cohort that has had a long turn rests until the others have had theirs, which lets one warp spin
 while it waits for another. Instructions are decoded and bound when they are first reached.
+
+Warps in lockstep hide a missing barrier. Without it, each runs alone for as long as it can.
 """
 
 from __future__ import annotations
 
+import math
 import time
 from operator import attrgetter
 from typing import Final, NamedTuple, NoReturn
@@ -34,25 +37,27 @@ class Step(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, machine: Machine, timeout: float | None) -> None:
+    def __init__(self, machine: Machine, timeout: float | None, lockstep: bool) -> None:
         self._machine = machine
         self._kernel = machine.launch.kernel
         self._codec = codec_for(machine.launch.target)
         self._timeout = timeout
+        self._lockstep = lockstep
         self._steps: dict[int, Step] = {}
         self._queue: dict[int, list[Warp]] = {}
+        """The warps that can run, by their address, or without lockstep by their number."""
         self._resting: dict[int, list[Warp]] = {}
 
     def run(self, warps: list[Warp]) -> None:
         self._warps = warps
         self._threads_left = 0
         self._turn_ends = self._machine.clock + _TURN
-        self._queue = {0: list(warps)}
+        self._queue = {0: list(warps)} if self._lockstep else {w.number: [w] for w in warps}
         while self._queue or self._resting:
             if not self._queue:
                 self._queue, self._resting = self._resting, {}
-            pc = min(self._queue)
-            self._advance(pc, sorted(self._queue.pop(pc), key=attrgetter("number")))
+            cohort = sorted(self._queue.pop(min(self._queue)), key=attrgetter("number"))
+            self._advance(cohort[0].pc, cohort)
         for warp in warps:
             if warp.live:
                 self._report_deadlock(warp)
@@ -61,7 +66,7 @@ class Scheduler:
         """Run a cohort until its warps part, or it meets or overtakes another."""
         machine, steps = self._machine, self._steps
         lanes = Lanes.running_in(warps)
-        stop = min(self._queue, default=1 << 62)
+        stop = min(self._queue) if self._queue and self._lockstep else math.inf
         together = True
         try:
             while together and pc < stop and machine.clock < self._turn_ends:
@@ -85,7 +90,7 @@ class Scheduler:
             if together:
                 warp.pc = pc
             if warp.mask:
-                queue.setdefault(warp.pc, []).append(warp)
+                queue.setdefault(warp.pc if self._lockstep else warp.number, []).append(warp)
         machine.woken.clear()
 
     def _end_turn(self) -> dict[int, list[Warp]]:

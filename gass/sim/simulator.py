@@ -36,12 +36,14 @@ def simulate(
     *,
     timeout: float | None = 50.0,
     perturb: int | None = None,
+    lockstep: bool = True,
     output: TextIO | None = None,
 ) -> None:
     """Run one launch. Arrays are buffers, updated in place; scalars and bytes go by value.
 
     A kernel in which no thread finishes for `timeout` seconds is taken to be a runaway. With
     `perturb`, a seed, approximate instructions err as far as their documentation lets them.
+    Without `lockstep`, warps run one at a time: that is slower, but shows missing barriers.
     `printf` writes to `output`, or else to standard output. Every failure is a LaunchError.
     """
     if kernel_name not in image.kernels:
@@ -64,7 +66,7 @@ def simulate(
     memory.commit(batch, lanes, shared, stack)
     loader.fill()
     machine = Machine(launch, memory, loader.externals, batch)
-    scheduler = Scheduler(machine, timeout)
+    scheduler = Scheduler(machine, timeout, lockstep)
     with np.errstate(all="ignore"):
         for first in range(0, blocks, batch):
             scheduler.run(machine.start(first, min(batch, blocks - first)))

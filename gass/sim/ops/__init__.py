@@ -8,12 +8,29 @@ from typing import Final
 
 from gass.sim.binding import Builder
 from gass.sim.ops import (
-    access, approximate, atomic, collective, convert, floating, half, integer, logic, matrix,
-)  # fmt: skip
+    access,
+    approximate,
+    atomic,
+    collective,
+    convert,
+    floating,
+    half,
+    integer,
+    logic,
+    matrix,
+    warpgroup,
+)
 
-_FAMILIES: Final = (
-    integer, logic, floating, approximate, half, convert, access, atomic, collective, matrix,
-)  # fmt: skip
 OPERATIONS: Final[dict[str, Builder]] = {
-    op: builder for family in _FAMILIES for op, builder in family.OPERATIONS.items()
+    **integer.OPERATIONS,
+    **logic.OPERATIONS,
+    **floating.OPERATIONS,
+    **approximate.OPERATIONS,
+    **half.OPERATIONS,
+    **convert.OPERATIONS,
+    **access.OPERATIONS,
+    **atomic.OPERATIONS,
+    **collective.OPERATIONS,
+    **matrix.OPERATIONS,
+    **warpgroup.OPERATIONS,
 }

@@ -1,4 +1,4 @@
-"""Loads, stores and asynchronous copies. Memory is sequentially consistent, so fences do nothing."""
+"""Loads, stores and asynchronous copies. Fences do nothing: every access is seen at once."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def address(b: Binding, space: str, at: int = 0) -> Reader:
     b.check(base, selects=_SCALES)
     unit = np.uint64 if space in ("global", "generic") else np.uint32
     scale = unit(_SCALES[base.select])
-    offset = np.array(b.immediate(at + 2), np.int64).astype(unit)
+    offset: Array = np.array(b.immediate(at + 2), np.int64).astype(unit)
     first = b.raw(base, 4 * len(base.regs))
     if scale != 1:
         first = mapped(lambda values: values * scale, first)
@@ -130,7 +130,7 @@ def _copy(b: Binding) -> Action:
 
 
 def _commit_copies(b: Binding) -> Action:
-    machine, scoreboard = b.machine, b.control and b.control.write
+    machine, scoreboard = b.machine, b.control.write if b.control else None
 
     def commit(lanes: Lanes) -> None:
         machine.committed[lanes.warps] += 1

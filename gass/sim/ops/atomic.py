@@ -7,7 +7,7 @@ from typing import Final
 
 import numpy as np
 
-from gass.sim.binding import Action, Binding, Builder, Reader
+from gass.sim.binding import Binding, Builder, Reader
 from gass.sim.faults import unmodelled
 from gass.sim.floats import BF16, F16, F32, Array, Format, double_bits, odd_sum, takes_first
 from gass.sim.lanes import Lanes
@@ -15,6 +15,11 @@ from gass.sim.ops.access import HINTS, checked_address
 
 Update = Callable[..., Array]
 """From the old contents and the instruction's data to the new contents: a row for each lane."""
+
+
+def _swapped(old: Array, expected: Array, new: Array) -> Array:
+    return np.where(np.all(old == expected, axis=1)[:, None], new, old)
+
 
 _SPACES: Final = {"ATOMG": "global", "REDG": "global", "ATOMS": "shared"}
 _INTEGER_TYPES: Final = {"32": "u4", "S32": "i4", "64": "u8", "S64": "i8", "128": "u8"}
@@ -28,7 +33,7 @@ _INTEGER_UPDATES: Final[dict[str, Update]] = {
     "INC": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "DEC": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
     "EXCH": lambda old, new: new,
-    "CAS": lambda old, expected, new: np.where((old == expected).all(axis=1)[:, None], new, old),
+    "CAS": _swapped,
 }
 _FLOAT_TYPES: Final = {
     f"{name}{count}": kind
@@ -37,15 +42,18 @@ _FLOAT_TYPES: Final = {
 }
 
 
+def _add_doubles(old: Array, addend: Array) -> Array:
+    x, y = old.view(np.float64), addend.view(np.float64)
+    return double_bits(x + y, x, y)
+
+
 def _float_update(b: Binding, name: str, kind: Format | None) -> Update:
     flush = b.flag("FTZ")
     b.allow(["RN"])
     if name not in (("ADD", "MIN", "MAX") if kind else ("ADD",)):
         raise unmodelled(f"an atomic .{name} of this type")
     if kind is None:
-        return lambda old, x: double_bits(
-            old.view("f8") + x.view("f8"), old.view("f8"), x.view("f8")
-        )
+        return _add_doubles
 
     def update(*operands: Array) -> Array:
         old, x = (kind.decode(kind.flush(v) if flush else v) for v in operands)
@@ -89,7 +97,7 @@ class _Atomic:
             self.update = _float_update(b, name, kind)
         else:
             self.element = np.dtype(b.choose(_INTEGER_TYPES, "32"))
-            self.update = _INTEGER_UPDATES[name.removesuffix("T")]
+            self.update = _swapped if self.reports_success else _INTEGER_UPDATES[name]
         self.shared_can = not float_type and (self.size == 4 or name in ("EXCH", "CAS", "CAST"))
 
         result = b.defs[-1].regs if b.defs else ()
@@ -128,16 +136,11 @@ class _Atomic:
         for turn in _turns(places):
             old[turn] = before = cells[indices[turn]]
             cells[indices[turn]] = self.update(before, *(operand[turn] for operand in data))
-        if self.reports_success:
-            old = ((old == data[0]).all(axis=1)[:, None] & (indices == indices[:, :1])).astype(
-                old.dtype
-            )
+        if self.reports_success:  # 1 or 0, in place of the old contents
+            swapped, old = np.all(old == data[0], axis=1), np.zeros_like(old)
+            old[:, 0] = swapped
         for write, words in zip(self.writes, old.view(np.uint32).T):
             write(lanes, words)
 
 
-def _atomic(b: Binding) -> Action:
-    return _Atomic(b)
-
-
-OPERATIONS: Final[dict[str, Builder]] = dict.fromkeys(("ATOM", "RED", *_SPACES), _atomic)
+OPERATIONS: Final[dict[str, Builder]] = dict.fromkeys(("ATOM", "RED", *_SPACES), _Atomic)

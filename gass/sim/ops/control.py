@@ -11,6 +11,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
+from gass.isa.instruction import INSTRUCTION_BYTES
 from gass.isa.target import WARP_SIZE
 from gass.sim.binding import Binding, Reader
 from gass.sim.external import call_external
@@ -142,7 +143,7 @@ def _jump(b: Binding) -> Transfer:
         for warp, masks in cohort.groups(addresses.view(np.int64) + base):
             paths = [Path(*path) for path in masks.items()]
             for pc, mask in paths:
-                if pc % (b.next - b.address) or not 0 <= pc < len(machine.launch.kernel.code):
+                if pc % INSTRUCTION_BYTES or not 0 <= pc < len(machine.launch.kernel.code):
                     raise Fault(
                         f"a jump to {pc:#x}, which is no instruction", warp.first_thread(mask)
                     )

@@ -9,8 +9,19 @@ import numpy as np
 from gass.sim.binding import WORD, Action, Binding, Builder, Reader, mapped
 from gass.sim.faults import unmodelled
 from gass.sim.floats import (
-    BF16, E4M3, E5M2, F16, F32, TF32, TO_INTEGER, Array, Format, double_bits, double_fma, odd_sum,
-)  # fmt: skip
+    BF16,
+    E4M3,
+    E5M2,
+    F16,
+    F32,
+    TF32,
+    TO_INTEGER,
+    Array,
+    Format,
+    double_bits,
+    double_fma,
+    odd_sum,
+)
 from gass.sim.ops.floating import values_of
 
 # None stands for a double, which needs no narrowing.
@@ -96,7 +107,7 @@ def _i2f(b: Binding) -> Action:
 
 
 def _f2fp(b: Binding) -> Action:
-    """Two numbers into one register, the first above the second. They may come from one register."""
+    """Two numbers into one register, the first above the second. UNPACK finds both in B."""
     result, source = b.choose(_PACKED, "F16"), b.choose(_PACKED, "F32")
     relu, finite, mode = b.flag("RELU"), b.flag("SATFINITE"), b.rounding()
     shape = b.one_of(("PACK_AB", "PACK_B", "UNPACK_B", "PACK_AB_MERGE_C", "UNPACK_B_MERGE_C"))

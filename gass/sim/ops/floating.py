@@ -10,8 +10,15 @@ import numpy as np
 from gass.isa.operands import modified
 from gass.sim.binding import Action, Binding, Builder, Reader, mapped
 from gass.sim.floats import (
-    F32, Array, Format, double_bits, double_fma, odd_sum, saturate, takes_first,
-)  # fmt: skip
+    F32,
+    Array,
+    Format,
+    double_bits,
+    double_fma,
+    odd_sum,
+    saturate,
+    takes_first,
+)
 from gass.sim.ops.integer import COMBINE, TESTS, Test, set_predicates
 
 FLOAT_TESTS: Final[dict[str, Test]] = TESTS | {
@@ -67,25 +74,24 @@ def _arithmetic(b: Binding) -> Action:
 
 
 def min_max(b: Binding, kind: Format) -> Callable[[Array, Array, Array], Array]:
-    """From two values, and whether the least is wanted, to bits."""
+    """From two values, and whether the least is wanted, to bits. Call it before binding sources."""
     nan_wins, xor_signs = b.flag("NAN"), b.flag("XORSIGN")
-    # .XORSIGN looks at the signs before |x| takes them away.
-    ignores_sign = [xor_signs and operand.abs for operand in b.srcs[:2]]
+    # .XORSIGN needs the signs that |x| would take away, so it applies that itself.
+    deferred = [xor_signs and operand.abs for operand in b.srcs[:2]]
+    for index, operand in enumerate(b.srcs[:2]):
+        if deferred[index]:
+            b.check(modified(operand, operand.neg))
+            b.srcs[index] = modified(operand, neg=False, select=operand.select)
 
     def result(x: Array, y: Array, least: Array) -> Array:
-        left, right = (np.abs(v) if bare else v for v, bare in zip((x, y), ignores_sign))
+        left, right = (np.abs(value) if due else value for value, due in zip((x, y), deferred))
         chosen = np.where(takes_first(left, right, least), left, right)
         if xor_signs:
             chosen = np.copysign(chosen, np.where(np.signbit(x) != np.signbit(y), -1.0, 1.0))
-        return kind.encode(
-            np.where(np.isnan(x) | np.isnan(y), np.nan, chosen) if nan_wins else chosen
-        )
+        if nan_wins:
+            chosen = np.where(np.isnan(x) | np.isnan(y), np.nan, chosen)
+        return kind.encode(chosen)
 
-    if xor_signs:
-        b.srcs = [
-            *(modified(s, s.neg, select=s.select) if s.abs else s for s in b.srcs[:2]),
-            b.srcs[2],
-        ]
     return result
 
 

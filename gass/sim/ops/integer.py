@@ -162,7 +162,7 @@ def _min_max(b: Binding) -> Action:
         if adds:
             values = (values[0] + values[1], values[2])
         result = np.where(least[:, None], np.minimum.reduce(values), np.maximum.reduce(values))
-        return (np.maximum(result, 0) if relu else result).view(np.uint32)[:, 0]
+        return np.asarray(np.maximum(result, 0) if relu else result).view(np.uint32)[:, 0]
 
     return b.compute(extreme, b.predicate(b.srcs[-1]), *reads)
 
@@ -199,7 +199,7 @@ def _absolute_difference(b: Binding) -> Action:
     bits, signed = (8, not b.flag("U8")) if b.op == "VABSDIFF4" else (32, not b.flag("U32"))
     b.allow(["S8"])
     sums = bits == 32 or b.flag("ACC")
-    if not (sums or b.discards(b.srcs[2:]) and b.srcs[2].regs):
+    if not (sums or (b.discards(b.srcs[2:]) and b.srcs[2].regs)):
         raise unmodelled("VABSDIFF4 with a third source and no .ACC")
 
     def distance(x: Array, y: Array, addend: Array) -> Array:

@@ -14,15 +14,11 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from gass.isa.target import WARP_SIZE
-from gass.sim.binding import Action, Binding, Builder, Reader, join_words, themselves
+from gass.sim.binding import Action, Binding, Builder, Reader, Writer, join_words, themselves
 from gass.sim.faults import unmodelled
-from gass.sim.floats import BF16, E4M3, E5M2, F16, F32, Array
+from gass.sim.floats import BF16, E4M3, E5M2, F16, F32, Array, double_bits, double_fma
 from gass.sim.lanes import Lanes
-from gass.sim.ops.access import address, no_effect
-
-_WARPGROUP: Final = 4
-_SWIZZLE_BYTES: Final = (16, 128, 64, 32)
-"""The width of a row in shared memory, by a descriptor's top two bits."""
+from gass.sim.ops.access import address
 
 
 class Element(NamedTuple):
@@ -45,15 +41,15 @@ _ELEMENTS: Final = {
 }
 
 
-def _registers(b: Binding, index: int) -> Reader:
+def registers_of(b: Binding, index: int) -> Reader:
     """A tuple's words, by warp, register and lane."""
     reads = [b.register(reg) for reg in b.srcs[index].regs]
     return lambda lanes: np.stack([read(lanes).reshape(-1, WARP_SIZE) for read in reads], axis=1)
 
 
-def _matrix(b: Binding, index: int, element: Element, rows: int) -> Reader:
+def fragment(b: Binding, index: int, element: Element, rows: int) -> Reader:
     """A matrix for each warp. B comes transposed."""
-    registers = _registers(b, index)
+    registers = registers_of(b, index)
 
     def read(lanes: Lanes) -> Array:
         words = registers(lanes)
@@ -64,18 +60,15 @@ def _matrix(b: Binding, index: int, element: Element, rows: int) -> Reader:
     return read
 
 
-class _Accumulator:
-    """C and D. Their tiles are 8 by 8 whatever the type, so a 32-bit tile takes two registers."""
+class Accumulator:
+    """The layout of C and D. Tiles are 8 by 8 whatever the type, so some take two registers."""
 
-    def __init__(self, b: Binding, index: int, rows: int) -> None:
-        b.check(b.srcs[index])
+    def __init__(self, b: Binding, rows: int) -> None:
         self._kind = "S32" if b.op[0] == "I" else b.one_of(("F16", "F32"))
         self._saturates = self._kind == "S32" and b.flag("SAT")
-        self._rows, self._read = rows, _registers(b, index)
-        self._writes = [b.register_writer(reg) for reg in b.defs[0].regs]
+        self._rows = rows
 
-    def read(self, lanes: Lanes) -> Array:
-        words = self._read(lanes)
+    def values(self, words: Array) -> Array:
         if self._kind == "F16":
             values = F16.decode(words.view(np.uint16))
         else:
@@ -84,100 +77,92 @@ class _Accumulator:
         tiles = values.reshape(len(words), -1, self._rows, 8)
         return tiles.swapaxes(1, 2).reshape(len(words), self._rows, -1)
 
-    def write(self, lanes: Lanes, values: Array) -> None:
+    def words(self, values: Array) -> Array:
         warps = len(values)
         tiles = values.reshape(warps, self._rows, -1, 8).swapaxes(1, 2)
         pairs = np.ascontiguousarray(tiles).reshape(warps, -1, WARP_SIZE, 2)
+        words: Array
         if self._kind == "F16":
             words = F16.encode(pairs).astype(np.uint16).view(np.uint32)
         elif self._kind == "F32":
             words = F32.encode(pairs, "RZ").swapaxes(2, 3)
         else:
             pairs = np.clip(pairs, -(1 << 31), (1 << 31) - 1) if self._saturates else pairs
-            words = pairs.astype(np.int64).swapaxes(2, 3)
-        for write, word in zip(self._writes, words.reshape(warps, -1, WARP_SIZE).swapaxes(0, 1)):
-            write(lanes, word.ravel())
+            words = pairs.astype(np.int64).astype(np.uint32).swapaxes(2, 3)
+        return words.reshape(warps, -1, WARP_SIZE)
 
 
-def _shape(b: Binding, pattern: str) -> re.Match[str]:
+def _register_writer(b: Binding) -> Writer:
+    """The counterpart of `registers_of`, for the result."""
+    writes = [b.register_writer(reg) for operand in b.defs for reg in operand.regs]
+
+    def write_all(lanes: Lanes, words: Array) -> None:
+        for index, write in enumerate(writes):
+            write(lanes, words[:, index].ravel())
+
+    return write_all
+
+
+def take_shape(b: Binding, pattern: str) -> re.Match[str]:
     if not b.mods or not (shape := re.fullmatch(pattern, b.mods.pop(0))):
         raise unmodelled(f"this shape of {b.op}")
     return shape
 
 
-def _input_types(b: Binding) -> tuple[Element, Element]:
+def input_types(b: Binding) -> tuple[Element, Element]:
     first = b.one_of(_ELEMENTS, "F16")
     return _ELEMENTS[first], b.choose(_ELEMENTS, first)
 
 
-def _product(a: Array, b_transposed: Array) -> Array:
+def product(a: Array, b_transposed: Array) -> Array:
     return np.asarray(a @ b_transposed.swapaxes(-1, -2))
 
 
 def _mma(b: Binding) -> Action:
-    rows = int(_shape(b, r"(8|16)8\d+")[1])
-    accumulator, (a_type, b_type) = _Accumulator(b, 2, rows), _input_types(b)
-    b.check(b.srcs[0])
-    b.check(b.srcs[1])
-    left, right = _matrix(b, 0, a_type, rows), _matrix(b, 1, b_type, 8)
+    rows = int(take_shape(b, r"(8|16)8\d+")[1])
+    accumulator, (a_type, b_type) = Accumulator(b, rows), input_types(b)
+    for operand in b.srcs:
+        b.check(operand)
+    left, right = fragment(b, 0, a_type, rows), fragment(b, 1, b_type, 8)
+    addend, write = registers_of(b, 2), _register_writer(b)
 
     def multiply(lanes: Lanes) -> None:
         lanes.require_whole_warps()
-        accumulator.write(lanes, _product(left(lanes), right(lanes)) + accumulator.read(lanes))
+        result = product(left(lanes), right(lanes)) + accumulator.values(addend(lanes))
+        write(lanes, accumulator.words(result))
 
     return multiply
 
 
-def _shared_matrix(
-    b: Binding, lanes: Lanes, descriptors: Array, rows: Array, element: Element, transposed: bool
-) -> Array:
-    """For each warp, 32 bytes of these rows of the matrix that its descriptor describes."""
-    size = np.dtype(element.storage).itemsize
-    fields = descriptors.view(np.int64)[lanes.firsts, None, None]
-    start, leading, stride = ((fields >> at & 0x3FFF) << 4 for at in (0, 16, 32))
-    width = np.take(_SWIZZLE_BYTES, fields >> 62 & 3)
-    row, column = rows[..., None], np.arange(32 // size)
+def _dmma(b: Binding) -> Action:
+    """Doubles take two registers each, and accumulate by fused multiply-adds, in order."""
+    rows, mode = int(take_shape(b, r"(8|16)x?8x?\d+")[1]), b.rounding()
+    write = _register_writer(b)
 
-    # Memory holds blocks of 8 lines of `width` bytes. A line is part of a row, or if `transposed`,
-    # of a column.
-    line, byte = (column, row * size) if transposed else (row, column * size)
-    across, down = leading, stride
-    if transposed:
-        across, down = np.where(width == 16, (stride, leading), (leading, stride))
-    addresses = start + line // 8 * down + byte // width * across + line % 8 * width + byte % width
-    addresses ^= ((addresses >> 7) - (fields >> 49 & 7) & width // 16 - 1) << 4
+    def doubles(index: int, height: int, across: int) -> Reader:
+        """A matrix of which each lane has `across` neighbouring columns in each tile."""
+        operand, words = b.srcs[index], registers_of(b, index)
 
-    memory = b.machine.memory
-    owners = Lanes(np.repeat(lanes.ids[lanes.firsts], addresses[0].size), distinct=False)
-    places = memory.locate("shared", owners, addresses.ravel(), size)
-    return element.decode(memory.read(places, size).view(element.storage)).reshape(addresses.shape)
+        def bits(lanes: Lanes) -> Array:
+            values = words(lanes)
+            values = join_words(values[:, ::2], values[:, 1::2])
+            tiles = values.reshape(len(values), -1, across, WARP_SIZE).swapaxes(2, 3)
+            tiles = tiles.reshape(len(values), -1, height, 4 * across)
+            return tiles.swapaxes(1, 2).reshape(len(values), height, -1)
 
+        signed = b.signed(operand, bits, np.uint64(1 << 63))
+        return lambda lanes: signed(lanes).view(np.float64)
 
-def _warpgroup_mma(b: Binding) -> Action:
-    """Each warp of the four computes its own 16 rows, at once."""
-    columns = np.arange(int(_shape(b, r"64x(\d+)x\d+")[1]))
-    at = int(b.srcs[0].regs[0].kind == "R")  # A in registers comes before the descriptors
-    accumulator, (a_type, b_type) = _Accumulator(b, at + 1, 16), _input_types(b)
-    flags = set(filter(None, b.srcs[at].select.split(".")))
-    if unknown := flags - {"negA", "negB", "tnspA", "tnspB"}:
-        raise unmodelled(f"the selector .{min(unknown)} on {b.op}")
-    sign = -1 if ("negA" in flags) ^ ("negB" in flags) ^ b.srcs[0].neg else 1
-    words, accumulates = [b.register(reg) for reg in b.srcs[at].regs], b.predicate(b.srcs[at + 2])
-
-    def shared_a(lanes: Lanes) -> Array:
-        quarter = lanes.warps % b.machine.launch.block_warps % _WARPGROUP
-        descriptors = join_words(words[0](lanes), words[1](lanes))
-        rows = quarter[:, None] * 16 + np.arange(16)
-        return _shared_matrix(b, lanes, descriptors, rows, a_type, "tnspA" in flags)
-
-    left = _matrix(b, 0, a_type, 16) if at else shared_a
+    left, right, addend = doubles(0, rows, 1), doubles(1, 8, 1), doubles(2, rows, 2)
 
     def multiply(lanes: Lanes) -> None:
         lanes.require_whole_warps()
-        descriptors = join_words(words[2](lanes), words[3](lanes))
-        right = _shared_matrix(b, lanes, descriptors, columns, b_type, "tnspB" in flags)
-        kept = np.where(accumulates(lanes)[lanes.firsts, None, None], accumulator.read(lanes), 0.0)
-        accumulator.write(lanes, sign * _product(left(lanes), right) + kept)
+        x, y = np.broadcast_arrays(left(lanes)[:, :, None], right(lanes)[:, None])
+        total = addend(lanes).ravel()
+        for step in range(x.shape[-1]):
+            total = double_fma(x[..., step].ravel(), y[..., step].ravel(), total, mode)
+        words = double_bits(total).view(np.uint32).reshape(len(x), -1, WARP_SIZE, 4)
+        write(lanes, words.swapaxes(2, 3).reshape(len(x), -1, WARP_SIZE))
 
     return multiply
 
@@ -193,8 +178,8 @@ def _move_matrices(b: Binding) -> Action:
     b.one_of(["16"])
     turned, count = b.one_of(("M88", "MT88")) == "MT88", b.choose({"": 1, "2": 2, "4": 4}, "")
     memory, where, stores = b.machine.memory, address(b, "shared"), b.op == "STSM"
-    data = _registers(b, 3) if stores else None
-    writes = [b.register_writer(reg) for operand in b.defs for reg in operand.regs]
+    data = registers_of(b, 3) if stores else None
+    write = _register_writer(b)
 
     def move(lanes: Lanes) -> None:
         lanes.require_whole_warps()
@@ -205,8 +190,8 @@ def _move_matrices(b: Binding) -> Action:
         words = _transposed(words) if turned else words
         if stores:
             memory.write(places, 4, words)
-        for index, write in enumerate(writes):
-            write(lanes, words[:, index].ravel())
+        else:
+            write(lanes, words)
 
     return move
 
@@ -223,8 +208,7 @@ def _movm(b: Binding) -> Action:
 
 OPERATIONS: Final[dict[str, Builder]] = {
     **dict.fromkeys(("HMMA", "IMMA"), _mma),
-    **dict.fromkeys(("HGMMA", "IGMMA", "QGMMA"), _warpgroup_mma),
+    "DMMA": _dmma,
     **dict.fromkeys(("LDSM", "STSM"), _move_matrices),
     "MOVM": _movm,
-    "WARPGROUP": no_effect(("ARRIVE", "DEPBAR", "LE")),
 }
