@@ -13,16 +13,20 @@ from gass.isa.operands import PT, Operand, negated
 from gass.passes.analysis.divergence import is_bare_exit
 from gass.passes.context import Context
 from gass.passes.control.funnels import build_funnels
+from gass.passes.control.reductions import lower_reductions
 
 
 def lower_branches(function: Function, context: Context) -> None:
     build_funnels(function, context)
+    lower_reductions(function)
     _thread_jumps(function)
     _label_barrier_ends(function)
     exits = {block for block in function.blocks[1:] if is_bare_exit(block)}
     blocks = [block for block in function.blocks if block not in exits]
+    behind: set[Block] = set()
     for block, following in zip(blocks, [*blocks[1:], None]):
-        block.instrs += _lowered(block.instrs.pop(), following, exits)
+        behind.add(block)
+        block.instrs += _lowered(block.instrs.pop(), following, behind, exits)
     function.blocks = blocks
 
 
@@ -68,7 +72,9 @@ def _label_barrier_ends(function: Function) -> None:
         instr.srcs = [ends[instr.srcs[0]]]
 
 
-def _lowered(last: Instr, following: Block | None, exits: set[Block]) -> list[Instr]:
+def _lowered(
+    last: Instr, following: Block | None, behind: set[Block], exits: set[Block]
+) -> list[Instr]:
     def go_to(target: Operand, guard: Operand | None = None) -> Instr:
         if target in exits:
             return Instr("EXIT", srcs=[PT], guard=guard)
@@ -80,7 +86,12 @@ def _lowered(last: Instr, following: Block | None, exits: set[Block]) -> list[In
         return [Instr("EXIT", srcs=[PT])]
     if last.op == "jump":
         return [go_to(last.srcs[0])]
+
+    def guard_first(target: Operand) -> tuple[bool, bool, bool]:
+        """Falling through needs no guard; else a loop's back edge should be the first BRA."""
+        return target is not following, target in behind, target in exits
+
     predicate, if_true, if_false = last.srcs
-    if if_true is following or (if_true in exits and if_false is not following):
+    if guard_first(if_false) > guard_first(if_true):
         predicate, if_true, if_false = negated(predicate), if_false, if_true
     return [go_to(if_true, predicate), go_to(if_false)]

@@ -18,7 +18,6 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import (
     PT,
     RZ,
-    STACK_POINTER,
     Imm,
     Operand,
     Reg,
@@ -28,6 +27,7 @@ from gass.isa.operands import (
 )
 from gass.passes.analysis.waits import FULL_MASK
 from gass.passes.context import Context
+from gass.passes.control.reductions import first_unused
 from gass.passes.machine.warp_syncs import FUNNEL, FUNNEL_REGISTERS
 
 _SCRATCH: Final = physical("P", 0)
@@ -57,7 +57,7 @@ def build_funnels(function: Function, context: Context) -> None:
         return
     assert function.max_registers is not None
     function.max_registers += FUNNEL_REGISTERS
-    first = (_first_unused(function, "R") + 1) & ~1
+    first = (first_unused(function, "R") + 1) & ~1
     *operands, mask, site, scratch_value = (physical("R", first + i) for i in range(6))
     registers = _Registers(operands, mask, site, scratch_value)
     test = _test_for_missing_lanes(function, context)
@@ -65,14 +65,9 @@ def build_funnels(function: Function, context: Context) -> None:
         function.blocks += _funnel(function, sites, registers)
 
 
-def _first_unused(function: Function, file: str) -> int:
-    used = (reg for instr in function.instrs() for reg in (*instr.written(), *instr.read()))
-    return 1 + max(STACK_POINTER.index, *(reg.index for reg in used if reg.kind == file), 0)
-
-
 def _test_for_missing_lanes(function: Function, context: Context) -> list[Instr]:
     """Code that ends in a BRA.DIV, still without its label. Empty if no register is left for it."""
-    mask = physical("UR", _first_unused(function, "UR"))
+    mask = physical("UR", first_unused(function, "UR"))
     if not codec_for(context.target).accepts(Instr("BRA", ("DIV",), srcs=[PT, mask, Block("")])):
         return [Instr("BRA", ("DIV",), srcs=[PT])]
     test = [Instr("UMOV", defs=[mask], srcs=[FULL_MASK]), Instr("BRA", ("DIV",), srcs=[PT, mask])]
@@ -142,8 +137,7 @@ def _funnel(function: Function, sites: list[_Site], registers: _Registers) -> li
         )
         blocks[-1].instrs += [test, Instr("branch", srcs=[_SCRATCH, back, other])]
         blocks.append(other)
-    blocks.pop()
-    blocks[-1].terminator.srcs[2] = returns[-1]
+    blocks[-1].instrs.append(Instr("jump", srcs=[returns[-1]]))
     return [*(site.leave for site in sites), *blocks, *reversed(returns)]
 
 
@@ -182,7 +176,7 @@ def _shared_collective(rivals: list[Instr], registers: _Registers) -> list[Instr
         else:
             shared.srcs.append(ref(carriers) if carriers else source)
     for result, reg in zip(model.defs, registers.operands):
-        target = {"R": reg, "P": _SCRATCH, "UR": result.regs[0]}[result.regs[0].kind]
+        target = _SCRATCH if _is_predicate(result) else reg
         shared.defs.append(target)
         after += [] if target is reg else [_move(reg, target)]
     return [*before, shared, *after]
@@ -195,8 +189,6 @@ def _is_predicate(operand: Operand) -> bool:
 def _move(target: Reg, source: Operand) -> Instr:
     if target.kind == "P":
         return Instr("ISETP", ("NE", "U32", "AND"), [target, PT], [source, RZ, PT])
-    if target.kind == "UR":
-        return Instr("R2UR", defs=[PT, target], srcs=[source])
     if _is_predicate(source):
         return Instr("SEL", defs=[target], srcs=[RZ, Imm(1), negated(source)])
     return Instr("MOV", defs=[target], srcs=[source])

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from typing import Final
 
-from gass.ir.edit import replace_uses
 from gass.ir.function import Block, Function
 from gass.isa.instruction import Instr
 from gass.isa.operands import FILE_SIZES, NOT_PT, PT, RZ, Imm, Operand, Reg, negated, physical
@@ -84,8 +83,6 @@ class _Group:
 
 def separate_groups(function: Function, sites: dict[Block, list[tuple[Instr, Instr]]]) -> None:
     """Give each exclusive sync and its collective a block, which the groups run one by one."""
-    saved: dict[Reg, Operand] = {}
-    saves: list[tuple[Block, Instr]] = []
     blocks: list[Block] = []
     for block in function.blocks:
         blocks.append(block)
@@ -104,12 +101,5 @@ def separate_groups(function: Function, sites: dict[Block, list[tuple[Instr, Ins
             sync.mods = ("EXCLUSIVE",)
             apart.instrs = [sync, collective, Instr("jump", srcs=[meeting])]
             meeting.instrs = [Instr("BSYNC", srcs=[GROUP_BARRIER]), Instr("jump", srcs=[after])]
-            for reg in collective.written():
-                if reg.kind == "UR":  # the next group will overwrite it
-                    saved[reg] = function.new_reg("R")
-                    saves.append((apart, Instr("MOV", defs=[saved[reg]], srcs=[reg])))
             blocks += [apart, meeting, after]
     function.blocks = blocks
-    replace_uses(function, saved)
-    for apart, save in saves:
-        apart.instrs.insert(-1, save)

@@ -92,6 +92,7 @@ def settle_warp_syncs(
     function: Function, context: Context, uniformity: Uniformity, rivals: list[list[WarpSync]]
 ) -> None:
     funnels = {sync: number for number, group in enumerate(rivals) for sync in group}
+    partial = uniformity.divergence.partial
     if rivals:
         function.max_registers = register_limit(function, context) - FUNNEL_REGISTERS
     exclusive: dict[Block, list[tuple[Instr, Instr]]] = defaultdict(list)
@@ -103,16 +104,28 @@ def settle_warp_syncs(
             in_turn = uniformity.takes_turns(sync)
             needed = in_turn or together not in (FULL_MASK, mask)
             code = spelled[sync.instr] = _spell(function, context, mask) if needed else []
+            if sync.collective.op == "REDUX" and (in_turn or block in partial):
+                _make_private(sync.collective)
+            if not needed:
+                continue
+            together = None if in_turn or sync in funnels else mask
             if sync in funnels:
                 for instr in (sync.collective, code[-1]):
                     instr.notes = {**instr.notes, FUNNEL: funnels[sync]}
-            elif needed:
-                together = None if in_turn else mask
             if in_turn:
                 exclusive[block].append((code[-1], sync.collective))
         block.instrs = [new for instr in block.instrs for new in spelled.get(instr, (instr,))]
     if exclusive:
         separate_groups(function, exclusive)
+
+
+def _make_private(reduction: Instr) -> None:
+    """Give a reduction an ordinary register, for `lower_reductions` to make good.
+
+    The allocator would reuse a uniform register that lanes on another path still need.
+    """
+    for reg in reduction.written():
+        reg.kind = "R"
 
 
 def _spell(function: Function, context: Context, mask: Operand) -> list[Instr]:

@@ -124,7 +124,7 @@ class Generator:
                     ("tangle", self.name(), test, count, nested(None, wild), nested(None, wild))
                 ]
             case "group":
-                group, test = self.name(), self.condition(leaves)
+                group, test = self.name(), self.condition(leaves, depth=0)
                 ballot = ("ballot", group, test, mask)
                 inside = ("below", 0, ("and", group, ("shl", 1, "lane")))
                 return [ballot, ("if", inside, nested(group, None), [])]

@@ -129,5 +129,6 @@ def test_like_collectives_in_divergent_arms_are_rivals(test, rivals):
 def test_groups_with_different_masks_reduce_in_turn():
     flow = Flow("WARPSYNC %tid; %s:UR = REDUX.SUM %n; STS %tid, URZ, 0, %n; exit").run(reconverge)
     (block,) = flow.blocks_with("REDUX")
-    assert [i.name for i in block.instrs] == ["WARPSYNC.EXCLUSIVE", "REDUX.SUM", "MOV", "jump"]
+    assert [i.name for i in block.instrs] == ["WARPSYNC.EXCLUSIVE", "REDUX.SUM", "jump"]
+    assert flow.values["s"].kind == "R"
     assert len(regions(flow)) == 1

@@ -1,0 +1,34 @@
+"""Finish the reductions that only part of a warp runs.
+
+REDUX writes a uniform register, which all lanes share. Until now, such a reduction has named an
+ordinary one. Its result goes there through a uniform register that nothing else uses.
+"""
+
+from __future__ import annotations
+
+from gass.errors import CompileError
+from gass.ir.function import Function
+from gass.isa.instruction import Instr
+from gass.isa.operands import STACK_POINTER, physical
+
+
+def first_unused(function: Function, file: str) -> int:
+    """The index from which on no register of this file is in use."""
+    used = (reg for instr in function.instrs() for reg in (*instr.written(), *instr.read()))
+    return 1 + max((reg.index for reg in (STACK_POINTER, *used) if reg.kind == file), default=-1)
+
+
+def lower_reductions(function: Function) -> None:
+    private = {i for i in function.instrs() if i.op == "REDUX" and i.defs[0].regs[0].kind == "R"}
+    if not private:
+        return
+    spare = physical("UR", first_unused(function, "UR"))
+    if spare.fixed:
+        raise CompileError("no uniform register is left for a reduction in divergent code")
+    for block in function.blocks:
+        instrs, block.instrs = block.instrs, []
+        for instr in instrs:
+            block.instrs.append(instr)
+            if instr in private:
+                block.instrs.append(Instr("MOV", defs=instr.defs, srcs=[spare]))
+                instr.defs = [spare]
