@@ -16,12 +16,15 @@ from gass.passes.generic.addresses import fold_addresses
 from gass.passes.generic.legalise import legalise
 from gass.passes.generic.simplify import simplify
 from gass.passes.generic.variables import place_variables
+from gass.passes.generic.vectorise import vectorise
 from gass.passes.machine.balance import balance_pipes
 from gass.passes.machine.combine import combine_logic, combine_predicates
+from gass.passes.machine.guard_selects import guard_selects
 from gass.passes.machine.hoist import hoist_invariants
 from gass.passes.machine.if_convert import if_convert
 from gass.passes.machine.layout import lay_out_blocks
 from gass.passes.machine.reconverge import reconverge
+from gass.passes.machine.uniform import use_uniform_registers
 from gass.passes.machine.value_numbering import number_values
 from gass.passes.regalloc.allocate import allocate_registers
 from gass.passes.schedule.schedule import schedule
@@ -44,6 +47,7 @@ _PASSES: Final = (
     (0, Pass("legalise", "generic", legalise)),
     (0, Pass("simplify-legal", "generic", simplify)),
     (1, Pass("fold-addresses", "generic", fold_addresses)),
+    (1, Pass("vectorise", "generic", vectorise)),
     (0, Pass("select", "generic", select_instructions)),
     (1, Pass("combine-logic", "machine", combine_logic)),
     (0, Pass("fit-operands", "machine", fit_operands)),
@@ -52,6 +56,8 @@ _PASSES: Final = (
     (1, Pass("number-values", "machine", number_values)),
     (1, Pass("combine-predicates", "machine", combine_predicates)),
     (0, Pass("remove-dead-code", "machine", remove_dead_code)),
+    (2, Pass("guard-selects", "machine", guard_selects)),
+    (2, Pass("use-uniform-registers", "machine", use_uniform_registers)),
     (2, Pass("balance-pipes", "machine", balance_pipes)),
     (0, Pass("reconverge", "machine", reconverge)),
     (0, Pass("lay-out-blocks", "machine", lay_out_blocks)),

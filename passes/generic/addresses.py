@@ -1,37 +1,44 @@
-"""Bring the constant part of each address to the surface, where selection folds it into the access.
+"""Recast address arithmetic so that little of it is left to do at each access.
 
-`tile + 4 * (i + 1)` becomes `4 * i + (tile + 4)`. Neighbouring accesses then share one register, and
-the scheduler can tell that they don't overlap.
+An address is a sum of scaled terms. Its constant part goes last, where selection folds it into the
+access: `tile + 4 * (i + 1)` becomes `4 * i + (tile + 4)`. Neighbouring accesses then share a
+register, and the scheduler can tell that they don't overlap. The other terms go in order of how
+deep in loops they change, so that the start of the sum can leave the loop.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Final
 
 from gass.ir.function import Function
 from gass.ir.generic import bit_width, signed, type_of
 from gass.isa.instruction import Instr
-from gass.isa.operands import Imm, Operand
+from gass.isa.operands import Imm, Operand, Reg
 from gass.isa.target import MAX_ACCESS_OFFSET
+from gass.passes.analysis.loops import Loops
 from gass.passes.analysis.uses import count_uses
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
-from gass.passes.generic.rewriter import Rewriter, value_of
+from gass.passes.generic.rewriter import Rewriter, is_movable, value_of
 from gass.passes.generic.simplify import RULES
 
 _ACCESSES: Final = frozenset({"load", "store", "atomic", "cas"})
 _LINEAR: Final = frozenset({"add", "sub", "mul", "shl", "sext", "zext"})
+_MOST_TERMS: Final = 6
 
 
 def fold_addresses(function: Function, context: Context) -> None:
-    _Folder(function).run()
+    _Separator(function).run()
+    remove_dead_code(function)
+    _Sorter(function).run()
     remove_dead_code(function)
 
 
-def _address_arithmetic(function: Function) -> set[Instr]:
+def _address_arithmetic(function: Function, uses: Counter[Reg]) -> set[Instr]:
     """The sums and products that serve addresses alone, so that recasting them costs nothing."""
-    definitions, unexplained = function.definitions(), count_uses(function)
+    definitions, unexplained = function.definitions(), uses.copy()
     found: set[Instr] = set()
     pending = [instr.srcs[0] for instr in function.instrs() if instr.op in _ACCESSES]
     while pending:
@@ -43,12 +50,12 @@ def _address_arithmetic(function: Function) -> set[Instr]:
     return found
 
 
-class _Folder(Rewriter):
+class _Separator(Rewriter):
     """Pulls constants outwards through address arithmetic, one instruction at a time."""
 
     def __init__(self, function: Function) -> None:
         super().__init__(function, RULES)
-        self._recast = _address_arithmetic(function)
+        self._recast = _address_arithmetic(function, count_uses(function))
 
     def visit(self, instr: Instr) -> Sequence[Operand]:
         if instr in self._recast and (parts := self._separate(instr)) is not None:
@@ -91,3 +98,64 @@ class _Folder(Rewriter):
             return value, 0
         offset = signed(raw, bit_width(type_of(value)))
         return (inner.srcs[0], offset) if abs(offset) < MAX_ACCESS_OFFSET else (value, 0)
+
+
+class _Sorter(Rewriter):
+    """Flattens each sum into terms `value << shift`, and adds them up again in a better order."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function, RULES)
+        self._uses = count_uses(function)
+        self._depths = _depths_of_change(function)
+        self._terms: dict[Operand, list[tuple[Operand, int]]] = {}
+        self._sums: dict[Instr, list[tuple[Operand, int]]] = {}
+        recast = _address_arithmetic(function, self._uses)
+        for block in self._tree.order:
+            for instr in block.instrs:
+                if instr in recast:
+                    self._flatten(instr)
+
+    def _flatten(self, instr: Instr) -> None:
+        if instr.op == "shl" and (shift := value_of(instr.srcs[1])) is not None:
+            terms = [(value, by + shift) for value, by in self._terms_of(instr.srcs[0])]
+        elif instr.op == "add" and type(instr.srcs[1]) is not Imm:
+            terms = self._terms_of(instr.srcs[0]) + self._terms_of(instr.srcs[1])
+            if 2 < len(terms) <= _MOST_TERMS:
+                self._sums[instr] = terms
+        else:
+            return
+        if len(terms) <= _MOST_TERMS and (len(terms) == 1 or self._uses[instr.written()[0]] == 1):
+            self._terms[instr.defs[0]] = terms
+
+    def _terms_of(self, value: Operand) -> list[tuple[Operand, int]]:
+        return self._terms.get(value) or [(value, 0)]
+
+    def visit(self, instr: Instr) -> Sequence[Operand]:
+        if instr not in self._sums:
+            return super().visit(instr)
+        total = None
+        for value, shift in sorted(self._sums[instr], key=self._rank):
+            term = self.build("shl", self.current(value), Imm(shift, "i32"))
+            total = term if total is None else self.build("add", total, term)
+        assert total is not None
+        return [total]
+
+    def _rank(self, term: tuple[Operand, int]) -> tuple[int, bool, int]:
+        """A scaled term joins a sum for free, so an unscaled one starts it. Then the most shared."""
+        value, shift = term
+        uses = self._uses[value] if type(value) is Reg else 0
+        return self._depths.get(value, 0), shift > 0, -uses
+
+
+def _depths_of_change(function: Function) -> dict[Operand, int]:
+    """For each value, the depth of the innermost loop in which it varies."""
+    loops = Loops(function)
+    depths: dict[Operand, int] = {}
+    for block in loops.dominators.order:
+        here = loops.depth(block)
+        for instr in block.instrs:
+            depth = here
+            if is_movable(instr):
+                depth = min(here, max((depths.get(reg, 0) for reg in instr.read()), default=0))
+            depths.update(dict.fromkeys(instr.defs, depth))
+    return depths

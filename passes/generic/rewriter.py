@@ -55,14 +55,13 @@ class Rewriter:
     def visit(self, instr: Instr) -> Sequence[Operand]:
         """Put `instr`, or something better, at the end of the block. Gives its results."""
         op, srcs = instr.op, instr.srcs
-        pure = op in _PURE
         if op in _COMMUTATIVE and type(srcs[0]) is Imm:
             srcs[0], srcs[1] = srcs[1], srcs[0]
-        if pure and srcs and type(srcs[0]) is Imm and (folded := _fold(instr)) is not None:
+        if op in _PURE and srcs and type(srcs[0]) is Imm and (folded := _fold(instr)) is not None:
             return folded
         if op in self._rules and (rewritten := self._apply_rules(instr)) is not None:
             return rewritten
-        if pure or (op == "load" and instr.mods[0] in _UNCHANGING_SPACES):
+        if is_movable(instr):
             key = _key(instr)
             home, twin = self._known.get(key, (None, instr))
             if home is not None and self._tree.dominates(home, self._block):
@@ -91,10 +90,19 @@ class Rewriter:
         result = self.function.new_reg(to or type_of(first))
         return self.visit(Instr(op, tuple(mods), [result], srcs, notes=self._notes))[0]
 
+    def current(self, value: Operand) -> Operand:
+        """What stands for a value of the original function, if that has been visited."""
+        return self._replaced.get(value, value) if type(value) is Reg else value
+
     def made_by(self, value: Operand, *ops: str) -> Instr | None:
         """The instruction that defines `value`, if it is one of `ops`."""
         instr = self._definitions.get(value) if type(value) is Reg else None
         return instr if instr is not None and instr.op in ops else None
+
+
+def is_movable(instr: Instr) -> bool:
+    """Whether its results depend on its sources alone."""
+    return instr.op in _PURE or (instr.op == "load" and instr.mods[0] in _UNCHANGING_SPACES)
 
 
 def constant(value: int, type_: str) -> Imm:

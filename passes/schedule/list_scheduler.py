@@ -121,13 +121,16 @@ class _Pressure:
         """The places of the readers still to come, for each value that dies in the region."""
         self.head = 0
         self.issued = [False] * (len(lean) + 1)
-        self.blocked_until = [0] * len(lean)
+        self.reliefs = 0
+        """How often the pressure has dropped."""
+        self.blocked_until = [(0, 0)] * len(lean)
+        """A refusal stands until the pressure drops or the head moves on: (reliefs, head)."""
         self.cramped = False
 
     def has_room(self, node: int) -> bool:
         """Whether `node` may go now, ahead of its place."""
         at, head = self.place[node], self.head
-        if head < self.blocked_until[node] or at - head > _REACH:
+        if (self.reliefs, head) < self.blocked_until[node] or at - head > _REACH:
             return False
         growth: dict[str, int] = {}
         for reg in self.graph.writes[node]:
@@ -140,7 +143,7 @@ class _Pressure:
                 jumped = self.live[file][head : at + 1]
                 peak = max(jumped)
                 if peak + more > self.region.limits[file]:
-                    self.blocked_until[node] = head + 1 + min(jumped.index(peak), 8)
+                    self.blocked_until[node] = self.reliefs, head + 1 + min(jumped.index(peak), 8)
                     self.cramped |= file == "R"
                     return False
         return True
@@ -159,6 +162,7 @@ class _Pressure:
             for reg in self.graph.writes[node]:
                 changes[reg.kind, head] = changes.get((reg.kind, head), 0) + 1
             for (file, start), change in changes.items():
+                self.reliefs += change < 0
                 if change:
                     live = self.live[file]
                     live[start : at + 1] = [count + change for count in live[start : at + 1]]

@@ -15,6 +15,7 @@ from gass.isa.timing import Timing
 from gass.passes.analysis.dependences import DependenceGraph
 
 FILES: Final = ("R", "P", "UR", "UP")
+_SLOW_CYCLES: Final = 200
 
 
 @dataclass(slots=True, eq=False)
@@ -87,12 +88,18 @@ def _order_overwrites(block: Block, graph: DependenceGraph) -> None:
     pairs = [pair for i in graph.instrs for pair in zip(i.keep, i.written())]
     for phi in (phi for successor in block.successors() for phi in successor.phis()):
         pairs += [(phi.defs[0], new) for new in incoming(phi)[block].regs]
+    # But a copy costs less than one trip to memory waiting for another.
+    slow = {node for node, unit in enumerate(graph.units) if unit.latency >= _SLOW_CYCLES}
+    late: set[int] = set()
+    for node, before in enumerate(graph.predecessors) if pairs and slow else ():
+        if not (slow.isdisjoint(before) and late.isdisjoint(before)):
+            late.add(node)
     links = [
         (reader, writer)
         for old, new in pairs
         if type(old) is Reg and (writer := graph.producer.get(new)) is not None
         for reader in graph.users.get(old, ())
-        if reader != writer
+        if reader != writer and not (writer in slow and reader in late)
     ]
     # An edge that runs against the given order could close a cycle. Those go last, and are checked.
     for reader, writer in sorted(links, key=lambda link: link[0] > link[1]):

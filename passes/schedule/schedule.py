@@ -29,7 +29,7 @@ from gass.passes.schedule.region import Region, regions_of
 Strategy = Callable[[Region], Sequence[int]]
 """Gives the nodes of `region.graph` in the order in which to issue them."""
 
-_OTHER_LIMITS: Final = {"P": 6, "UR": 56, "UP": 5}
+_OTHER_LIMITS: Final = {"P": 7, "UR": 56, "UP": 5}
 _SCHEDULERS: Final = 4
 _STEPS_TRIED: Final = 3
 _WORTHWHILE: Final = 0.97
@@ -97,7 +97,9 @@ class _Plan:
         graph = region.graph
         products = order_products(graph)
         self.lean = lean_order(region, products)
-        self.needed = max(region.pressures(self.lean)["R"])
+        # Wide results that come and go leave gaps between them that no wide result fits.
+        self.gaps = max(map(len, graph.writes)) // 4 * 2
+        self.needed = max(region.pressures(self.lean)["R"]) + self.gaps
         self.load_lead = _PRODUCT_LOAD_LEAD if products else 1
         # Hold the products to their order, or each late load would scramble it.
         chosen = set(products)
@@ -112,7 +114,7 @@ class _Plan:
     def schedule(self, registers: int) -> Schedule:
         """Called with rising counts."""
         if self.latest is None or self.latest.cramped:
-            self.region.limits = {"R": registers, **_OTHER_LIMITS}
+            self.region.limits = {"R": registers - self.gaps, **_OTHER_LIMITS}
             self.latest = list_schedule(self.region, self.lean, self.load_lead)
         return self.latest
 

@@ -191,7 +191,12 @@ def _atomic(scope: Scope, statement: Statement) -> Parts:
         name, parts = "add", [scope.op("sub", constant(0, value.type.kind), parts[0])]
     if name not in _ATOMICS or len(parts) != 1:  # LLVM has made `cmpxchg` loops of all the rest
         raise CompileError(f"'atomicrmw {name}' is not supported on this type")
-    mods = f"{pointer.type.space}.{_ATOMICS[name]}.{_ordering(statement.flags)}"
+    ordering = _ordering(statement.flags)
+    if ordering == "seq_cst.sys":
+        # LLVM's default is how clang and Numba spell CUDA's relaxed atomicAdd, and NVIDIA's and
+        # LLVM's back ends take it so. Two system-wide fences would make it fifty times slower.
+        ordering = "relaxed.gpu"
+    mods = f"{pointer.type.space}.{_ATOMICS[name]}.{ordering}"
     notes = scope.access_notes(pointer, statement.align)
     data = scope.bits(parts[0]) if name == "xchg" else parts[0]
     old = scope.emit(f"atomic.{mods}", [type_of(data)], [address, data], notes)[0]

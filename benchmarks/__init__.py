@@ -1,0 +1,1 @@
+"""gass beside the baseline toolchain. docs/performance.md has the commands and the results."""

@@ -1,0 +1,198 @@
+"""Move values that all lanes share onto the uniform datapath.
+
+A uniform register holds one value for the whole warp. That frees an ordinary register in every
+thread, and the arithmetic runs beside the vector pipes. An ordinary instruction can take one
+uniform source, so a value moves only if all its users then still have a form.
+
+The pass starts with every instruction that could move, and withdraws those that fail until the
+rest agree. Uniform instructions run only where the warp is whole: if it were split, one side would
+overwrite the other's registers.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from typing import Final
+
+from gass.ir.function import UNDEF, Block, Function
+from gass.isa.codec import codec_for
+from gass.isa.instruction import Instr
+from gass.isa.operands import PT, RZ, UPT, URZ, Const, Operand, Reg, with_regs
+from gass.passes.analysis.liveness import Liveness
+from gass.passes.analysis.loops import Loops
+from gass.passes.analysis.uniformity import Uniformity
+from gass.passes.context import Context
+from gass.passes.select.operands import commuted
+
+_TWINS: Final = {
+    **{op: f"U{op}" for op in ("IADD3", "IMAD", "LOP3", "SHF", "LEA", "PRMT", "SGXT", "MOV")},
+    "LDC": "ULDC",
+    "S2R": "S2UR",
+    "phi": "phi",
+}
+_UNIFORM_FILE: Final = {"R": "UR", "P": "UP"}
+_ROOM: Final = {"UR": 50, "UP": 4}
+"""Fewer than there are: the allocator cannot spill these, and must be able to align pairs."""
+
+
+def use_uniform_registers(function: Function, context: Context) -> None:
+    mover = _Mover(function, context)
+    mover.settle()
+    mover.limit_pressure()
+    mover.apply()
+
+
+class _Mover:
+    def __init__(self, function: Function, context: Context) -> None:
+        self.function = function
+        self.codec = codec_for(context.target)
+        self.definitions = function.definitions()
+        self.users: dict[Reg, list[Instr]] = defaultdict(list)
+        self.moving: dict[Instr, None] = {}
+        self.names: dict[Reg, Reg] = {}
+        """The uniform value that stands for each result of a moving instruction."""
+        self.depths: dict[Instr, int] = {}
+        uniformity, loops = Uniformity(function), Loops(function)
+        whole = {block for block in function.blocks if uniformity.converged(block)}
+        for block in function.blocks:
+            predecessors = loops.dominators.predecessors[block]
+            smooth = all(p in whole and not uniformity.diverges(p) for p in predecessors)
+            for instr in block.instrs:
+                self.depths[instr] = loops.depth(block)
+                for reg in instr.read():
+                    self.users[reg].append(instr)
+                if (
+                    block in whole
+                    and (smooth or instr.op != "phi")
+                    and _has_twin(instr, uniformity)
+                ):
+                    self.moving[instr] = None
+                    for reg in instr.written():
+                        self.names[reg] = function.new_reg(_UNIFORM_FILE[reg.kind])
+
+    def settle(self) -> None:
+        pending = list(self.moving)
+        pending += {user: None for reg in self.names for user in self.users[reg]}
+        while pending:
+            instr = pending.pop()
+            if instr in self.moving:
+                if self._twin(instr) is None:
+                    pending += self._withdraw(instr)
+            elif self._with_uniform_sources(instr) is None:
+                # Of several uniform sources, the one that is used least gives way.
+                sources = [reg for reg in instr.read() if reg in self.names]
+                source = min(sources, key=lambda reg: len(self.users[reg]))
+                pending += self._withdraw(self.definitions[source])
+
+    def _withdraw(self, instr: Instr) -> list[Instr]:
+        """Leave `instr` where it is. Gives the instructions that must be looked at again."""
+        del self.moving[instr]
+        for reg in instr.written():
+            del self.names[reg]
+        return [instr, *(user for reg in instr.written() for user in self.users[reg])]
+
+    def limit_pressure(self) -> None:
+        """Withdraw values, those that serve loops least first, until the rest fit at every point."""
+        while crowd := self._crowd():
+            crowd.sort(key=lambda reg: max(self.depths[user] for user in self.users[reg]))
+            for reg in crowd[: -(-len(crowd) // 4)]:
+                if self.definitions[reg] in self.moving:
+                    self._withdraw(self.definitions[reg])
+            self.settle()
+
+    def _crowd(self) -> list[Reg]:
+        """The moving values that are live at some point where a uniform file overflows."""
+        files = {reg: reg.kind for reg in self.definitions if reg.kind in _ROOM}
+        files |= {reg: name.kind for reg, name in self.names.items()}
+        if all(count <= _ROOM[file] for file, count in Counter(files.values()).items()):
+            return []
+        liveness = Liveness(self.function)
+        for block in self.function.blocks:
+            if crowd := self._crowd_in(block, liveness, files):
+                return crowd
+        return []
+
+    def _crowd_in(self, block: Block, liveness: Liveness, files: dict[Reg, str]) -> list[Reg]:
+        live: dict[str, dict[Reg, None]] = {file: {} for file in _ROOM}
+        arriving = list(liveness.live_out[block])
+        for instr in reversed(block.instrs):
+            for reg in arriving:
+                if reg in files:
+                    live[files[reg]][reg] = None
+            for file, regs in live.items():
+                if len(regs) > _ROOM[file] and (crowd := [r for r in regs if r in self.names]):
+                    return crowd
+            if instr.op == "phi":
+                break
+            for reg in instr.written():
+                if reg in files:
+                    live[files[reg]].pop(reg, None)
+            arriving = instr.read()
+        return []
+
+    def apply(self) -> None:
+        for block in self.function.blocks:
+            for at, instr in enumerate(block.instrs):
+                rewrite = self._twin if instr in self.moving else self._with_uniform_sources
+                rewritten = rewrite(instr)
+                assert rewritten is not None
+                block.instrs[at] = rewritten
+
+    def _twin(self, instr: Instr) -> Instr | None:
+        """`instr` on the uniform datapath, if all its sources are there."""
+        if any(reg not in self.names and reg.kind not in _ROOM for reg in instr.read()):
+            return None
+        twin = instr.copy()
+        twin.op = _TWINS[instr.op]
+        twin.defs = [self._uniform(operand) for operand in instr.defs]
+        twin.srcs = [self._uniform(operand) for operand in instr.srcs]
+        if instr.op == "LDC" or (instr.op == "MOV" and type(instr.srcs[0]) is Const):
+            twin.op, twin.srcs = "ULDC", twin.srcs[:1]
+        if instr.op == "phi":
+            return twin
+        # A pair that is put together from separate values would need copies.
+        scattered = any(len({self.definitions.get(r) for r in s.regs}) > 1 for s in instr.srcs)
+        return (
+            twin
+            if not scattered
+            and not (instr.op == "LDC" and instr.read())
+            and self.codec.accepts(twin)
+            else None
+        )
+
+    def _uniform(self, operand: Operand) -> Operand:
+        if not operand.regs:
+            return operand
+        zeros = {RZ: URZ, PT: UPT}
+        return with_regs(operand, [zeros.get(r) or self.names.get(r, r) for r in operand.regs])
+
+    def _with_uniform_sources(self, instr: Instr) -> Instr | None:
+        """An ordinary instruction that reads the moved values, if there is a form for that."""
+        if not any(reg in self.names for reg in instr.read()):
+            return instr
+        renamed = instr.copy()
+        renamed.rename_uses(self.names)
+        if any(
+            reg.kind in _ROOM
+            for kept in (*renamed.keep, renamed.guard or UNDEF)
+            for reg in kept.regs
+        ):
+            return None
+        if instr.op.islower():
+            return None
+        if any(
+            len({self.definitions.get(r) for r in s.regs}) > 1
+            and not self.names.keys().isdisjoint(s.regs)
+            for s in instr.srcs
+        ):
+            return None
+        if instr.op in ("LDS", "STS") and renamed.srcs[0].regs[0].kind == "UR":
+            renamed.srcs[:2] = RZ, renamed.srcs[0]
+        return next((v for v in commuted(renamed) if self.codec.accepts(v)), None)
+
+
+def _has_twin(instr: Instr, uniformity: Uniformity) -> bool:
+    written = instr.written()
+    if instr.op not in _TWINS or instr.guard is not None:
+        return False
+    return all(reg.kind in _UNIFORM_FILE and uniformity.is_uniform(reg) for reg in written)
