@@ -171,11 +171,11 @@ class _Attempt:
         rivals = find_rivals(function, self.frequencies, self.timing)
         shadows = find_shadows(function, ranges, self.timing)
         bundles = coalesce(function, ranges, rivals)
-        assigner = Assigner(bundles, ranges.points, rivals, shadows)
+        assigner = Assigner(bundles, ranges, rivals, shadows)
         slots = sum(len(bundle.lanes) for bundle in assigner.by_file.get(MEMORY, ()))
         self.usable[MEMORY] = (1 << 4 * slots) - 1
         for file in assigner.by_file:
-            homes, complete = assigner.assign(file, self.usable[file])
+            homes, complete = assigner.assign(file, self.usable[file], file in UNIFORM_FILES)
             if complete:
                 self.names |= {value: physical(file, index) for value, index in homes.items()}
             elif file in UNIFORM_FILES:

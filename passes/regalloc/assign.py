@@ -1,34 +1,41 @@
 """Give each bundle a home: registers that are free at all of its points.
 
-Bundles go in order of need: those that cross hot code, then the wide, then the long. Short ones
-come last and from top to bottom, as in linear scan. Among the registers that fit, a bundle takes
+Bundles that reach across blocks go first, the hottest, widest and longest before the others, and so
+lie packed together. Then come the tuples within blocks, and last the lone values, each from top to
+bottom: for intervals, that order wastes no register. Among the registers that fit, a bundle takes
 the lowest that is in its better bank and that no slow instruction may still be using.
 
-A bundle may find no home although there are enough registers at every point. It then goes earlier
-in another round, and if that does not help, `repair` moves it from gap to gap.
+A bundle may find no home although there are enough registers at every point. It then goes with the
+first group in another round, which also packs more tightly. What is still left goes to `repair`.
 """
 
 from __future__ import annotations
 
-from functools import reduce
-from operator import or_
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import Final
 
 from gass.ir.function import Function
 from gass.isa.operands import Reg
 from gass.isa.timing import Timing
-from gass.passes.regalloc.banks import Rivals
+from gass.passes.regalloc.banks import Rivals, bank_pull, choose_banks
 from gass.passes.regalloc.bundles import Bundle, Bundles
-from gass.passes.regalloc.files import aligned_starts, lowest
+from gass.passes.regalloc.files import MEMORY, aligned_starts, lowest
+from gass.passes.regalloc.occupancy import Occupancy
 from gass.passes.regalloc.ranges import Ranges
 
 Homes = dict[Reg, int]
-Shadows = dict[int, set[Reg]]
+Shadows = dict[int, list[Reg]]
 """By the point at which their ranges end: values that a slow instruction may yet read or write."""
+_Extent = tuple[int, int, int, bool]
+"""An unbroken stretch of a bundle: start, end, lane, and whether a shadow follows."""
 
 _SHADOW_POINTS: Final = 20
+_FIT_WINDOWS: Final = (2, 8, 32)
 _ROUNDS: Final = 4
-_CHUNK: Final = 16
+_NEGLIGIBLE: Final = 0.002
+"""The share of the running time that repairs may take without being worth another round."""
 _WIDEST_ORDINARY: Final = 4
 
 
@@ -37,126 +44,171 @@ def find_shadows(function: Function, ranges: Ranges, timing: Timing) -> Shadows:
     shadows: Shadows = {}
     for block in function.blocks:
         for point, instr in ranges.numbered(block):
-            if timing.unit(instr).variable or _is_slow_copy(instr.op, instr.written()):
-                shadows.setdefault(point, set()).update(instr.read())
-                shadows[point + 1] = {r for r in instr.written() if r.virtual}
+            is_store = instr.op == "copy" and instr.defs[0].regs[0].kind == MEMORY
+            if is_store or timing.unit(instr).variable:
+                shadows.setdefault(point, []).extend(instr.read())
+                shadows[point + 1] = instr.written()
     return shadows
 
 
-def _is_slow_copy(op: str, results: list[Reg]) -> bool:
-    return op == "copy" and results[0].kind == "M"
-
-
-class _Occupancy:
-    """A mask of the registers in use at each point, summarised by chunks to keep long spans cheap."""
-
-    def __init__(self, points: int) -> None:
-        chunks = (points + _SHADOW_POINTS) // _CHUNK + 2
-        self.at_point = [0] * (chunks * _CHUNK)
-        self.throughout = [0] * chunks
-        self.somewhere = [0] * chunks
-
-    def used(self, start: int, end: int) -> int:
-        first, last = start // _CHUNK, (end - 1) // _CHUNK
-        mask = self.throughout[first] | self.throughout[last]
-        if last - first < 2:
-            return reduce(or_, self.at_point[start:end], mask)
-        mask = reduce(or_, self.at_point[start : (first + 1) * _CHUNK], mask)
-        mask = reduce(or_, self.somewhere[first + 1 : last], mask)
-        return reduce(or_, self.at_point[last * _CHUNK : end], mask)
-
-    def take(self, start: int, end: int, mask: int) -> None:
-        for chunk in range(start // _CHUNK, (end - 1) // _CHUNK + 1):
-            self.somewhere[chunk] |= mask
-            low, high = chunk * _CHUNK, (chunk + 1) * _CHUNK
-            if start <= low and high <= end:
-                self.throughout[chunk] |= mask
-            else:
-                part = slice(max(start, low), min(end, high))
-                self.at_point[part] = [used | mask for used in self.at_point[part]]
-
-
 class Assigner:
-    def __init__(self, bundles: Bundles, points: int, rivals: Rivals, shadows: Shadows) -> None:
-        self.lane = bundles.lane
-        self.points = points
+    def __init__(self, bundles: Bundles, ranges: Ranges, rivals: Rivals, shadows: Shadows) -> None:
+        self.bundles = bundles
         self.rivals = rivals
-        self.shadows = shadows
+        self.banks = choose_banks(bundles, rivals)
+        self.points = ranges.points + max(_SHADOW_POINTS, *_FIT_WINDOWS)
+        self.tops = list(ranges.top.values())
+        work = sum(ranges.frequencies[block] * len(block.instrs) for block in ranges.top)
+        self.negligible = work * _NEGLIGIBLE
         self.by_file: dict[str, list[Bundle]] = {}
+        self.extents: dict[Bundle, list[_Extent]] = {}
         for bundle in bundles.all():
             self.by_file.setdefault(bundle.file, []).append(bundle)
+            self.extents[bundle] = sorted(_extents(bundle, shadows))
 
-    def assign(self, file: str, usable: int) -> tuple[Homes, bool]:
+    def assign(self, file: str, usable: int, must_fit: bool) -> tuple[Homes, bool]:
         """Homes among the registers in the mask `usable`, and whether every value has one."""
-        order = sorted(self.by_file[file], key=_urgency)
-        best: tuple[float, Homes] | None = None
+        bundles = sorted(self.by_file[file], key=self.extents.__getitem__)
+        early = {bundle: 0 for bundle in bundles if self._crosses_blocks(bundle)}
+        spare = max(0, usable.bit_count() - self._peak(bundles))
+        results = []
         for attempt in range(_ROUNDS):
-            homes, homeless = self._round(order, usable, self.shadows if attempt < 2 else {})
-            cost = sum(bundle.heat * len(bundle.lanes) for bundle in homeless)
-            if best is None or cost < best[0]:
-                best = cost, homes
-            if not homeless:
+            trial = _Round(self, usable, tight=attempt > 0)
+            # Spread out for their banks' sake, these would leave no whole tuple to the others.
+            zone = (1 << self._peak(early) + spare // (1 + 2 * attempt) + 1) - 1
+            for bundle in sorted(early, key=lambda bundle: self._urgency(bundle, early[bundle])):
+                trial.place(bundle, zone)
+            local = [bundle for bundle in bundles if bundle not in early]
+            for bundle in sorted((b for b in local if len(b.lanes) > 1), key=lambda b: -b.align):
+                trial.place(bundle)
+            trial.sweep([bundle for bundle in local if len(bundle.lanes) == 1])
+            cost = sum(bundle.heat * len(bundle.lanes) for bundle in trial.homeless)
+            results.append((cost, trial.homes))
+            if cost <= (0 if must_fit else self.negligible):
                 break
-            order = _promoted(order, set(homeless))
-        assert best is not None
-        return best[1], best[0] == 0
+            for bundle in trial.homeless:
+                early[bundle] = early.get(bundle, -1) + 1
+        cost, homes = min(results, key=lambda result: result[0])
+        return homes, cost == 0
 
-    def _round(
-        self, order: list[Bundle], usable: int, shadows: Shadows
-    ) -> tuple[Homes, list[Bundle]]:
-        live, shaded = _Occupancy(self.points), _Occupancy(self.points)
-        homes: Homes = {}
-        homeless = []
-        for bundle in order:
-            free = quiet = -1
-            for at, lane in enumerate(bundle.lanes):
-                used = busy = 0
-                for start, end, value in lane:
-                    used |= live.used(start, end)
-                    busy |= shaded.used(start, start + 1)
-                    if value in shadows.get(end, ()):
-                        busy |= live.used(end, end + _SHADOW_POINTS)
-                free &= (usable & ~used) >> at
-                quiet &= ~busy >> at
-            if len(bundle.lanes) > 1:
-                free = aligned_starts(free, bundle.align)
-            elif self.rivals:
-                free = self._better_bank(bundle, free, homes) or free
-            if not free:
-                homeless.append(bundle)
-                continue
-            base = lowest(free & quiet or free)
-            for at, lane in enumerate(bundle.lanes, base):
-                for start, end, value in lane:
-                    live.take(start, end, 1 << at)
-                    if value in shadows.get(end, ()):
-                        shaded.take(end, end + _SHADOW_POINTS, 1 << at)
-            for value in bundle.values:
-                homes[value] = base + self.lane[value]
-        return homes, homeless
+    def _peak(self, bundles: Iterable[Bundle]) -> int:
+        steps = [0] * self.points
+        for bundle in bundles:
+            for start, end, _, _ in self.extents[bundle]:
+                steps[start] += 1
+                steps[end] -= 1
+        return max(accumulate(steps))
 
-    def _better_bank(self, bundle: Bundle, free: int, homes: Homes) -> int:
-        lost = [0.0, 0.0]
+    def _crosses_blocks(self, bundle: Bundle) -> bool:
+        extents = self.extents[bundle]
+        if len(extents) > 1 and len(bundle.lanes) == 1:
+            return True
+        start, end = extents[0][0], extents[0][1] if len(extents) == 1 else _last_end(extents)
+        return bisect_right(self.tops, start) != bisect_right(self.tops, end - 1)
+
+    def _urgency(self, bundle: Bundle, failures: int) -> tuple[float, ...]:
+        width = len(bundle.lanes)
+        length = sum(end - start for start, end, _, _ in self.extents[bundle])
+        is_easy = bundle not in self.banks
+        return width <= _WIDEST_ORDINARY, -bundle.heat, -width, -failures, is_easy, -length
+
+
+def _last_end(extents: list[_Extent]) -> int:
+    return max(end for _, end, _, _ in extents)
+
+
+def _extents(bundle: Bundle, shadows: Shadows) -> Iterator[_Extent]:
+    for lane, spans in enumerate(bundle.lanes):
+        start = spans[0][0]
+        for at, (_, end, value) in enumerate(spans, 1):
+            following = spans[at][0] if at < len(spans) else -1
+            if following != end:
+                yield start, end, lane, value in shadows.get(end, ())
+                start = following
+
+
+class _Round:
+    """One try at placing every bundle. A `tight` one cares more for room than for scoreboards."""
+
+    def __init__(self, assigner: Assigner, usable: int, tight: bool) -> None:
+        self.assigner = assigner
+        self.usable = usable
+        self.even = aligned_starts(usable, 2)
+        self.tight = tight
+        self.live = Occupancy(assigner.points)
+        self.shaded = Occupancy(assigner.points)
+        self.homes: Homes = {}
+        self.homeless: list[Bundle] = []
+        self.banks = dict(assigner.banks)
+        """As planned, or as they have turned out."""
+
+    def place(self, bundle: Bundle, zone: int = -1) -> None:
+        """A lone value keeps within the mask `zone` if it can, whatever it would prefer."""
+        extents = self.assigner.extents[bundle]
+        free, busy = -1, 0
+        for start, end, lane, has_shadow in extents:
+            free &= (self.usable & ~self.live.used(start, end)) >> lane
+            if not self.tight:
+                busy |= self._disturbed(start, end, has_shadow) >> lane
+        if len(bundle.lanes) > 1:
+            free = aligned_starts(free, bundle.align)
+        else:
+            free = self._better_bank(bundle, free & zone or free)
+        base = self._settle(bundle, free, ~busy)
+        for start, end, lane, has_shadow in extents if base >= 0 else ():
+            self.live.take(start, end, 1 << base + lane)
+            if has_shadow:
+                self.shaded.take(end, end + _SHADOW_POINTS, 1 << base + lane)
+
+    def sweep(self, bundles: list[Bundle]) -> None:
+        """Place single intervals in the order of their starts, as linear scan does."""
+        released, cleared = [0] * self.assigner.points, [0] * (self.assigner.points + 1)
+        taken = shaded = now = 0
+        for bundle in bundles:
+            ((start, end, _, has_shadow),) = self.assigner.extents[bundle]
+            while now < start:
+                now += 1
+                taken ^= released[now]
+                shaded &= ~cleared[now]
+            free = self.usable & ~(taken | self.live.used(start, end))
+            quiet = ~(shaded | self._disturbed(start, end, has_shadow))
+            free = self._better_bank(bundle, free)
+            if self.tight:
+                free = self._closest_fit(free, end)
+            index = self._settle(bundle, free, quiet)
+            if index >= 0:
+                taken |= 1 << index
+                released[end] |= 1 << index
+                if has_shadow:
+                    shaded |= 1 << index
+                    cleared[end + _SHADOW_POINTS] |= 1 << index
+
+    def _disturbed(self, start: int, end: int, has_shadow: bool) -> int:
+        """The registers in which this span would wait for another, or make another wait."""
+        waits = self.shaded.used(start, start + 1)
+        return waits | self.live.used(end, end + _SHADOW_POINTS) if has_shadow else waits
+
+    def _closest_fit(self, free: int, end: int) -> int:
+        """Prefer a gap that closes soon after `end`, and leave the long ones to others."""
+        for window in _FIT_WINDOWS:
+            if closing := free & self.live.used(end, end + window):
+                return closing
+        return free
+
+    def _settle(self, bundle: Bundle, free: int, quiet: int) -> int:
+        """Choose among the free registers. The result is -1 if there is none."""
+        if not free:
+            self.homeless.append(bundle)
+            return -1
+        base = lowest(free & quiet or free)
+        if bundle in self.banks:
+            self.banks[bundle] = base & 1
         for value in bundle.values:
-            for rival, cycles in self.rivals.get(value, ()):
-                if rival in homes:
-                    lost[homes[rival] & 1] += cycles
-        if lost[0] == lost[1]:
+            self.homes[value] = base + self.assigner.bundles.lane[value]
+        return base
+
+    def _better_bank(self, bundle: Bundle, free: int) -> int:
+        if bundle not in self.banks:
             return free
-        even = aligned_starts(free, 2)
-        return even if lost[0] < lost[1] else free ^ even
-
-
-def _urgency(bundle: Bundle) -> tuple[bool, float, int, int, int]:
-    width = len(bundle.lanes)
-    first = bundle.lanes[0]
-    if width == 1 and len(first) == 1 and first[0][1] - first[0][0] < _CHUNK:
-        length = 0
-    else:
-        length = sum(end - start for lane in bundle.lanes for start, end, _ in lane)
-    return width <= _WIDEST_ORDINARY, -bundle.heat, -width, -length, first[0][0]
-
-
-def _promoted(order: list[Bundle], homeless: set[Bundle]) -> list[Bundle]:
-    """The same order, but with the homeless first among those of their heat and width."""
-    return sorted(order, key=lambda bundle: (_urgency(bundle)[:3], bundle not in homeless))
+        pull = bank_pull(bundle, self.assigner.bundles, self.assigner.rivals, self.banks)
+        return free & (self.even if pull > 0 else ~self.even) or free if pull else free

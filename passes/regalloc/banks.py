@@ -4,16 +4,21 @@ There are two banks, even and odd, and each delivers one operand a cycle. An ins
 every cycle therefore wants its two operands in different banks; a slower one suffers only when
 three share a bank. An operand that the previous instruction of the pipe read in the same position
 comes from the reuse cache, and does not count.
+
+Choosing banks is then a maximum cut. A tuple's lanes are fixed in theirs; the other bundles choose
+greedily, the one under the strongest pull first, and may change their minds once.
 """
 
 from __future__ import annotations
 
+from heapq import heappop, heappush
 from itertools import combinations
 from typing import Final
 
 from gass.ir.function import Function
 from gass.isa.operands import Reg
 from gass.isa.timing import Timing
+from gass.passes.regalloc.bundles import Bundle, Bundles
 from gass.passes.regalloc.ranges import Frequencies
 
 Rivals = dict[Reg, list[tuple[Reg, float]]]
@@ -45,3 +50,55 @@ def find_rivals(function: Function, frequencies: Frequencies, timing: Timing) ->
                     rivals.setdefault(one, []).append((other, cost))
                     rivals.setdefault(other, []).append((one, cost))
     return rivals
+
+
+def choose_banks(bundles: Bundles, rivals: Rivals, least_heat: float = 0) -> dict[Bundle, int]:
+    """The best parity for each bundle of one lane that has rivals, and at least this heat."""
+    edges: dict[Bundle, dict[Bundle, float]] = {}
+    odd_is_worse: dict[Bundle, float] = {}
+    for value, others in rivals.items():
+        bundle = bundles.of[value]
+        if len(bundle.lanes) > 1 or bundle.heat < least_heat:
+            continue
+        mine, pull = edges.setdefault(bundle, {}), odd_is_worse.get(bundle, 0)
+        for rival, cycles in others:
+            other = bundles.of[rival]
+            if len(other.lanes) > 1:
+                pull += cycles if bundles.lane[rival] & 1 else -cycles
+            elif other.heat >= least_heat:
+                mine[other] = mine.get(other, 0) + cycles
+        odd_is_worse[bundle] = pull
+
+    order = list(edges)
+    rank = {bundle: at for at, bundle in enumerate(order)}
+    queue = sorted((-abs(odd_is_worse[bundle]), at) for at, bundle in enumerate(order))
+    banks: dict[Bundle, int] = {}
+    while queue:
+        bundle = order[heappop(queue)[1]]
+        if bundle not in banks:
+            pull = odd_is_worse[bundle]
+            bank = banks[bundle] = int(pull < 0) if pull else len(banks) & 1
+            for other, cycles in edges[bundle].items():
+                odd_is_worse[other] += cycles if bank else -cycles
+                if other not in banks:
+                    heappush(queue, (-abs(odd_is_worse[other]), rank[other]))
+    for bundle in order:
+        if odd_is_worse[bundle] and banks[bundle] == (odd_is_worse[bundle] > 0):
+            bank = banks[bundle] = banks[bundle] ^ 1
+            for other, cycles in edges[bundle].items():
+                odd_is_worse[other] += 2 * (cycles if bank else -cycles)
+    return banks
+
+
+def bank_pull(
+    bundle: Bundle, bundles: Bundles, rivals: Rivals, banks: dict[Bundle, int]
+) -> float:
+    """How many more cycles a bundle of one lane loses in the odd bank than in the even one."""
+    pull = 0.0
+    for value in bundle.values:
+        for rival, cycles in rivals.get(value, ()):
+            other = bundles.of[rival]
+            bank = bundles.lane[rival] & 1 if len(other.lanes) > 1 else banks.get(other)
+            if bank is not None:
+                pull += cycles if bank else -cycles
+    return pull

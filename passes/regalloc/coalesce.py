@@ -24,8 +24,8 @@ from typing import Final
 from gass.ir.function import UNDEF, Block, Function, incoming
 from gass.isa.instruction import Instr
 from gass.isa.operands import Reg, with_regs
-from gass.passes.regalloc.banks import Rivals
-from gass.passes.regalloc.bundles import Bundles
+from gass.passes.regalloc.banks import Rivals, bank_pull, choose_banks
+from gass.passes.regalloc.bundles import Bundle, Bundles
 from gass.passes.regalloc.files import MEMORY, UNIFORM_FILES, writes_uniform
 from gass.passes.regalloc.ranges import Ranges
 
@@ -50,7 +50,13 @@ def coalesce(function: Function, ranges: Ranges, rivals: Rivals) -> Bundles:
     coalescer = _Coalescer(function, ranges, rivals)
     for block in function.blocks:
         coalescer.collect(block)
-    for *_, grant in sorted(coalescer.wishes, key=lambda wish: wish[:2]):
+    wishes = sorted(coalescer.wishes, key=lambda wish: wish[:2])
+    hottest = max(ranges.frequencies.values())
+    for _, _, grant in (wish for wish in wishes if -wish[0] >= hottest):
+        grant()
+    if hottest > 1:  # Colder code must now respect the banks that the hottest would like.
+        coalescer.banks = choose_banks(coalescer.bundles, rivals, hottest)
+    for _, _, grant in (wish for wish in wishes if -wish[0] < hottest):
         grant()
     coalescer.insert_copies()
     return coalescer.bundles
@@ -62,6 +68,7 @@ class _Coalescer:
         self.ranges = ranges
         self.rivals = rivals
         self.bundles = Bundles(ranges)
+        self.banks: dict[Bundle, int] = {}
         self.wishes: list[tuple[float, int, Callable[[], object]]] = []
         self.heirs: dict[Reg, Reg] = {}
         """The result of the instruction at which a value dies."""
@@ -162,12 +169,8 @@ class _Coalescer:
         of, lane = self.bundles.of, self.bundles.lane
         if len(of[free].lanes) > 1 or len(of[bound].lanes) == 1:
             return 0
-        cost = 0.0
-        for value in of[free].values:
-            for rival, cycles in self.rivals.get(value, ()):
-                if len(of[rival].lanes) > 1:
-                    cost += -cycles if (lane[rival] ^ lane[bound]) & 1 else cycles
-        return max(cost, 0)
+        pull = bank_pull(of[free], self.bundles, self.rivals, self.banks)
+        return max(0, pull if lane[bound] & 1 else -pull)
 
     def insert_copies(self) -> None:
         """Turn the stand-ins that are left into real values."""

@@ -1,7 +1,8 @@
 """Find room for values without a home, at the price of a few moves.
 
 This walks the code and tracks where every live value is. A homeless value squats in whichever free
-register will stay free the longest, and moves on when the owner arrives. When an instruction needs
+register will stay free long enough. If the owner arrives after all, and is a lone value within one
+block, it squats somewhere in its turn; for any other, the squatter moves on. When an instruction needs
 a tuple, or a result tied to its kept value, whatever is in the way moves aside. All the moves for
 one instruction form a parallel copy before it. At a join everything returns home, and a phi carries
 each value that arrives from somewhere else.
@@ -72,12 +73,19 @@ class Repair:
         self.homes = homes
         self.ending: dict[int, list[Reg]] = {}
         self.claims: dict[int, list[int]] = {index: [] for index in members(usable)}
-        """The points at which an owner arrives in each register."""
+        """The points at which an owner arrives in each register, and insists on having it."""
+        self.insisting: set[Reg] = set()
+        tops = list(ranges.top.values())
         for value, spans in ranges.spans.items():
-            for start, end in spans if value.kind == file else ():
+            if value.kind != file:
+                continue
+            for _, end in spans:
                 self.ending.setdefault(end, []).append(value)
-                if value in homes:
-                    self.claims[homes[value]].append(start)
+            bundle = bundles.of[value]
+            blocks = {bisect_right(tops, point) for point in (spans[0][0], spans[-1][1] - 1)}
+            if value in homes and (len(blocks) > 1 or len(bundle.values) > 1):
+                self.insisting.add(value)
+                self.claims[homes[value]] += [start for start, _ in spans]
         for points in self.claims.values():
             points.sort()
         self.last_base: dict[Bundle, int] = {}
@@ -122,7 +130,11 @@ class Repair:
             raise OutOfRegisters(self.file)
         if wished := free & self._wish(value):
             return lowest(wished)
-        return max(members(free), key=lambda index: self._next_claim(index, point))
+        end = next(end for _, end in self.ranges.spans[value] if end >= point)
+        claims = {index: self._next_claim(index, point) for index in members(free)}
+        if lasting := [index for index, claim in claims.items() if claim >= end]:
+            return min(lasting, key=claims.__getitem__)
+        return max(claims, key=claims.__getitem__)
 
     def _next_claim(self, index: int, point: int) -> float:
         claims = self.claims[index]
@@ -217,7 +229,7 @@ class Repair:
 
     def _may_go_home(self, step: _Step, value: Reg) -> bool:
         """Whether a result can have its home, and whoever is there can go elsewhere."""
-        if value not in self.homes or step.after >> self.homes[value] & 1:
+        if value not in self.insisting or step.after >> self.homes[value] & 1:
             return False
         staying = sum(v in self.where and v not in step.dying for v in step.places)
         bystanders = len(self.where) - len(step.dying) - staying
