@@ -114,7 +114,7 @@ def _complete(statements: Statements, target: Target, warn: Callable[[str], None
     raw = [statement for statement in statements.all if statement.instr.op == RAW]
     if raw:
         place = raw[0].line.place(raw[0].at)
-        warn(f"{place}: {kernel.name} has {len(raw)} raw words, which gass cannot check")
+        warn(f"{place}: {kernel.name} has {len(raw)} raw words, so it is not verified")
     virtual = has_virtual_registers(function)
     if not (virtual or text.scheduled or any(_is_automatic(s.instr) for s in statements.all)):
         return
@@ -225,7 +225,7 @@ def _encode(statements: Statements, target: Target) -> list[Statement | None]:
             raise statements.error(instr, str(error)) from None
     kernel.code = bytes(code)
     _check_register_count(text, instrs)
-    describe_code(kernel, instrs)
+    describe_code(kernel, instrs, target)
 
     for line, at, name, offset in text.table_entries:
         text.literals[offset : offset + 4] = pack_words(text.label(name, line, at).address)
@@ -270,8 +270,14 @@ def _refuse_hazards(image: Image, origins: dict[str, list[Statement | None]], fi
             return text
         return f"{text}\n    the producer is at {place(hazard.producer.address)}"
 
-    if hazards := find_hazards(image):
+    # A raw word may raise, await or order anything, so nothing can be proved about its kernel.
+    known = {
+        name: kernel
+        for name, kernel in image.kernels.items()
+        if not any(statement and statement.instr.op == RAW for statement in origins[name])
+    }
+    if hazards := find_hazards(replace(image, kernels=known)):
         shown = [describe(hazard) for hazard in hazards[:_HAZARDS_SHOWN]]
         if len(hazards) > len(shown):
             shown.append(f"and {len(hazards) - len(shown)} more hazards")
-        raise AssemblyError("\n".join(shown))
+        raise AssemblyError("\n".join([*shown, "to assemble it as it is, give --no-verify"]))

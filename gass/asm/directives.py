@@ -14,7 +14,7 @@ from typing import Final
 
 from gass.asm.cursor import INTEGER, Cursor
 from gass.asm.source import Line
-from gass.asm.spelling import SYMBOL, VERSION
+from gass.asm.spelling import PREDEFINED, SYMBOL, VERSION
 from gass.cubin.container import INLINE_BYTES, MANAGED_CODES, Format
 from gass.cubin.image import ADDRESS_BYTES, Image, Kernel
 from gass.errors import CompileError
@@ -92,7 +92,7 @@ class Directives:
             "address": self._address,
             "extern": self._extern,
             "pointer": self._pointer,
-            "zero": lambda cursor: self._add(cursor, bytes(cursor.integer(0, _MAX_DATA))),
+            "zero": self._zeros,
             **{name: partial(self._integers, size) for name, size in _INTEGER_BYTES.items()},
             **{name: partial(self._floats, form) for name, form in _FLOAT_FORMATS.items()},
         }
@@ -121,7 +121,7 @@ class Directives:
         _version(version)
         target = self._target(Cursor(next(rest, Line(file, version.line.number + 1, ""))))
         self.image = Image(target)
-        self._constants |= {"SM": target.sm, "SHARED_START": target.shared_start}
+        self._constants |= {name: getattr(target, fact) for name, fact in PREDEFINED.items()}
         self._in_kernel["shared"] = partial(_count, "shared_bytes", target.max_shared_per_block)
         self._in_kernel["stack"] = partial(_count, "stack_bytes", target.max_local_bytes)
         for line in rest:
@@ -188,9 +188,8 @@ class Directives:
             options = cursor.options(size=(0, room), align=(1, _MAX_ALIGN), offset=(0, room))
         size, align = _size_and_alignment(options, cursor)
         if space == "constant":
-            ends = (at + image.variables[n].size for n, at in image.constant_offsets.items())
-            end = max(ends, default=0)
-            image.constant_offsets[name] = _place(options, end, size, align, room, cursor)
+            taken = [(at, image.variables[n].size) for n, at in image.constant_offsets.items()]
+            image.constant_offsets[name] = _place(options, taken, 0, room, cursor)
         self._variable = image.variables[name] = Variable(name, space, size, align)
         self._data = self._contents[name] = bytearray()
 
@@ -216,6 +215,9 @@ class Directives:
             raise cursor.error(f"the data does not fit in {min(room, _MAX_DATA)} bytes")
         self._data += data
         return len(self._data) - len(data)
+
+    def _zeros(self, cursor: Cursor) -> None:
+        self._add(cursor, bytes(cursor.integer(0, _MAX_DATA)))
 
     def _integers(self, size: int, cursor: Cursor) -> None:
         def one() -> None:
@@ -290,11 +292,8 @@ class Directives:
         name, target = self._new_name(text, cursor), self.image.target
         room = target.max_param_bytes
         options = cursor.options(size=(1, room), align=(1, room), offset=(0, room))
-        size, align = _size_and_alignment(options, cursor)
-        # A parameter is aligned in the bank, not in the list of parameters.
-        end = text.kernel.param_bytes
-        free = end + -(target.params_at + end) % align if "offset" not in options else end
-        offset = _place(options, free, size, 1, room, cursor)
+        taken = [(param.offset, param.size) for param in text.kernel.params]
+        offset, size = _place(options, taken, target.params_at, room, cursor), options["size"]
         text.kernel.params.append(Parameter(offset, size))
         text.names[name] = words_at(DRIVER_BANK, target.params_at + offset, size)
 
@@ -350,12 +349,15 @@ def _size_and_alignment(options: dict[str, int], cursor: Cursor) -> tuple[int, i
 
 
 def _place(
-    options: dict[str, int], end: int, size: int, align: int, room: int, cursor: Cursor
+    options: dict[str, int], taken: list[tuple[int, int]], base: int, room: int, cursor: Cursor
 ) -> int:
-    """The offset for something that follows `end`, in a space of `room` bytes."""
-    offset = options.get("offset", end + -end % align)
-    if offset < end:
-        raise cursor.line.error(f"this overlaps what comes before it, which ends at {end:#x}")
+    """The given offset, or one after all that is `taken`. It is `base` + offset that aligns."""
+    size, align = _size_and_alignment(options, cursor)
+    end = max((start + length for start, length in taken), default=0)
+    offset = options.get("offset", end + -(base + end) % align)
+    for start, length in taken:
+        if max(start, offset) < min(start + length, offset + size):
+            raise cursor.line.error(f"this overlaps what is at offset {start:#x}")
     if offset + size > room:
         raise cursor.line.error(f"this ends at byte {offset + size}, and there is room for {room}")
     return offset

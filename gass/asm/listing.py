@@ -108,7 +108,8 @@ class _Code:
             label.name = self.names.get(label.address, label.name)
 
     def literals(self) -> Iterator[str]:
-        bank, labels = self.kernel.constants, {}
+        bank = self.kernel.constants
+        labels: dict[int, str] = {}
         for targets in self.kernel.branch_targets.values():
             table = pack_words(*targets)
             for at in range(0, len(bank), 4):

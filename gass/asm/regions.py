@@ -16,7 +16,7 @@ from gass.passes.schedule.schedule import schedule
 
 
 def schedule_virtual(function: Function, marked: list[Block], context: Context) -> None:
-    """The scheduler weighs registers over the whole kernel. Only the marked blocks keep its work."""
+    """The scheduler weighs registers over the whole kernel. Only marked blocks keep its work."""
     if not marked:
         return
     written = {block: list(block.instrs) for block in function.blocks if block not in marked}
@@ -27,7 +27,7 @@ def schedule_virtual(function: Function, marked: list[Block], context: Context) 
 
 
 def schedule_physical(function: Function, marked: list[Block], context: Context) -> None:
-    """Schedule a copy in which each write makes a new value, but registers are overwritten in turn."""
+    """Schedule a copy in which each write makes a new value, and overwrites keep their order."""
     for block in marked:
         twin = function.new_block()
         twin.instrs = [*_as_values(block.instrs[:-1], function), Instr("exit")]

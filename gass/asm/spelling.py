@@ -12,11 +12,14 @@ VERSION: Final = 1
 """Of the text format. Every file states it in its `.sass` line."""
 
 SYMBOL: Final = re.compile(r"[A-Za-z_$.][\w$.]*", re.ASCII)
+PREDEFINED: Final = {"SM": "sm", "SHARED_START": "shared_start"}
+"""The constants that every file has, each with the field of the target that gives its value."""
 
 
 def spell_symbol(name: str) -> str:
     """A kernel's or a variable's name, in quotes if it needs them."""
-    return name if SYMBOL.fullmatch(name) else json.dumps(name)
+    plain = SYMBOL.fullmatch(name) and name.partition(".")[0] not in PREDEFINED
+    return name if plain else json.dumps(name)
 
 
 def spell_control(control: Control) -> str:

@@ -52,7 +52,7 @@ def build_kernel(function: Function, target: Target) -> Kernel:
         required_threads=function.required_threads,
         max_registers=function.max_registers,
     )
-    describe_code(kernel, instrs)
+    describe_code(kernel, instrs, target)
     return kernel
 
 
@@ -77,7 +77,7 @@ def padding(count: int) -> list[Instr]:
     return [_NOP] * (-count % _FETCH_LINE)
 
 
-def describe_code(kernel: Kernel, instrs: Sequence[Instr]) -> None:
+def describe_code(kernel: Kernel, instrs: Sequence[Instr], target: Target) -> None:
     """Record what can be read off the code. A register count that is given stays as it is."""
     kernel.registers = kernel.registers or register_count(instrs)
     for index, instr in enumerate(instrs):
@@ -91,7 +91,7 @@ def describe_code(kernel: Kernel, instrs: Sequence[Instr]) -> None:
             number = instr.srcs[0]
             needed = number.value + 1 if isinstance(number, Imm) else _BARRIERS
             kernel.barriers = max(kernel.barriers, needed)
-        elif op in ("S2R", "S2UR") and _BLOCK_Z in instr.srcs:
+        elif op in ("S2R", "S2UR") and _BLOCK_Z in instr.srcs and target.sm < 90:
             _set_flag(kernel, Code.CTAIDZ_USED)
         elif op == "USETMAXREG":
             _set_flag(kernel, Code.REG_RECONFIG)

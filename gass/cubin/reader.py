@@ -79,13 +79,13 @@ def _require(condition: object, fault: str) -> None:
 class _Reader:
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self.elf: Any = ELFFile(io.BytesIO(data))  # type: ignore[no-untyped-call, unused-ignore]
+        self.elf = ELFFile(io.BytesIO(data))
         if self.elf["e_machine"] != "EM_CUDA" or self.elf.elfclass != 64:
             raise CompileError("not a cubin: an ELF file for another kind of machine")
         if self.elf["e_type"] != "ET_EXEC":
             raise CompileError("the cubin holds relocatable device code: link it first")
         listed = list(self.elf.iter_sections())
-        self.sections = {section.name: section for section in listed}
+        self.sections: dict[str, Any] = {section.name: section for section in listed}
         self.symbols = [
             _Symbol(
                 symbol.name,

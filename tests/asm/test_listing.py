@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+import gass
 from gass.asm.assembler import assemble
 from gass.asm.listing import disassemble
 from gass.cubin.reader import read_cubin
@@ -14,8 +15,8 @@ from gass.runtime.launch import launch
 from tests.support import corpus
 from tests.support.nvidia import baseline_of
 
-# Between them: variables with pointers, a jump table, calls, tensor cores and 64-bit immediates.
-CASES = ["device_globals", "interpreter", "calls", "hgemm_wmma", "immediates"]
+# Between them: pointers in data, a jump table, calls, tensor cores, odd immediates, a 3-D grid.
+CASES = ["device_globals", "interpreter", "calls", "hgemm_wmma", "immediates", "stencil7"]
 ARCHES = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90"]
 
 
@@ -38,6 +39,13 @@ def test_round_trip_changes_nothing(name, arch):
     assembly = assemble(disassemble(image, warn=pytest.fail))
     assert assembly.warnings == ()
     assert assembly.cubin == write_cubin(image)
+
+
+@pytest.mark.parametrize("name", ["saxpy", "device_globals"])
+@pytest.mark.parametrize("arch", ["sm_86", "sm_90"])
+def test_the_compilers_listing_assembles_to_its_cubin(name, arch):
+    module = gass.compile(corpus.case(name).ir(arch), arch)
+    assert assemble(module.sass).cubin == module.cubin
 
 
 @pytest.mark.parametrize("arch", ["sm_86", "sm_90"])
@@ -68,15 +76,15 @@ def test_an_unknown_word_survives_with_a_warning(word):
     kernel = image.kernels["saxpy"]
     kernel.code = kernel.code[:16] + word.to_bytes(16, "little") + kernel.code[32:]
     warnings = []
-    assembly = assemble(disassemble(image, warn=warnings.append), verify=False)
+    assembly = assemble(disassemble(image, warn=warnings.append))
     assert read_cubin(assembly.cubin).kernels["saxpy"] == kernel
     assert "raw word" in warnings[0]
     assert "raw word" in assembly.warnings[0]
 
 
-def test_odd_names_survive():
+@pytest.mark.parametrize("name", ['a "name" // with\nsurprises; $(1) é', "SM"])
+def test_odd_names_survive(name):
     image = vendor_image("saxpy", "sm_86")
-    name = 'a "name" // with\nsurprises; $(1) é'
     image.kernels = {name: replace(image.kernels["saxpy"], name=name)}
     assert read_cubin(assemble(disassemble(image)).cubin) == image
 
