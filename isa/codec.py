@@ -22,6 +22,8 @@ from gass.isa.operands import Const, Imm, Label, Name, Operand, Ref, Reg
 from gass.isa.printer import format_instr
 from gass.isa.target import Target
 
+__all__ = ["RAW", "Codec", "codec_for"]
+
 _OPCODE: Final = ones(0, 12)
 _OPERATION: Final = ones(0, 9)
 _GUARD: Final = ones(12, 4)
@@ -83,7 +85,7 @@ class Codec:
             layout = self._layout(instr) or self._refuse(instr)
             control = instr.control or _NO_CONTROL
             word = layout.fixed | encode_control(control)
-            layout.check(control)
+            layout.check_control(control)
             word |= _ALWAYS if instr.guard is None else layout.guard_encoder[instr.guard]
             for encoder, operand in zip(layout.encoders, instr.defs + instr.srcs):
                 word |= encoder[operand]
@@ -100,7 +102,7 @@ class Codec:
             if control is None or word & layout.fixed_mask != layout.fixed:
                 continue
             try:
-                layout.check(control)
+                layout.check_control(control)
                 operands = [decoder[word & mask] for mask, decoder in layout.decoders]
             except Misfit:
                 continue
@@ -173,8 +175,7 @@ class Codec:
     def _layout(self, instr: Instr) -> Layout | None:
         for layout in self._shaped(instr):
             try:
-                for index, encoder in layout.ranged:
-                    encoder[instr.srcs[index - layout.def_count]]
+                layout.check_values(instr.srcs)
             except Misfit:
                 continue
             return layout
@@ -187,8 +188,7 @@ class Codec:
         if not any(self._spelled(instr.op, instr.mods)):
             raise Misfit(f"{self.target.name} has no form with these modifiers")
         for layout in self._shaped(instr):
-            for index, encoder in layout.ranged:
-                encoder[instr.srcs[index - layout.def_count]]
+            layout.check_values(instr.srcs)
         raise Misfit(f"no form on {self.target.name} takes the operands of {instr!r}")
 
     def _modifier_mask(self, opcode: int) -> int:

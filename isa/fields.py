@@ -68,6 +68,14 @@ def flag(name: str, at: int) -> Choice:
     return Choice({"": 0, name: 1 << at})
 
 
+def flags(**bits: int) -> Choice:
+    """Any subset of these flags, in this order."""
+    values = {"": 0}
+    for name, at in bits.items():
+        values |= {f"{old}.{name}".lstrip("."): was | 1 << at for old, was in values.items()}
+    return Choice(values)
+
+
 def always(name: str, at: int = 0, value: int = 1) -> Choice:
     """A modifier that every instruction of the form has. With no `at`, the opcode implies it."""
     return Choice({name: value << at if at else 0})
@@ -114,6 +122,8 @@ class Value(Field):
     select: Choice = NO_CHOICE
     sign: str = "-"
     """How the text spells `neg`."""
+    suffix: str = ""
+    """Text that always follows the operand, such as ".64" or ".ROW"."""
 
     def sized(self, mods: Mods) -> Field:
         return self(width=self.width(mods)) if callable(self.width) else self
@@ -157,8 +167,10 @@ class Register(Value):
     """Whether it may be the file's constant register. If not, another form covers that."""
     flip: int = 0
     """The index is stored exclusive-ored with this, so that all-zero bits can mean PT."""
-    suffix: str = ""
-    """Text that always follows the register, such as ".64" or ".ROW"."""
+    alignment: int = 4
+    """The most that a tuple needs. A pair needs no more than 2."""
+    skew: int = 0
+    """The register is this many past the stored index, and so is its alignment."""
 
     @property
     def _index_mask(self) -> int:
@@ -183,19 +195,19 @@ class Register(Value):
             raise Misfit("a virtual register has no encoding")
         if operand.regs != self.tuple_from(first.index).regs:
             raise Misfit(f"{', '.join(map(repr, operand.regs))} are not consecutive")
-        return (first.index ^ self.flip) << self.at | super().encode(operand)
+        return (first.index - self.skew ^ self.flip) << self.at | super().encode(operand)
 
     def decode(self, bits: int) -> Operand:
-        operand = self.tuple_from((bits & self._index_mask) >> self.at ^ self.flip)
+        operand = self.tuple_from(((bits & self._index_mask) >> self.at ^ self.flip) + self.skew)
         return ref(operand.regs, *self._modifiers(bits))
 
     def tuple_from(self, index: int) -> Operand:
         first, count = physical(self.file, index), self.count
         if first.fixed and self.zero:
             return ref([first] * count)
-        if not 0 <= index <= FILE_SIZES[self.file] - count:
+        if not self.skew <= index <= FILE_SIZES[self.file] - count:
             raise Misfit(f"{first} is out of range" + f" for {count} registers" * (count > 1))
-        if index % (4 if count > 2 else count):
+        if (index - self.skew) % min(self.alignment, 4 if count > 2 else count):
             raise Misfit(f"{first} is misaligned for {count} registers")
         return ref(physical(self.file, index + i) for i in range(count))
 
@@ -225,7 +237,7 @@ class Constant(Value):
         return Const(bank, offset, *self._modifiers(bits))
 
     def _check(self, bank: int, offset: int) -> None:
-        if not (0 <= bank < 18 and 0 <= offset <= 0xFFFF):
+        if not (0 <= bank < 32 and 0 <= offset <= 0xFFFF):
             raise Misfit(f"c[{bank:#x}][{offset:#x}] is out of range")
         if not self.bytewise and offset % (4 * self.count):
             raise Misfit(f"c[{bank:#x}][{offset:#x}] is misaligned")
@@ -242,6 +254,8 @@ class Number(Field):
     low_at: int = 0
     low: int = 0
     least: int = 0
+    unsigned_alone: bool = False
+    """nvdisasm prints this offset unsigned when no register is added to it."""
 
     @property
     def mask(self) -> int:

@@ -24,6 +24,8 @@ from gass.isa.fields import (
 from gass.isa.operands import Operand, physical, ref
 from gass.isa.target import Target
 
+LAST: Final = 1000
+"""Later than any target."""
 UNIFORM_OPERAND: Final = 1 << 91
 """Set in most instructions that name a uniform register."""
 
@@ -53,20 +55,24 @@ class Source(Value):
     """The spelling of its immediate."""
     supplies: str = "immediate constant uniform"
     file: str = "R"
+    cached: bool = True
+    """Whether its register can come from the reuse cache."""
 
     def as_register(self, at: int) -> Register:
-        slot = _SLOTS[self.letter] if self.file == "R" else 0
+        slot = _SLOTS[self.letter] if self.cached and self.file == "R" else 0
         if at == self.second.at:
-            return self.second(file=self.file, width=self.width, sign=self.sign, slot=slot)
+            shared = self._shared("width", "sign", "suffix")
+            return self.second(file=self.file, slot=slot, **shared)
         return Register(self.file, at, slot)(**self._shared())
 
     def supplied(self, supply: str) -> Field:
         if supply == "immediate":
-            return Number(32, 32, self.style)
+            return Number(32, 16 if self.style.endswith("f16") else 32, self.style)
         return (Constant() if supply == "constant" else Register("UR", 32))(**self._shared())
 
-    def _shared(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in ("width", "neg", "abs", "select", "sign")}
+    def _shared(self, *names: str) -> dict[str, object]:
+        names = names or ("width", "sign", "suffix", "neg", "abs", "select")
+        return {name: getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +94,7 @@ class Form:
     scoreboards: str = "read write"
     """The scoreboards that its control code may raise."""
     since: int = 0
-    before: int = 1000
+    before: int = LAST
     specific: bool = False
     """Only on targets such as sm_90a."""
 

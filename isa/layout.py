@@ -65,15 +65,20 @@ class Layout:
         self.decoders = [(mask, decoder) for mask, _, decoder in memos]
         _, self.guard_encoder, self.guard_decoder = _memos(self.guard)
         self.ranged = [
-            (index, encoder)
+            (index - self.def_count, encoder)
             for index, (field, encoder) in enumerate(zip(self.fields, self.encoders))
             if isinstance(field, Number | Constant)
         ]
-        """The operands whose values, and not only their shapes, decide whether they fit."""
+        """The sources whose values, and not only their shapes, decide whether they fit."""
 
+        self.tied: tuple[int, int] | None = None
+        """Two sources that share their bits, and so must agree."""
         variable = self.guard.mask | CONTROL_MASK
-        for field in self.fields:
-            variable |= field.mask
+        masks = [field.mask for field in self.fields]
+        for index, mask in enumerate(masks):
+            if variable & mask:
+                self.tied = next(i for i, other in enumerate(masks) if other & mask), index
+            variable |= mask
         self.fixed_mask = ~variable
 
     def admits(self, defs: Sequence[Operand], srcs: Sequence[Operand]) -> bool:
@@ -84,7 +89,17 @@ class Layout:
             and all(field.admits(operand) for field, operand in zip(self.fields, operands))
         )
 
-    def check(self, control: Control) -> None:
+    def check_values(self, srcs: Sequence[Operand]) -> None:
+        """Refuse sources that have the right shapes, but do not fit."""
+        for index, encoder in self.ranged:
+            encoder[srcs[index]]
+        if self.tied:
+            first, second = (srcs[index - self.def_count] for index in self.tied)
+            one, other = (self.encoders[index] for index in self.tied)
+            if first != second and (one[first] ^ other[second]) & self.fields[self.tied[0]].mask:
+                raise Misfit(f"{first.regs[0]} and {second.regs[0]} must share one field")
+
+    def check_control(self, control: Control) -> None:
         """Refuse a control code that is legal in itself, but not on this instruction."""
         if control.reuse & ~self.reusable:
             raise Misfit("a reuse flag is set on a slot that holds no register")

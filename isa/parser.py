@@ -8,13 +8,13 @@ the layout that got furthest.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
-from gass.isa.fields import Constant, Distance, Field, Misfit, Number, Register, Value, signed
+from gass.isa.fields import Constant, Distance, Field, Implied, Misfit, Number, Register, Value, signed
 from gass.isa.instruction import Control, Instr
 from gass.isa.layout import RAW, Layout
 from gass.isa.numbers import parse_integer, parse_number, parts_of
-from gass.isa.operands import FILE_SIZES, PT, UPT, URZ, Const, Imm, Label, Operand, Reg, modified
+from gass.isa.operands import FILE_SIZES, PT, RZ, UPT, URZ, Const, Imm, Label, Operand, Reg, modified
 from gass.isa.printer import IMAD_ALIASES, alias_of
 from gass.isa.scanner import Atom, ParseError, Resolver, Scanner
 
@@ -22,6 +22,14 @@ if TYPE_CHECKING:
     from gass.isa.codec import Codec
 
 __all__ = ["ParseError", "parse_instr"]
+
+
+_ATOM_ROLES: Final = {
+    "offset": ("offset", "absolute"),
+    "hidden descriptor": ("descriptor", "desc"),
+    "joined": ("",),
+}
+"""The atoms that a field can take, where those are not just the ones with its own role."""
 
 
 class _Mismatch(Exception):
@@ -46,7 +54,10 @@ def parse_instr(text: str, codec: Codec, resolve: Resolver | None) -> Instr:
         raise ParseError(f"{op} has no form {'.'.join((op, *mods))} on {codec.target.name}", column)
     reader = _Reader(scanner.operands(), scanner.column)
     for layout in layouts:
-        instr = reader.read(layout)
+        try:
+            instr = reader.read(layout)
+        except Misfit as misfit:
+            raise ParseError(str(misfit), column) from None
         if instr:
             if alias and alias != alias_of(instr):
                 raise ParseError(f"these operands do not make an IMAD.{alias[0]}", column)
@@ -75,7 +86,13 @@ class _Reader:
         if found is None:
             return None
         operands, reuse = found
+        if layout.tied:
+            first, second = layout.tied
+            if operands[second] is layout.fields[second].default:  # the first says what it is
+                field = layout.fields[second]
+                operands[second] = field.decode(layout.fields[first].encode(operands[first]))
         defs, srcs = operands[: layout.def_count], operands[layout.def_count :]
+        layout.check_values(srcs)
         control = Control(reuse=reuse) if reuse else None
         return Instr(layout.form.op, layout.mods, defs, srcs, control=control)
 
@@ -117,8 +134,7 @@ def _reused(atom: Atom) -> bool:
 
 def _operand(field: Field, atoms: Sequence[Atom]) -> Operand:
     atom = atoms[0]
-    role = {"absolute": "offset", "hidden": "descriptor"}.get(atom.role, atom.role)
-    if role != field.role.removeprefix("hidden ").removeprefix("joined"):
+    if atom.role not in _ATOM_ROLES.get(field.role, (field.role,)):
         raise _Mismatch
     operand: Operand
     if isinstance(field, Register | Constant):
@@ -128,7 +144,7 @@ def _operand(field: Field, atoms: Sequence[Atom]) -> Operand:
     elif isinstance(atom.value, str):
         operand = _number(field, atoms)
     else:
-        operand = atom.value or URZ
+        operand = atom.value or (RZ if atom.role == "base" else URZ)
     if not field.admits(operand):
         raise _Mismatch
     if not isinstance(field, Distance) and not any(reg.virtual for reg in operand.regs):
@@ -138,6 +154,8 @@ def _operand(field: Field, atoms: Sequence[Atom]) -> Operand:
 
 def _number(field: Field, atoms: Sequence[Atom]) -> Operand:
     texts = [atom.value for atom in atoms if isinstance(atom.value, str)]
+    if isinstance(field, Implied) and texts:
+        return Imm(parse_integer(texts[0]))
     if not isinstance(field, Number) or len(texts) < len(atoms):
         raise _Mismatch
     if isinstance(field, Distance):
@@ -151,14 +169,14 @@ def _number(field: Field, atoms: Sequence[Atom]) -> Operand:
 def _value(field: Value, atom: Atom) -> Operand:
     """A register or constant, as wide as its field and with the atom's modifiers."""
     value, suffixes = atom.value, list(atom.suffixes)
+    if suffixes[-1:] == [field.suffix[1:]]:
+        suffixes.pop()
+    elif field.suffix and isinstance(value, Reg | Const):
+        raise _Mismatch
     if isinstance(field, Register):
         if field.slot and _reused(atom):
             suffixes.remove("reuse")
-        if suffixes[-1:] == [field.suffix[1:]]:
-            suffixes.pop()
-        elif field.suffix and isinstance(value, Reg):
-            raise _Mismatch
-        if value is None and field.zero:
+        if value is None and field.default is not None:
             value = field.tuple_from(FILE_SIZES[field.file])
         elif isinstance(value, Reg) and not value.virtual and value.kind == field.file:
             if value.fixed and not field.zero:

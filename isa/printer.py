@@ -2,7 +2,7 @@
 
 Operands are printed in order, less those that have their field's default. A field's role joins it
 to its neighbours: "base", "uniform" and "offset" make an address, a "descriptor" goes before the
-last address, an "index" goes inside the constant before it, "gdesc" is bracketed, and "joined"
+last address, an "index" goes inside the constant before it, "gdesc" and "desc" are bracketed, and "joined"
 follows with no comma. A "hidden descriptor" is shown that way only if it has a selector;
 otherwise only the complete text has it, as a last operand.
 """
@@ -28,7 +28,7 @@ def format_instr(instr: Instr, layout: Layout, complete: bool, address: int | No
     pieces: list[str] = []
     for index, (field, operand) in enumerate(pairs):
         if field.role == "base":
-            pieces.append(_address(pairs[index : index + 3]))
+            pieces.append(_address(pairs[index : index + 3], complete))
         elif field.role.endswith("descriptor"):
             if field.role == "hidden descriptor" and not operand.select:
                 pieces += [f"desc[{_registers(operand)}]"] * complete
@@ -42,7 +42,10 @@ def format_instr(instr: Instr, layout: Layout, complete: bool, address: int | No
             continue
         else:
             text = _operand(field, operand, reuse, complete, address)
-            pieces.append(f"{pieces.pop()} {text}" if field.role == "joined" else text)
+            if field.role != "joined":
+                pieces.append(text)
+            elif text != "0x0" or field.default is None:
+                pieces[-1] += f" {text}"
     guard = f"@{_operand(layout.guard, instr.guard)} " if instr.guard else ""
     name = ".".join((instr.op, *alias_of(instr), *instr.mods))
     return f"{guard}{name} {', '.join(pieces)}".rstrip()
@@ -70,7 +73,8 @@ def alias_of(instr: Instr) -> tuple[str, ...]:
         return ("MOV",)
     if factor == 1:
         return ("IADD",)
-    return ("SHL",) if factor and factor.bit_count() == 1 and not adds else ()
+    shifts = factor and factor.bit_count() == 1 and factor not in (1 << 16, 1 << 31)
+    return ("SHL",) if shifts and not adds else ()
 
 
 def _operand(
@@ -85,13 +89,17 @@ def _operand(
     if isinstance(operand, Name):
         return operand.name
     if isinstance(operand, Imm):
-        assert isinstance(field, Number)
-        return format_number(operand.value, field, complete)
+        value = operand.value
+        return format_number(value, field, complete) if isinstance(field, Number) else hex(value)
     if not isinstance(field, Register):
         return _registers(operand)
     text = _registers(operand)
-    text = _signs(f"gdesc[{text}]" if field.role == "gdesc" else text, field, operand)
-    return text + ".reuse" * bool(reuse & field.slot) + _select(operand) + field.suffix
+    if field.role in ("gdesc", "desc"):
+        text = f"{field.role}[{text}]"
+    if not field.slot:
+        return _signs(text + _select(operand), field, operand) + field.suffix
+    reused = ".reuse" * bool(reuse & field.slot)
+    return _signs(text, field, operand) + reused + _select(operand) + field.suffix
 
 
 def _registers(operand: Operand) -> str:
@@ -119,20 +127,25 @@ def _label(field: Field, label: Label, address: int | None) -> str:
 def _constant(field: Constant, constant: Operand, index: Operand | None) -> str:
     assert isinstance(constant, Const)
     offset = hex(signed(constant.offset, 16))
-    if index is not None and not (index.regs[0].fixed and constant.offset):
+    if index is not None and not (index is RZ and constant.offset):
         offset = _registers(index) + f"+{offset}" * bool(constant.offset)
-    return _signs(f"c[{constant.bank:#x}][{offset}]", field, constant) + _select(constant)
+    gap = " " if field.select.mask or field.suffix else ""
+    text = f"c[{constant.bank:#x}]{gap}[{offset}]{_select(constant)}"
+    return _signs(text, field, constant) + field.suffix
 
 
-def _address(pairs: Sequence[tuple[Field, Operand]]) -> str:
+def _address(pairs: Sequence[tuple[Field, Operand]], complete: bool) -> str:
     (base_field, base), (uniform_field, uniform), (offset_field, offset) = pairs
-    assert isinstance(base_field, Register) and isinstance(offset_field, Number)
     assert isinstance(offset, Imm)
-    terms, value = [], offset.value
-    if isinstance(uniform_field, Register):
-        terms.append(_registers(uniform))
-    if not base.regs[0].fixed or base.select or not (terms or value):
-        terms.insert(0, _operand(base_field, base))
-    if value:
-        terms.append(hex(value if terms else value % (1 << offset_field.size)))
+    terms = [_registers(uniform)] if isinstance(uniform_field, Register) else []
+    text = _operand(base_field, base)
+    # A zero base can go unprinted, and then loses its suffix.
+    needed = (complete and text != "RZ") or (base.select and terms)
+    if needed or base_field.default is None or not base.regs[0].fixed:
+        terms.insert(0, text)
+    elif not (terms or offset.value):
+        terms.append("RZ")
+    if isinstance(offset_field, Number) and offset.value:
+        unsigned = offset_field.unsigned_alone and not terms
+        terms.append(hex(offset.value % (1 << offset_field.size) if unsigned else offset.value))
     return f"[{'+'.join(terms)}]"

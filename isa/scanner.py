@@ -31,7 +31,8 @@ Resolver = Callable[[str], Operand | None]
 
 _NUMBER: Final = r"[-+]?(?:0[xX][0-9a-fA-F]+|\d+\.?\d*(?:[eE][-+]?\d+)?|INF|[QS]NAN)(?![\w$])"
 _NAME: Final = r"[%$.A-Za-z_][\w$]*(?:\[\d+(?::\d+)?\])?"
-_MACHINE_NAME: Final = r"(?:SR_[\w.]+|SRZ|U?PR|SB\d|gsb0)(?![\w$])"
+_MACHINE_NAME: Final = r"(?:SR_[\w.]+|SRZ|U?PR|SB\d|gsb0|Rpc\.\w+)(?![\w$])"
+_SUFFIXES: Final = r"(?<=\S)(?:\.\w+)+"
 _CONSTANT_REGISTERS: Final = {
     name: physical(file, FILE_SIZES[file]) for file, name in CONSTANT_NAMES.items()
 }
@@ -99,7 +100,7 @@ class Scanner:
             if self.take(r"desc\["):
                 descriptor = self._bracketed("descriptor")
                 in_front = self._text.startswith("[", self._at)
-                descriptors.append(descriptor if in_front else replace(descriptor, role="hidden"))
+                descriptors.append(descriptor if in_front else replace(descriptor, role="desc"))
                 if not in_front:
                     continue
             atoms += self._address() if self.take(r"\[") else self.operand()
@@ -112,9 +113,10 @@ class Scanner:
             return [Atom(column, number)]
         sign, bar = self.take(r"[-~!]"), self.take(r"\|")
         atom, *index = self._core()
+        dotted = self.take(_SUFFIXES)
         if bar:
             self.expect(r"\|", "'|'")
-        suffixes = tuple(self.take(r"(?<=\S)(?:\.\w+)+").split(".")[1:])
+        suffixes = tuple((dotted + self.take(_SUFFIXES)).split(".")[1:])
         return [replace(atom, column=column, sign=sign, abs=bool(bar), suffixes=suffixes), *index]
 
     def _core(self) -> list[Atom]:

@@ -10,10 +10,10 @@ every target unless `since` or `before` says otherwise.
 
 from typing import Final
 
-from gass.isa.forms import convert, floating, flow, half, integer, memory, tensor, warp
+from gass.isa.forms import asynchronous, convert, floating, flow, half, integer, memory, tensor, warp
 
 FORMS: Final = [
     form
-    for family in (integer, floating, half, convert, memory, tensor, warp, flow)
+    for family in (integer, floating, half, convert, memory, asynchronous, tensor, warp, flow)
     for form in family.FORMS
 ]

@@ -1,9 +1,10 @@
 """The fields that sit in the same bits in most instructions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from gass.isa.fields import Mods, Register, choice, flag
-from gass.isa.form import Source
+from gass.isa.form import Form, Source
 from gass.isa.operands import PT
 
 # The result, and the three sources. B and C may also be immediates, constants or uniform registers.
@@ -35,12 +36,21 @@ FA = A(neg=72, abs=73)
 FB = B(neg=63, abs=62, second=RC(neg=75, abs=74), style="f32")
 FC = FB(letter="C", at=64)
 
+# The source of an operation of variable latency, whose unit has no reuse cache.
+SLOW_B, SLOW_FB = B(cached=False), FB(cached=False)
+
 FTZ = flag("FTZ", 80)
 FTZ_OR_FMZ = FTZ | flag("FMZ", 76)
 SAT = flag("SAT", 77)
 ROUND = choice(78, "- RM RP RZ")
 FLOAT_TEST = choice(76, "F LT EQ LE GT NE GE NUM NAN LTU EQU LEU GTU NEU GEU T")
 COMBINE = choice(74, "AND OR XOR")
+
+
+def between(since: int, before: int, forms: Iterable[Form]) -> list[Form]:
+    """Those of `forms` that exist in this range of targets, narrowed to it."""
+    rows = [replace(f, since=max(f.since, since), before=min(f.before, before)) for f in forms]
+    return [row for row in rows if row.since < row.before]
 
 
 def width_by(widths: dict[str, int], otherwise: int = 1) -> Callable[[Mods], int]:

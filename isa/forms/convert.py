@@ -1,94 +1,115 @@
-"""Conversions. Those with a 64-bit side have opcodes of their own."""
+"""Conversions. The general ones have a variable latency, and other opcodes if a side is 64 bits."""
+
+from collections.abc import Iterator
 
 from gass.isa.fields import Choice, always, choice, flag
-from gass.isa.form import Form
-from gass.isa.forms.common import FB, FTZ, RC, ROUND, A, B, D
+from gass.isa.form import LAST, Form
+from gass.isa.forms.common import FTZ, RA, RC, ROUND, SLOW_B, SLOW_FB, A, B, D
+from gass.isa.forms.floating import SLOW_BF16, SLOW_F16
 from gass.isa.operands import RZ
 
+D2 = D(width=2)
+NO_IMMEDIATE = "constant uniform"
+# Each floating-point type's code, result and source.
+FLOATS = {
+    "F16": (1, D, SLOW_F16),
+    "F32": (2, D, SLOW_FB),
+    "F64": (3, D2, SLOW_FB(style="f64", width=2)),
+    "BF16": (4, D, SLOW_BF16),
+}
+# Each integer size's source.
+INTEGERS = {
+    8: SLOW_B(select=choice(60, "- B1 B2 B3"), supplies=NO_IMMEDIATE),
+    16: SLOW_B(select=choice(60, "- H1"), supplies=NO_IMMEDIATE),
+    32: SLOW_B,
+    64: SLOW_B(width=2, supplies=NO_IMMEDIATE),
+}
+STYLES = ("hex", "signed")
 TO_INTEGER = choice(78, "- FLOOR CEIL TRUNC")
 NTZ = flag("NTZ", 77)
-D2 = D(width=2)
-
-# Sources, by type.
-F16 = FB(style="f16", select=choice(60, "- H1"))
-BF16 = F16(style="bf16")
-F32 = FB
-F64 = FB(style="f64", width=2)
-I8 = B(select=choice(60, "- B1 B2 B3"))
-I16 = B(select=choice(60, "- H1"))
-I32 = B
-I64 = B(width=2)
-
-_FLOAT_CODES = {"F16": 1, "F32": 2, "F64": 3, "BF16": 4}
 
 
-def _float(at: int, kind: str, spelled: bool) -> Choice:
-    return always(kind * (spelled or kind != "F32"), at, _FLOAT_CODES[kind])
+def _float(at: int, kind: str) -> Choice:
+    """The result's type (at bit 75) or the source's (at 84). F32 goes unspelled."""
+    return always(kind.replace("F32", ""), at, FLOATS[kind][0])
 
 
-def to(kind: str, spelled: bool = False) -> Choice:
-    """A floating-point result type. F32 goes unspelled, except in F2F."""
-    return _float(75, kind, spelled)
+def _integer(sign_at: int, size_at: int, size: int) -> Choice:
+    bits = (size.bit_length() - 4) << size_at
+    return Choice({f"U{size}": bits, f"S{size}".replace("S32", ""): bits | 1 << sign_at})
 
 
-def of(kind: str, spelled: bool = False) -> Choice:
-    return _float(84, kind, spelled)
+def _general() -> Iterator[Form]:
+    for kind, (code, result, source) in FLOATS.items():
+        double, since = kind == "F64", 90 if kind == "BF16" else 0
+        mods = [FTZ, _float(75, kind), TO_INTEGER]
+        opcode = 0x113 if double else 0x107
+        yield Form("FRND", opcode, mods, [result], [source], bits=code << 84, since=since)
+        for other, (other_code, other_result, _) in FLOATS.items():
+            if other != kind:
+                opcode = 0x110 if double or other == "F64" else 0x104
+                mods = [FTZ, always(other, 75, other_code), always(kind, 84, code), ROUND]
+                first = since if other != "BF16" else 80 if kind == "F32" else 90
+                yield Form("F2F", opcode, mods, [other_result], [source], since=first)
+        for size, integer in INTEGERS.items():
+            wide = double or size == 64
+            mods = [FTZ, _integer(72, 75, size), _float(84, kind), TO_INTEGER, NTZ]
+            rounded = D2 if size == 64 else D
+            yield Form("F2I", 0x111 if wide else 0x105, mods, [rounded], [source], since=since)
+            for (name, bits), style in zip(_integer(74, 84, size).values.items(), STYLES):
+                mods = [_float(75, kind), Choice({name: bits}), ROUND]
+                srcs = [integer(style=style)]
+                yield Form("I2F", 0x112 if wide else 0x106, mods, [result], srcs, since=since)
 
 
-def _integers(sign_at: int, size_at: int, *sizes: int) -> Choice:
-    return Choice(
-        {
-            f"{sign}{size}".replace("S32", ""): (sign == "S") << sign_at
-            | (size.bit_length() - 4) << size_at
-            for sign in "US"
-            for size in sizes
-        }
-    )
-
-
-def _since(*kinds: str) -> int:
-    return 90 if "BF16" in kinds else 0
-
-
-FLOATS = {"F16": F16, "BF16": BF16, "F32": F32, "F64": F64}
-INTEGERS = {8: I8, 16: I16, 32: I32, 64: I64}
-RESULTS = {"F16": D, "BF16": D, "F32": D, "F64": D2}
-PACKED = [flag("RELU", 75), flag("SATFINITE", 77)]
-PACK_A, PACK_B = A, B(style="f32")
+# The packing forms run on the integer pipe, at a fixed latency. A goes above B in the result, and a
+# merged C above both.
+LIMITS = [flag("SATFINITE", 77), flag("RELU", 75)]
+TO_ZERO = choice(79, "- ? ? RZ")
+HALF_80 = flag("BF16", 76)
+HALF = choice(76, "F16.F32 BF16.F32")
+BYTE = Choice({"E5M2": 1 << 87, "E4M3": 1 << 87 | 1 << 76})
+FROM_BYTE = choice(73, "? ? E5M2 E4M3")
+PACK_AB, MERGE_C = always("PACK_AB"), always("MERGE_C", 78)
+PACK_B = Choice({"TF32.F32.PACK_B": 1 << 76 | 1 << 86 | 1 << 78 | 1 << 89})
+PACK_AB_MERGE_C = Choice({"F32.PACK_AB_MERGE_C": 1 << 78 | 1 << 90})
+UNPACK_B_MERGE_C = Choice({"F16.UNPACK_B_MERGE_C": 1 << 73 | 1 << 90})
+UNPACK_B = always("UNPACK_B", 89)
+SINGLE, SIGNED = B(style="f32"), B(style="signed")
+TO_F32, NEAREST_OR_ZERO = always("F32", 75, 2), choice(78, "- ? ? RZ")
+MERGED = RC(slot=4, select=choice(72, "- H1"))
+NO_A, NO_C = {RA: RZ}, {RC: RZ}
+NARROW = choice(76, "U8 S8 U16 S16")
+SATURATE = choice(74, "SAT - SATRELU")
+SATURATE_90 = choice(74, "- SAT SATRELU")
 
 # fmt: off
 FORMS = [
+    *_general(),
+    Form("I2FP", 0x045, [TO_F32, "U32", NEAREST_OR_ZERO],             [D], [B], bits=2 << 84, since=86),
+    Form("I2FP", 0x045, [TO_F32, always("S32", 74), NEAREST_OR_ZERO], [D], [SIGNED], bits=2 << 84, since=86),
+    Form("I2I",  0x038, [NARROW, "S32.SAT"], [D], [SIGNED]),
+    Form("F2IP", 0x043, [choice(76, "U8 S8"), "F32", choice(78, "- ? ? TRUNC"), flag("NTZ", 74),
+                         flag("RELU", 75)], [D], [A, SINGLE, MERGED], since=86),
     *(
-        Form("F2F", 0x110 if "F64" in (result, kind) else 0x104,
-             [FTZ, to(result, True), of(kind, True), ROUND], [RESULTS[result]], [source],
-             since=_since(result, kind))
-        for result in RESULTS for kind, source in FLOATS.items() if result != kind
-    ),
-    *(
-        Form("FRND", 0x113 if kind == "F64" else 0x107,
-             [to(kind), FTZ, TO_INTEGER], [RESULTS[kind]], [source],
-             bits=_FLOAT_CODES[kind] << 84, since=_since(kind))
-        for kind, source in FLOATS.items()
-    ),
-    *(
-        Form("F2I", 0x111 if kind == "F64" or 64 in sizes else 0x105,
-             [FTZ, _integers(72, 75, *sizes), of(kind), TO_INTEGER, NTZ], [result], [source],
-             since=_since(kind))
-        for sizes, result in (((8, 16, 32), D), ((64,), D2)) for kind, source in FLOATS.items()
-    ),
-    *(
-        Form("I2F", 0x112 if kind == "F64" or size == 64 else 0x106,
-             [to(kind), _integers(74, 84, size), ROUND], [result], [source], since=_since(kind))
-        for kind, result in RESULTS.items() for size, source in INTEGERS.items()
+        Form("I2IP", 0x039, [types, "S32", saturate], [D], [A, SIGNED, merged], bits=bits,
+             since=since, before=before)
+        for saturate, since, before in ((SATURATE, 0, 90), (SATURATE_90, 90, LAST))
+        for types, merged, bits in (
+            (NARROW,                        MERGED,                   0),
+            (choice(76, "? ? ? ? U2 S2"),   RC(slot=4, suffix=".28"), 3 << 72),
+            (choice(76, "? ? ? ? ? ? U4 S4"), RC(slot=4, suffix=".24"), 2 << 72),
+        )
     ),
 
-    # The P forms run on the integer pipe, at a fixed latency.
-    Form("I2FP", 0x045, [to("F32", True), choice(74, "U32 S32"), choice(78, "- ? ? RZ")], [D], [B],
-         bits=2 << 84, since=86),
-    # Two singles to a pair of halves, A in the high one.
-    Form("F2FP", 0x03E, [*PACKED, flag("BF16", 76), "PACK_AB", choice(79, "- ? ? RZ")],
-         [D], [PACK_A, PACK_B], {RC: RZ}, since=80, before=89),
-    Form("F2FP", 0x03E, [*PACKED, choice(76, "F16 BF16"), "F32.PACK_AB", choice(79, "- ? ? RZ")],
-         [D], [PACK_A, PACK_B], {RC: RZ}, since=89),
+    Form("F2FP", 0x03E, [*LIMITS, HALF_80, PACK_AB, TO_ZERO], [D], [A, SINGLE], NO_C, since=80, before=89),
+    Form("F2FP", 0x03E, [*LIMITS, HALF_80, MERGE_C, TO_ZERO], [D], [SINGLE, MERGED], NO_A, since=80, before=89),
+    Form("F2FP", 0x03E, [*LIMITS, HALF, PACK_AB, TO_ZERO],    [D], [A, SINGLE], NO_C, since=89),
+    Form("F2FP", 0x03E, [*LIMITS, HALF, MERGE_C, TO_ZERO],    [D], [SINGLE, MERGED], NO_A, since=89),
+    Form("F2FP", 0x03E, [LIMITS[1], PACK_B, TO_ZERO],           [D], [SINGLE], NO_A | NO_C, since=90),
+    Form("F2FP", 0x03E, [*LIMITS, BYTE, PACK_AB_MERGE_C],     [D], [A, SINGLE, MERGED], since=89),
+    Form("F2FP", 0x03E, [*LIMITS, BYTE, UNPACK_B_MERGE_C],    [D], [B(supplies=NO_IMMEDIATE), MERGED], NO_A, since=89),
+    Form("F2FP", 0x03E, [LIMITS[1], "F16", FROM_BYTE, UNPACK_B], [D],
+         [B(select=choice(88, "- H1"), supplies=NO_IMMEDIATE)], NO_A | NO_C, since=89),
 ]
 # fmt: on
