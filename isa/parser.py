@@ -26,6 +26,7 @@ __all__ = ["ParseError", "parse_instr"]
 
 _ATOM_ROLES: Final = {
     "offset": ("offset", "absolute"),
+    "descriptor": ("descriptor", "desc"),  # so that one spelling serves every target
     "hidden descriptor": ("descriptor", "desc"),
     "joined": ("",),
 }
