@@ -54,6 +54,7 @@ _TABLE: Final = {
     "LDSM": Effects(_SHARED, convergent=True),
     "STSM": Effects(writes=_SHARED, convergent=True),
     **_rows("MEMBAR ERRBAR CGAERRBAR CCTL FENCE LDGDEPBAR DEPBAR", Effects(_VISIBLE, _VISIBLE)),
+    "ACQBULK": Effects(_ALL, _ALL, pinned=True),
     **_rows("BAR WARPSYNC SYNCS", Effects(_VISIBLE, _VISIBLE, convergent=True)),
     **_rows("SHFL VOTE VOTEU MATCH REDUX ELECT HMMA IMMA DMMA MOVM", Effects(convergent=True)),
     "B2R": Effects(_VISIBLE, _VISIBLE, convergent=True),

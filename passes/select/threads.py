@@ -70,6 +70,13 @@ def _sleep(s: Selector, instr: Instr) -> None:
     s.emit_for("", "NANOSLEEP", PT, *s.sources(instr))
 
 
+@rule("await_grids")
+def _await_grids(s: Selector, instr: Instr) -> None:
+    """A target without the instruction never starts a grid before those ahead of it end."""
+    if s.codec.has("ACQBULK"):
+        s.emit_for("", "ACQBULK")
+
+
 def _gather(s: Selector, mask: Operand) -> None:
     """Wait for the lanes in `mask`."""
     s.emit_for("", "WARPSYNC", Imm(mask.value) if type(mask) is Imm else s.register(mask))

@@ -30,6 +30,7 @@ def _llvm() -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.set_option("", "-stop-after=codegenprepare")
+    llvm.set_option("", "-expand-div-rem-bits=1024")  # legalisation's loop is shorter than LLVM's
     return llvm
 
 

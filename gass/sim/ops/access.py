@@ -9,18 +9,20 @@ import numpy as np
 
 from gass.isa.operands import Const
 from gass.sim.binding import Action, Binding, Builder, Reader, mapped, nothing
-from gass.sim.faults import unmodelled
 from gass.sim.floats import Array
 from gass.sim.lanes import Lanes
 from gass.sim.machine import Copy
 
 HINTS: Final = frozenset(
-    "E EF EL LU EU NA U BYPASS LTC64B LTC128B LTC256B CONSTANT STRONG MMIO CTA SM GPU SYS".split()  # noqa: SIM905
+    {"E", "U", "BYPASS", "LTC64B", "LTC128B", "LTC256B"}
+    | {"EF", "EL", "LU", "EU", "NA"}
+    | {"CONSTANT", "STRONG", "MMIO", "PRIVATE", "CTA", "SM", "GPU", "SYS"}
 )
-"""Caching and ordering."""
+"""Modifiers for caching, eviction and ordering."""
 SPACES: Final = {"G": "global", "S": "shared", "L": "local", "": "generic"}
 """By the letter that ends the operation's name."""
 
+_CACHE_CONTROLS: Final = ("E", "IVALL", "IV", "WB", "RS", "PF1", "PF2", "PML2", "DML2", "RML2")
 _ELEMENTS: Final = {"U8": "u1", "S8": "i1", "U16": "u2", "S16": "i2", "": "u4"}
 _WORD_COUNTS: Final = {"": 1, "64": 2, "128": 4}
 _SCALES: Final = {"": 1, "X4": 4, "X8": 8, "X16": 16}
@@ -141,14 +143,17 @@ def _commit_copies(b: Binding) -> Action:
 
 
 def _depbar(b: Binding) -> Action:
-    b.one_of(["LE"])
-    machine, scoreboard, in_flight = b.machine, int(b.name(0).removeprefix("SB")), b.immediate(1)
-    if len(b.srcs) > 2:
-        raise unmodelled("a list of scoreboards on DEPBAR")
+    """Waits until one scoreboard is low enough (.LE), and until those in a set are at zero."""
+    machine, limits = b.machine, {}
+    if b.flag("LE"):
+        limits[1 << int(b.name(0).removeprefix("SB"))] = b.immediate(1)
+    if len(b.srcs) != 2:
+        limits[b.immediate(-1)] = 0
 
     def wait(lanes: Lanes) -> None:
-        if machine.copy_scoreboards >> scoreboard & 1:
-            machine.land_copies(lanes.warps, in_flight)
+        for scoreboards, in_flight in limits.items():
+            if machine.copy_scoreboards & scoreboards:
+                machine.land_copies(lanes.warps, in_flight)
 
     return wait
 
@@ -166,7 +171,7 @@ def _query_space(b: Binding) -> Action:
     return b.compute(inside, address(b, "generic"))
 
 
-def no_effect(mods: Iterable[str] = ()) -> Builder:
+def _no_effect(mods: Iterable[str] = ()) -> Builder:
     def build(b: Binding) -> Action:
         b.allow(mods)
         return nothing
@@ -182,8 +187,8 @@ OPERATIONS: Final[dict[str, Builder]] = {
     "LDGDEPBAR": _commit_copies,
     "DEPBAR": _depbar,
     "QSPC": _query_space,
-    "MEMBAR": no_effect({"SC", "ALL", "VC", *HINTS}),
-    "FENCE": no_effect(("VIEW", "ASYNC", "S", "G")),
-    "CCTL": no_effect(("IVALL", "E", "PF1", "PF2")),
-    **dict.fromkeys(("NOP", "ERRBAR", "CGAERRBAR"), no_effect()),
+    "MEMBAR": _no_effect({"SC", "ALL", "VC", *HINTS}),
+    "FENCE": _no_effect(("VIEW", "ASYNC", "S", "G")),
+    **dict.fromkeys(("CCTL", "CCTLL"), _no_effect(_CACHE_CONTROLS)),
+    **dict.fromkeys(("NOP", "ERRBAR", "CGAERRBAR", "PMTRIG", "ACQBULK", "PREEXIT"), _no_effect()),
 }

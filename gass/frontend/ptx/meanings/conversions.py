@@ -60,7 +60,10 @@ def _to_integer(use: Use, to: str) -> Operand:
         return e.resize(x, kind, use.sign == "s")
     rounding = use.choice(_WHOLE_ROUNDINGS)[:2]
     mods = f"{'' if rounding == 'rz' else rounding}.{use.flag('ftz')}"
-    return e.make(f"fpto{'s' if to[0] == 's' else 'u'}i.{mods}", kind, x)
+    result = e.make(f"fpto{'s' if to[0] == 's' else 'u'}i.{mods}", kind, x)
+    if use.kind == "f64" and bit_width(kind) < 32:  # the top bit alone, as at the hardware's widths
+        return e.select(e.compare("ord", x, x), result, 1 << bit_width(kind) - 1)
+    return result
 
 
 def _between_floats(use: Use, kind: str) -> Operand:

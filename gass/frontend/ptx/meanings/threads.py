@@ -15,7 +15,7 @@ _READ_DIRECTLY: Final = frozenset(
     {
         *(f"{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in _AXES),
         *(f"lanemask_{relation}" for relation in ("eq", "lt", "le", "gt", "ge")),
-        *("laneid", "warpid", "smid", "nsmid", "dynamic_smem_size"),
+        *("laneid", "warpid", "smid", "dynamic_smem_size"),
     }
 )
 # Each counter's operation and type, and which word of it the register is.
