@@ -26,6 +26,8 @@ def evaluate(instr: Instr, values: Sequence[int]) -> list[int] | None:
     if op == "unpack":
         bits = bit_width(type_of(instr.defs[0]))
         return [_wrap(values[0] >> (bits * index), bits) for index in range(len(instr.defs))]
+    if op == "addc":
+        return [_wrap(sum(values), 32), sum(values) >> 32]
     if op in _INTEGER:
         result = _INTEGER[op](bit_width(type_of(instr.srcs[0])), *values)
     elif op in _FLOAT:

@@ -66,6 +66,7 @@ OPERATIONS: Final[dict[str, Operation]] = {
     **dict.fromkeys(["smin", "smax", "umin", "umax"], _COMMUTATIVE),
     **dict.fromkeys(["smulhi", "umulhi"], _COMMUTATIVE),  # the high half of the full product
     "sub": _BINARY,
+    "addc": Operation("i32 i1 = i32 i32 i1"),  # with a carry in and a carry out
     **dict.fromkeys(["sdiv", "udiv", "srem", "urem"], _EXPANDED_BINARY),  # never trap
     # The amount is unsigned. At the type's width or more, every bit is shifted out.
     **dict.fromkeys(["shl", "lshr", "ashr"], _SHIFT),

@@ -154,11 +154,14 @@ def _compare_and_swap(s: Selector, instr: Instr) -> Words:
 @rule("fence")
 def _fence(s: Selector, instr: Instr) -> None:
     scope = next(mod for mod in instr.mods if mod in _SCOPES)
-    s.emit_for("", spelled("MEMBAR", "SC" if "seq_cst" in instr.mods else "ALL", scope.upper()))
-    if scope != "cta":  # later loads must not hit stale lines in this multiprocessor's cache
-        for name in ("ERRBAR", "CGAERRBAR", "CCTL.IVALL"):
-            if s.codec.has(name.partition(".")[0]):
-                s.emit_for("", name)
+    names = []
+    if scope == "cta" or "acquire" not in instr.mods:
+        names.append(spelled("MEMBAR", "SC" if "seq_cst" in instr.mods else "ALL", scope.upper()))
+        names += [op for op in ("ERRBAR", "CGAERRBAR") if scope != "cta" and s.codec.has(op)]
+    if scope != "cta" and "release" not in instr.mods:
+        names.append("CCTL.IVALL")  # later loads must not hit stale lines in this cache
+    for name in names:
+        s.emit_for("", name)
 
 
 def _window(s: Selector, space: str) -> Words:

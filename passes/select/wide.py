@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from gass.ir.generic import signed
+from gass.ir.generic import signed, type_of
 from gass.isa.instruction import Instr
 from gass.isa.operands import NOT_PT, PT, RZ, Imm, Operand, negated
 from gass.passes.generic.rewriter import value_of
@@ -17,7 +17,7 @@ from gass.passes.select.integers import (
     multiply_add,
     shift,
 )
-from gass.passes.select.selector import ZERO, Selector, Words, rule, word
+from gass.passes.select.selector import MASK, ZERO, Selector, Words, rule, word
 
 _NOTHING: Final = (ZERO, ZERO)
 _WIDE_MULTIPLY: Final = {"u": "IMAD.WIDE.U32", "s": "IMAD.WIDE"}
@@ -96,6 +96,15 @@ def _scaled_add(s: Selector, product: Operand, addend: Words) -> Words | None:
     (low, high), amount = s.words(inner.srcs[0]), Imm(value_of(inner.srcs[1]) or 0)
     result, carry = s.emit_for("R P", "LEA", low, addend[0], amount)
     return [result, s.emit("LEA.HI.X", low, addend[1], high, amount, carry)]
+
+
+@rule("addc", "i32")
+def _add_with_carry(s: Selector, instr: Instr) -> Words:
+    x, y, carry = s.sources(instr)
+    inverse = s.made_by(instr.srcs[1], "xor")
+    if inverse and value_of(inverse.srcs[1]) == MASK and type(s.one(inverse.srcs[0])) is not Imm:
+        y = negated(s.one(inverse.srcs[0]))
+    return s.emit_for("R P _", "IADD3.X", x, y, RZ, carry, NOT_PT)
 
 
 @rule("sub", "i64")
@@ -190,7 +199,10 @@ def _extend(s: Selector, instr: Instr) -> Words:
 
 @rule("pack", "i32")
 def _pack(s: Selector, instr: Instr) -> Words:
-    return s.sources(instr)
+    words = s.sources(instr)
+    if type_of(instr.defs[0]) == "f64":  # read as a pair, so build the pair once for all its uses
+        return [s.emit("MOV", part) if type(part) is Imm else part for part in words]
+    return words
 
 
 @rule("unpack", "i64 f64")

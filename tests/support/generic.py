@@ -69,6 +69,8 @@ def _is_legal(instr):
         return parts == [PAIRS.get(whole, "i32")] * 2 and (whole in PAIRS or bit_width(whole) == 64)
     if op in ("fshl", "fshr", "abs", "popc", "clz", "brev"):
         return types[0] == "i32"
+    if op == "addc":
+        return True
     if op in ("fmin", "fmax"):
         return types[0] != "f64"
     if "i1" in types[len(instr.defs) :] or (types[:1] == ["i1"] and op[1:] != "cmp"):

@@ -44,20 +44,25 @@ _UPDATES: Final[dict[str, Callable[..., Operand]]] = {
 
 
 def lower_atomics(function: Function, context: Context) -> None:
+    exposes_stack = any(i.op == "to_generic" and "local" in i.mods for i in function.instrs())
+
     def rule(b: Builder, instr: Instr) -> Results:
         ordering = next((mod for mod in instr.mods if mod in _FENCES), None)
         if ordering is None and instr.op in ("load", "store"):
             return None
         before, after = _FENCES[ordering] if ordering else ("", "")
         scope = next((mod for mod in instr.mods if mod in _SCOPES), "gpu")
+        if after and (instr.op == "atomic" or instr.mods[0] == "shared"):
+            after = "acq_rel"  # `acquire` only waits for values on their way from global memory
         if before:
             b.effect(f"fence.{before}.{scope}")
+        results: Results
         if instr.op in ("load", "store"):
             mods = ("relaxed" if mod == ordering else mod for mod in instr.mods)
             types = map(type_of, instr.defs)
             results = b.emit_many(named(instr.op, *mods), types, *instr.srcs, notes=instr.notes)
         else:
-            results = [_Atomic(b, instr, scope, context.target).lower()]  # type: ignore[list-item]
+            results = _Atomic(b, instr, scope, context.target).lower(exposes_stack)
         if after and instr.op != "store":
             b.effect(f"fence.{after}.{scope}")
         return results
@@ -81,9 +86,22 @@ class _Atomic:
             self.operation, self.operands = "fadd", [b.fneg(self.operands[0])]
         self.type = type_of(self.operands[0])
 
-    def lower(self) -> Operand:
-        old = self._in_space(self.instr.mods[0], self.instr.srcs[0])
+    def lower(self, may_be_local: bool) -> Operand:
+        space, address = self.instr.mods[0], self.instr.srcs[0]
+        if space == "generic" and may_be_local:
+            old = self._either("local", address, lambda: self._in_space(space, address))
+        else:
+            old = self._in_space(space, address)
         return self.b.bitcast(old, type_of(self.instr.defs[0]))
+
+    def _either(self, space: str, address: Operand, otherwise: Callable[[], Operand]) -> Operand:
+        """Do it in `space` if that is where this generic address points."""
+        b = self.b
+        return b.if_else(
+            b.emit(f"in_space.{space}", address),
+            lambda: [self._in_space(space, b.emit(f"from_generic.{space}", address, to="i32"))],
+            lambda: [otherwise()],
+        )[0]
 
     def _in_space(self, space: str, address: Operand) -> Operand:
         b, notes = self.b, self.instr.notes
@@ -97,18 +115,10 @@ class _Atomic:
             op = ("cas", space) if self.operation == "cas" else ("atomic", space, self.operation)
             return b.emit(named(*op, "relaxed", self.scope), address, *self.operands, notes=notes)
         if space == "generic" and self._is_native("global"):
-            return b.if_else(
-                b.emit("in_space.shared", address),
-                lambda: [
-                    self._in_space("shared", b.emit("from_generic.shared", address, to="i32"))
-                ],
-                lambda: [
-                    self._in_space("global", b.emit("from_generic.global", address, to="i64"))
-                ],
-            )[0]
-        return (
-            self._on_part_of_word(space, address) if self.bits < 32 else self._whole(space, address)
-        )
+            return self._either("shared", address, lambda: self._in_space("global", address))
+        if self.bits < 32:
+            return self._on_part_of_word(space, address)
+        return b.bitcast(self._retry(space, address, self.bits, self._updated_bits), self.type)
 
     def _is_native(self, space: str) -> bool:
         if self.type == "i32":
@@ -128,9 +138,6 @@ class _Atomic:
 
     def _updated_bits(self, old: Operand) -> Operand:
         return self.b.bitcast(self._updated(self.b.bitcast(old, self.type)), type_of(old))
-
-    def _whole(self, space: str, address: Operand) -> Operand:
-        return self.b.bitcast(self._retry(space, address, self.bits, self._updated_bits), self.type)
 
     def _on_part_of_word(self, space: str, address: Operand) -> Operand:
         """Update one or two bytes by a loop on the aligned word that holds them."""

@@ -1,6 +1,7 @@
 """Split integers of more than 64 bits into i64 limbs, low limb first.
 
-By now their widths are multiples of 64, and only the simple operations are left on them.
+By now their widths are multiples of 64, and only the simple operations are left on them. Sums and
+shifts go a word at a time, which is how the hardware carries and funnels.
 """
 
 from __future__ import annotations
@@ -84,19 +85,27 @@ def _truncate(b: Builder, instr: Instr, x: Limbs) -> Limbs:
     return x[: _count(instr)] or [b.resize(x[0], type_of(instr.defs[0]))]
 
 
-def _add(b: Builder, x: Limbs, y: Limbs, subtract: bool = False) -> Limbs:
-    """A sum has carried if it is below its first term, and a difference borrowed if above."""
-    op, wrapped = ("sub", "ugt") if subtract else ("add", "ult")
-    results: Limbs = []
-    carry: Operand | None = None
-    for first, second in zip(x, y):
-        partial = b.emit(op, first, second)
-        carry_out = b.icmp(wrapped, partial, first)
-        results.append(partial if carry is None else b.emit(op, partial, b.resize(carry, "i64")))
-        carry = (
-            carry_out if carry is None else b.or_(carry_out, b.icmp(wrapped, results[-1], partial))
-        )
-    return results
+def _words(b: Builder, x: Limbs) -> list[Operand]:
+    return [word for limb in x for word in b.unpack(limb)]
+
+
+def _limbs(b: Builder, words: list[Operand]) -> Limbs:
+    return [b.pack("i64", *pair) for pair in zip(words[::2], words[1::2])]
+
+
+def _carry_chain(b: Builder, x: Limbs, y: Limbs, subtract: bool) -> tuple[Limbs, Operand]:
+    """x + y, or x - y as x + ~y + 1, and the carry out."""
+    words: list[Operand] = []
+    carry: Operand = Imm(int(subtract), "i1")
+    for first, second in zip(_words(b, x), _words(b, y)):
+        addend = b.not_(second) if subtract else second
+        word, carry = b.emit_many("addc", ("i32", "i1"), first, addend, carry)
+        words.append(word)
+    return _limbs(b, words), carry
+
+
+def _add(b: Builder, x: Limbs, y: Limbs) -> Limbs:
+    return [b.add(x[0], y[0])] if len(x) == 1 else _carry_chain(b, x, y, subtract=False)[0]
 
 
 def _multiply(b: Builder, instr: Instr, x: Limbs, y: Limbs) -> Limbs:
@@ -110,54 +119,49 @@ def _multiply(b: Builder, instr: Instr, x: Limbs, y: Limbs) -> Limbs:
     return total
 
 
-def _compare(b: Builder, instr: Instr, x: Limbs, y: Limbs) -> Limbs:
-    """The highest limbs that differ decide. Only the top one has a sign."""
-    condition = instr.mods[0]
+def _compare(b: Builder, condition: str, x: Limbs, y: Limbs) -> Operand:
+    """x >= y if x - y carries. Flipping both sign bits makes a signed order an unsigned one."""
     if condition in ("eq", "ne"):
-        return [b.icmp(condition, reduce(b.or_, map(b.xor, x, y)), 0)]
+        return b.icmp(condition, reduce(b.or_, map(b.xor, x, y)), 0)
     if condition in ("slt", "sge") and all(limb == _ZERO for limb in y):
-        return [b.icmp(condition, x[-1], 0)]
-    result = b.icmp("u" + condition[1:], x[0], y[0])
-    for index in range(1, len(x)):
-        strict = (condition[0] if index == len(x) - 1 else "u") + condition[1] + "t"
-        tied = b.and_(b.icmp("eq", x[index], y[index]), result)
-        result = b.or_(b.icmp(strict, x[index], y[index]), tied)
-    return [result]
+        return b.icmp(condition, x[-1], 0)
+    if condition[0] == "s":
+        x, y = ([*side[:-1], b.xor(side[-1], 1 << 63)] for side in (x, y))
+    if condition[1:] in ("gt", "le"):
+        x, y = y, x
+    _, carry = _carry_chain(b, x, y, subtract=True)
+    return carry if condition.endswith("e") else b.not_(carry)
 
 
 def _shift(b: Builder, instr: Instr, x: Limbs, amounts: Limbs) -> Limbs:
-    """Move whole limbs, then bits. A left shift is a right shift with the limbs in reverse."""
-    (amount,), count, left = amounts, len(x), instr.op == "shl"
-    fill = b.ashr(x[-1], 63) if instr.op == "ashr" else _ZERO
-    x = x[::-1] if left else x
+    """Move whole words, then bits. A left shift is a right shift with the words in reverse."""
+    (amount,), left, words = amounts, instr.op == "shl", _words(b, x)
+    count, fill = len(words), b.ashr(words[-1], 31) if instr.op == "ashr" else Imm(0, "i32")
+    words = words[::-1] if left else words
 
-    def moved(limbs: Limbs, places: int) -> Limbs:
-        return (limbs[places:] + [fill] * min(places, count))[:count]
+    def moved(places: int) -> list[Operand]:
+        return (words[places:] + [fill] * min(places, count))[:count]
 
-    within: Operand
-    beyond: Operand
     if isinstance(amount, Imm):
-        x = moved(x, amount.value // 64)
-        within, beyond = Imm(amount.value % 64, "i32"), Imm(64 - amount.value % 64, "i32")
+        words = moved(amount.value // 32)
     else:
-        amount = b.emit("umin", amount, 64 * count)
-        for places in (1 << bit for bit in range(count.bit_length())):
-            moves = b.icmp("ne", b.and_(amount, 64 * places), 0)
-            x = [b.select(moves, new, old) for new, old in zip(moved(x, places), x)]
-        within = b.and_(amount, 63)
-        beyond = b.sub(64, within)
-    if within != Imm(0, "i32"):
-        forth, back = ("shl", "lshr") if left else ("lshr", "shl")
-        x = [
-            *(b.or_(b.emit(forth, a, within), b.emit(back, c, beyond)) for a, c in pairwise(x)),
-            b.emit(instr.op, x[-1], within),
+        for places in (1 << bit for bit in reversed(range((count - 1).bit_length()))):
+            moves = b.icmp("ne", b.and_(amount, 32 * places), 0)
+            words = [b.select(moves, new, old) for new, old in zip(moved(places), words)]
+    if not isinstance(amount, Imm) or amount.value % 32:
+        words = [
+            b.emit("fshl", word, next_, amount) if left else b.emit("fshr", next_, word, amount)
+            for word, next_ in pairwise([*words, fill])
         ]
-    return x[::-1] if left else x
+    if not isinstance(amount, Imm):
+        too_far = b.icmp("uge", amount, 32 * count)
+        words = [b.select(too_far, fill, word) for word in words]
+    return _limbs(b, words[::-1] if left else words)
 
 
 def _extreme(b: Builder, instr: Instr, x: Limbs, y: Limbs) -> Limbs:
     condition = instr.op[0] + ("lt" if "min" in instr.op else "gt")
-    (first,) = _compare(b, Instr("icmp", (condition,)), x, y)
+    first = _compare(b, condition, x, y)
     return [b.select(first, p, q) for p, q in zip(x, y)]
 
 
@@ -169,7 +173,7 @@ _RULES: Final[dict[str, Callable[..., Limbs]]] = {
     "trunc": _truncate,
     "bitcast": lambda b, instr, x: x,
     "add": lambda b, instr, x, y: _add(b, x, y),
-    "sub": lambda b, instr, x, y: _add(b, x, y, subtract=True),
+    "sub": lambda b, instr, x, y: _carry_chain(b, x, y, subtract=True)[0],
     "mul": _multiply,
-    "icmp": _compare,
+    "icmp": lambda b, instr, x, y: [_compare(b, instr.mods[0], x, y)],
 }

@@ -93,9 +93,9 @@ def test_the_hardware_does_what_it_can(name, type_, arch, base, last):
     ],
 )
 def test_orderings_become_fences(ordering, before, after):
-    run = _atomic(f"atomic.global.add.{ordering}.sys", "i32")
-    run(0, 1)
-    assert run.trace == [*before, "atomic.global.add.relaxed.sys", *after]
+    run = _atomic(f"cas.global.{ordering}.sys", "i32")
+    run(0, 0, 1)
+    assert run.trace == [*before, "cas.global.relaxed.sys", *after]
 
 
 def test_an_atomic_that_is_too_wide_is_an_error():
