@@ -35,6 +35,9 @@ def to_machine_ssa(statements: Statements, warn: Callable[[str], None]) -> None:
     _add_terminators(statements)
     function.state = "machine"
     remove_unreachable(function)
+    for instr in function.instrs():
+        if instr.op == "BSSY" and instr.srcs[0] not in function.blocks:
+            raise statements.error(instr, "nothing reaches the BSYNC of this BSSY")
     construct_ssa(
         function,
         lambda instr, reg: statements.error(instr, f"{names[reg]} is read before it is written"),

@@ -231,6 +231,7 @@ def test_include_errors_name_the_included_file(tmp_path):
         ("^.schedule", "no .endschedule"),
         ("a:\n^CALL.REL.NOINC a", "without virtual registers"),
         ("a:\n^BSSY B0, a", "follows its BSYNC"),
+        ("^BSSY B0, a\nEXIT\nBSYNC B0\na:", "nothing reaches"),
         ("EXIT\n.kernel ^k", "defined twice"),
     ],
 )
