@@ -18,6 +18,7 @@ from gass.sim.ops import (
     integer,
     logic,
     matrix,
+    mbarrier,
     warpgroup,
 )
 
@@ -30,6 +31,7 @@ OPERATIONS: Final[dict[str, Builder]] = {
     **convert.OPERATIONS,
     **access.OPERATIONS,
     **atomic.OPERATIONS,
+    **mbarrier.OPERATIONS,
     **collective.OPERATIONS,
     **matrix.OPERATIONS,
     **warpgroup.OPERATIONS,

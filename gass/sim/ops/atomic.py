@@ -7,11 +7,12 @@ from typing import Final
 
 import numpy as np
 
-from gass.sim.binding import Binding, Builder, Reader
+from gass.sim.binding import Action, Binding, Builder, Reader
 from gass.sim.faults import unmodelled
 from gass.sim.floats import BF16, F16, F32, Array, Format, double_bits, odd_sum, takes_first
 from gass.sim.lanes import Lanes
 from gass.sim.ops.access import HINTS, checked_address
+from gass.sim.ops.mbarrier import plain_arrival
 
 Update = Callable[..., Array]
 """From the old contents and the instruction's data to the new contents: a row for each lane."""
@@ -51,7 +52,7 @@ def _float_update(b: Binding, name: str, kind: Format | None) -> Update:
     flush = b.flag("FTZ")
     b.allow(["RN"])
     if name not in (("ADD", "MIN", "MAX") if kind else ("ADD",)):
-        raise unmodelled(f"an atomic .{name} of this type")
+        raise unmodelled("this atomic on floating-point numbers")
     if kind is None:
         return _add_doubles
 
@@ -143,4 +144,8 @@ class _Atomic:
             write(lanes, words)
 
 
-OPERATIONS: Final[dict[str, Builder]] = dict.fromkeys(("ATOM", "RED", *_SPACES), _Atomic)
+def _atomic(b: Binding) -> Action:
+    return plain_arrival(b) if b.flag("ARRIVE") else _Atomic(b)
+
+
+OPERATIONS: Final[dict[str, Builder]] = dict.fromkeys(("ATOM", "RED", *_SPACES), _atomic)

@@ -70,6 +70,7 @@ _SPECIALS: Final[dict[str, Special]] = {
     "SR_VIRTUALSMID": lambda machine, lanes: 0,
     "SR_CgaCtaId": lambda machine, lanes: 0,
     "SR_SWINHI": lambda machine, lanes: machine.memory.windows["shared"] >> 32,
+    "SR_CLOCK": lambda machine, lanes: machine.clock,
     "SR_CLOCKLO": lambda machine, lanes: machine.clock,
     "SR_CLOCKHI": lambda machine, lanes: machine.clock >> 32,
     "SR_GLOBALTIMERLO": lambda machine, lanes: machine.clock,
@@ -81,7 +82,7 @@ def _read_special(b: Binding) -> Action:
     name, machine = b.name(0), b.machine
     b.allow(["32"])
     if name not in _SPECIALS:
-        raise unmodelled(name)
+        raise unmodelled(f"the special register {name}")
     special = _SPECIALS[name]
     return b.compute(np.asarray, lambda lanes: np.full(lanes.size, special(machine, lanes)))
 
@@ -137,22 +138,29 @@ def _redux(b: Binding) -> Action:
 
 
 def _r2ur(b: Binding) -> Action:
-    """The first lane's value (or with .OR, all of them), and whether a lane's own is different."""
-    merges = b.flag("OR")
+    """The first lane's value, and whether a lane's own differs. .OR adds that to the predicate."""
+    earlier = b.predicate(b.defs[0]) if b.flag("OR") else b.constant(np.False_)
 
-    def results(lanes: Lanes, values: Array) -> tuple[Array, Array]:
-        taken = np.bitwise_or.reduceat(values, lanes.firsts) if merges else values[lanes.firsts]
-        return taken[lanes.row] != values, taken[lanes.row]
+    def results(lanes: Lanes, values: Array, earlier: Array) -> tuple[Array, Array]:
+        taken = values[lanes.firsts][lanes.row]
+        return earlier | (taken != values), taken
 
-    return b.compute_all(results, themselves, b.bits(0))
+    return b.compute_all(results, themselves, b.bits(0), earlier)
 
 
 def _elect(b: Binding) -> Action:
+    """The first lane among those for which a predicate holds, or that a mask names."""
+    source = b.srcs[0]
+
+    def named(lanes: Lanes) -> Array:
+        return np.asarray(b.raw(source)(lanes) >> lanes.lane & 1 != source.neg)
+
     def results(lanes: Lanes, willing: Array) -> tuple[Array, Array]:
         leader = lanes.by_warp(willing).argmax(axis=1)[lanes.row]
         return willing & (lanes.lane == leader), leader
 
-    return b.compute_all(results, themselves, b.predicate(b.srcs[0]))
+    willing = named if source.regs[0].kind == "UR" else b.predicate(source)
+    return b.compute_all(results, themselves, willing)
 
 
 OPERATIONS: Final[dict[str, Builder]] = {

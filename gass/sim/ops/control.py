@@ -13,7 +13,7 @@ import numpy as np
 
 from gass.isa.instruction import INSTRUCTION_BYTES
 from gass.isa.target import WARP_SIZE
-from gass.sim.binding import Binding, Reader
+from gass.sim.binding import Binding, Reader, mapped
 from gass.sim.external import call_external
 from gass.sim.faults import Fault
 from gass.sim.floats import Array
@@ -104,22 +104,26 @@ def _branch(b: Binding, condition: Reader | None) -> Transfer:
 
 
 def _bra(b: Binding) -> Transfer:
-    """.U, .CONV and .DIV never split a path. They ask whether all its lanes are enabled and, the
-    last two, whether it holds all the lanes of a mask; .DIV branches if not."""
+    """Three kinds never split a path. .U branches if all its lanes are enabled (.U.ANY: if one is).
+    .CONV also asks that they be all the live lanes of a mask, and .DIV branches where .CONV won't.
+    """
     condition = _condition(b)
     if not (kind := b.one_of(("U", "CONV", "DIV"), "")):
         return _branch(b, condition)
-    target, named = b.immediate(-1), b.constant(np.uint32(FULL_MASK))
-    flip = FULL_MASK if b.srcs[0].neg else 0
-    if len(b.srcs) > 1:
-        named = b.raw(b.srcs[0])
+    target, any_will_do, operand = b.immediate(-1), b.flag("ANY"), b.srcs[0]
+    named, also = b.constant(np.uint32(FULL_MASK)), None
+    if operand.regs and kind == "U":
+        also = b.predicate(operand)
+    elif operand.regs:
+        named = mapped(np.invert, b.raw(operand)) if operand.neg else b.raw(operand)
 
     def branch(cohort: Cohort) -> None:
-        for (warp, enabled), mask in zip(cohort.given(condition).masks(), cohort.firsts(named)):
-            together = enabled == warp.mask and (
-                kind == "U" or enabled == (mask ^ flip) & warp.live
-            )
-            warp.pc = target if together != (kind == "DIV") else b.next
+        cohort = cohort.given(condition).given(also)
+        for (warp, enabled), mask in zip(cohort.masks(), cohort.firsts(named)):
+            holds = enabled != 0 if any_will_do else enabled == warp.mask
+            if kind != "U":
+                holds &= enabled == mask & warp.live
+            warp.pc = target if holds != (kind == "DIV") else b.next
 
     return branch
 
@@ -231,7 +235,7 @@ def _bmov(b: Binding) -> Transfer:
 
 def _warpsync(b: Binding) -> Transfer:
     kind = b.one_of(("EXCLUSIVE", "COLLECTIVE"), "plain")
-    after = b.immediate(1) if kind == "COLLECTIVE" else 0
+    after = b.immediate(-1) if kind == "COLLECTIVE" else 0
     named = b.constant(np.uint32(FULL_MASK)) if b.flag("ALL") else b.bits(0)
 
     def synchronise(cohort: Cohort) -> int | None:
@@ -293,23 +297,26 @@ def _lepc(b: Binding) -> Transfer:
     return _from_warps(b, lambda warp, mask: (address,))
 
 
+def _yield(b: Binding) -> Transfer:
+    b.allow(("RAND", "WARP", "SYNCS"))  # how long to sleep, and what may end it early
+    return _for_each_warp(b, lambda warp, _: warp.give_way(b.address))
+
+
 def _trap(b: Binding) -> Transfer:
     def trap(warp: Warp, mask: int) -> None:
         raise Fault("trap", warp.first_thread(mask))
 
-    b.one_of(["TRAP"])
+    b.one_of(("TRAP", "INT"))
     return _in_place(b, trap)
 
 
 TRANSFERS: Final[dict[str, Callable[[Binding], Transfer]]] = {
     "BRA": _bra,
-    **dict.fromkeys(("BRX", "CALL", "RET"), _jump),
+    **dict.fromkeys(("BRX", "BRXU", "CALL", "RET"), _jump),
     "LEPC": _lepc,
     "EXIT": lambda b: _for_each_warp(b, lambda w, mask: w.exit(mask, b.address), _condition(b)),
     "BPT": _trap,
-    **dict.fromkeys(
-        ("YIELD", "NANOSLEEP"), lambda b: _for_each_warp(b, lambda w, _: w.give_way(b.address))
-    ),
+    **dict.fromkeys(("YIELD", "NANOSLEEP"), _yield),
     "BSSY": _bssy,
     "BSYNC": _bsync,
     "BREAK": _break,

@@ -22,7 +22,7 @@ from gass.sim.floats import (
     double_fma,
     odd_sum,
 )
-from gass.sim.ops.floating import values_of
+from gass.sim.ops.floating import singles, values_of
 
 # None stands for a double, which needs no narrowing.
 _FLOATS: Final = {"F16": F16, "BF16": BF16, "F32": F32, "F64": None}
@@ -33,6 +33,14 @@ _INTEGERS: Final = {
     for size in (1, 2, 4, 8)
 }
 _TO_WHOLE: Final = {"": "RN", "FLOOR": "RM", "CEIL": "RP", "TRUNC": "RZ"}
+_PACKINGS: Final = (
+    "PACK_AB",
+    "PACK_B",
+    "UNPACK_B",
+    "MERGE_C",
+    "PACK_AB_MERGE_C",
+    "UNPACK_B_MERGE_C",
+)
 _PART_SHIFTS: Final = {"": 0, "B1": 8, "B2": 16, "B3": 24, "H1": 16}
 
 
@@ -106,11 +114,17 @@ def _i2f(b: Binding) -> Action:
     return b.compute(convert, b.bits(0, 8))
 
 
+def _merged(b: Binding) -> Reader:
+    """The last source of a packing conversion, which goes above the new fields."""
+    b.check(b.srcs[-1], selects=["H1"])
+    return _part(b, -1)
+
+
 def _f2fp(b: Binding) -> Action:
-    """Two numbers into one register, the first above the second. UNPACK finds both in B."""
+    """One or two numbers into a register, the first above the second. UNPACK finds two in B."""
     result, source = b.choose(_PACKED, "F16"), b.choose(_PACKED, "F32")
     relu, finite, mode = b.flag("RELU"), b.flag("SATFINITE"), b.rounding()
-    shape = b.one_of(("PACK_AB", "PACK_B", "UNPACK_B", "PACK_AB_MERGE_C", "UNPACK_B_MERGE_C"))
+    shape = b.one_of(_PACKINGS)
 
     def narrow(values: Array) -> Array:
         if relu:
@@ -119,43 +133,50 @@ def _f2fp(b: Binding) -> Action:
             values = np.clip(values, -result.largest, result.largest)
         return result.encode(values, mode)
 
+    first = float_source(b, source, flush=False)
     if shape == "PACK_B":
-        return b.compute(lambda x: narrow(x) << 32 - result.width, float_source(b, source, False))
+        return b.compute(lambda x: narrow(x) << 32 - result.width, first)
+    if shape == "MERGE_C":
+        return b.compute(lambda x, rest: narrow(x) | rest << 16, first, _merged(b))
     if shape.startswith("UNPACK"):
-        b.check(b.srcs[0], selects=["H1"])
-        low = mapped(source.decode, _part(b, 0))
-        high = mapped(lambda bits: source.decode(bits >> source.width), _part(b, 0))
+        high, low = mapped(lambda bits: source.decode(bits >> source.width), _part(b, 0)), first
     else:
-        high, low = float_source(b, source, False, 0), float_source(b, source, False, 1)
-    merged = b.bits(-1) if shape.endswith("MERGE_C") else b.constant(np.uint32(0))
+        high, low = first, float_source(b, source, flush=False, index=1)
+    merged = _merged(b) if shape.endswith("MERGE_C") else b.constant(np.uint32(0))
     return b.compute(
         lambda x, y, rest: narrow(x) << result.width | narrow(y) | rest << 16, high, low, merged
     )
 
 
-def _saturating(b: Binding) -> tuple[int, int, int]:
-    """The width and the range of the result type of I2I or I2IP."""
+def _narrow_type(b: Binding) -> tuple[int, int, int]:
+    """The width and the range of a saturating conversion's result."""
     name = b.one_of([f"{sign}{bits}" for sign in "SU" for bits in (2, 4, 8, 16)])
-    b.one_of(["S32"])
-    b.one_of(["SAT"])
-    bits = int(name[1:])
+    bits, relu = int(name[1:]), b.flag("RELU") or b.flag("SATRELU")
+    if b.one_of(("S32", "F32")) == "S32" and not relu:
+        b.one_of(["SAT"])
     low = -(1 << bits - 1) if name[0] == "S" else 0
-    return bits, low, low + (1 << bits) - 1
+    return bits, 0 if relu else low, low + (1 << bits) - 1
 
 
 def _i2i(b: Binding) -> Action:
-    _, low, high = _saturating(b)
+    _, low, high = _narrow_type(b)
     return b.compute(lambda x: np.clip(x, low, high), b.integer(0, signed=True))
 
 
-def _i2ip(b: Binding) -> Action:
-    bits, low, high = _saturating(b)
+def _pack_integers(b: Binding) -> Action:
+    """I2IP from integers, and F2IP from singles."""
+    bits, low, high = _narrow_type(b)
 
     def pack(x: Array, y: Array, rest: Array) -> Array:
-        x, y = (np.clip(value, low, high) & (1 << bits) - 1 for value in (x, y))
+        x, y = (np.clip(value, low, high).astype(np.int64) & (1 << bits) - 1 for value in (x, y))
         return np.asarray((rest.astype(np.int64) << bits | x) << bits | y)
 
-    return b.compute(pack, b.integer(0, signed=True), b.integer(1, signed=True), b.bits(2))
+    if b.op == "I2IP":
+        return b.compute(pack, b.integer(0, signed=True), b.integer(1, signed=True), _merged(b))
+    b.one_of(["NTZ"])
+    whole = TO_INTEGER[b.choose(_TO_WHOLE, "")]
+    sources = [mapped(lambda x: whole(np.nan_to_num(x)), read) for read in singles(b, 2, False)]
+    return b.compute(pack, *sources, _merged(b))
 
 
 OPERATIONS: Final[dict[str, Builder]] = {
@@ -166,5 +187,6 @@ OPERATIONS: Final[dict[str, Builder]] = {
     "I2FP": _i2f,
     "F2FP": _f2fp,
     "I2I": _i2i,
-    "I2IP": _i2ip,
+    "I2IP": _pack_integers,
+    "F2IP": _pack_integers,
 }

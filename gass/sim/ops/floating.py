@@ -77,10 +77,9 @@ def min_max(b: Binding, kind: Format) -> Callable[[Array, Array, Array], Array]:
     """From two values, and whether the least is wanted, to bits. Call it before binding sources."""
     nan_wins, xor_signs = b.flag("NAN"), b.flag("XORSIGN")
     # .XORSIGN needs the signs that |x| would take away, so it applies that itself.
-    deferred = [xor_signs and operand.abs for operand in b.srcs[:2]]
+    deferred = [xor_signs and operand.abs and not operand.neg for operand in b.srcs[:2]]
     for index, operand in enumerate(b.srcs[:2]):
         if deferred[index]:
-            b.check(modified(operand, operand.neg))
             b.srcs[index] = modified(operand, neg=False, select=operand.select)
 
     def result(x: Array, y: Array, least: Array) -> Array:

@@ -9,8 +9,8 @@ import numpy as np
 
 from gass.isa.operands import Imm, Operand
 from gass.sim.binding import WORD, Action, Binding, Builder, Reader, join_words, mapped
-from gass.sim.faults import unmodelled
 from gass.sim.floats import Array
+from gass.sim.lanes import Lanes
 
 Test = Callable[[Array, Array], Array]
 
@@ -117,15 +117,13 @@ def _lea(b: Binding) -> Action:
     high, extended, widened = b.flag("HI"), b.flag("X"), b.flag("SX32")
     shift_at = 3 if high and not widened else 2
     shift, low = b.immediate(shift_at), b.raw(b.srcs[0])
+    top = b.bits(2) if shift_at == 3 else mapped(lambda a: -(a >> 31), low)
 
-    shifted: Reader
-    if not high:
-        shifted = mapped(lambda a: a << np.uint32(shift), low)
-    elif widened:
-        shifted = mapped(lambda a: (a.view("i4").astype("i8") >> 32 - shift).astype("u4"), low)
-    else:
-        top, down = b.bits(2), np.uint64(32 - shift)
-        shifted = lambda lanes: (join_words(low(lanes), top(lanes)) >> down).astype("u4")  # noqa: E731
+    def shifted(lanes: Lanes) -> Array:
+        if not high:
+            return np.asarray(low(lanes) << np.uint32(shift))
+        return (join_words(low(lanes), top(lanes)) >> np.uint64(32 - shift)).astype(np.uint32)
+
     terms = _addends(b, b.srcs[0], shifted, extended)
     terms += _addends(b, b.srcs[1], b.raw(b.srcs[1]), extended)
     return _add(b, terms + _carries_in(b, b.srcs[shift_at + 1 :]))
@@ -197,10 +195,7 @@ def _idp(b: Binding) -> Action:
 def _absolute_difference(b: Binding) -> Action:
     """The distance between A and B, plus C. VABSDIFF4 sums the bytes' (.ACC) or packs them."""
     bits, signed = (8, not b.flag("U8")) if b.op == "VABSDIFF4" else (32, not b.flag("U32"))
-    b.allow(["S8"])
     sums = bits == 32 or b.flag("ACC")
-    if not (sums or (b.discards(b.srcs[2:]) and b.srcs[2].regs)):
-        raise unmodelled("VABSDIFF4 with a third source and no .ACC")
 
     def distance(x: Array, y: Array, addend: Array) -> Array:
         parts = np.abs(elements(x, bits, signed).astype(np.int64) - elements(y, bits, signed))

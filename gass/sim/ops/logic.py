@@ -10,7 +10,6 @@ import numpy as np
 
 from gass.isa.operands import FILE_SIZES, Operand, physical
 from gass.sim.binding import WORD, Action, Binding, Builder, Reader, join_words, mapped
-from gass.sim.faults import unmodelled
 from gass.sim.floats import Array
 from gass.sim.lanes import Lanes
 from gass.sim.ops.integer import elements, with_twins
@@ -60,9 +59,10 @@ def _lop3(b: Binding) -> Action:
 
 def _plop3(b: Binding) -> Action:
     def source(operand: Operand) -> Reader:
-        if operand.select != "SIGN":
+        """A predicate, or the sign of a word."""
+        if operand.regs and "P" in operand.regs[0].kind:
             return b.predicate(operand)
-        b.check(operand, selects=["SIGN"])
+        b.check(operand)
         return mapped(lambda bits: bits.view(np.int32) < 0, b.raw(operand))
 
     b.one_of(["LUT"])
@@ -172,7 +172,8 @@ def _p2r(b: Binding) -> Action:
 def _r2p(b: Binding) -> Action:
     b.check(b.srcs[0], selects=_BYTES)
     shift, word, mask = _BYTES[b.srcs[0].select], b.raw(b.srcs[0]), b.bits(1)
-    predicates = [physical("P", index) for index in range(FILE_SIZES["P"])]
+    file = "P" if b.op == "R2P" else "UP"
+    predicates = [physical(file, index) for index in range(FILE_SIZES[file])]
     accessors = [(b.register(reg), b.register_writer(reg)) for reg in predicates]
 
     def scatter(lanes: Lanes) -> None:
@@ -184,8 +185,6 @@ def _r2p(b: Binding) -> Action:
 
 
 def _mov(b: Binding) -> Action:
-    if len(b.srcs) > 1:
-        raise unmodelled("a lane mask on MOV")
     write, read = b.writer(b.defs[0]), b.bits(0)
     return lambda lanes: write(lanes, read(lanes))
 
@@ -209,4 +208,5 @@ OPERATIONS: Final[dict[str, Builder]] = {
     "P2R": _p2r,
     "UP2UR": _p2r,
     "R2P": _r2p,
+    "UR2UP": _r2p,
 }

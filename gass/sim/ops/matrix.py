@@ -30,6 +30,17 @@ def _exactly(values: Array) -> Array:
     return values.astype(np.float64)
 
 
+def _fields(bits: int, signed: bool) -> Element:
+    """Integers narrower than a byte."""
+    sign = signed << bits - 1
+
+    def decode(packed: Array) -> Array:
+        fields = packed[..., None] >> np.arange(0, 8, bits) & (1 << bits) - 1
+        return _exactly((fields ^ sign) - sign).reshape(*packed.shape[:-1], -1)
+
+    return Element("u1", decode)
+
+
 _ELEMENTS: Final = {
     "F16": Element("u2", F16.decode),
     "BF16": Element("u2", BF16.decode),
@@ -38,6 +49,9 @@ _ELEMENTS: Final = {
     "E5M2": Element("u1", E5M2.decode),
     "S8": Element("i1", _exactly),
     "U8": Element("u1", _exactly),
+    "S4": _fields(4, signed=True),
+    "U4": _fields(4, signed=False),
+    "POPC": _fields(1, signed=False),
 }
 
 
@@ -64,7 +78,7 @@ class Accumulator:
     """The layout of C and D. Tiles are 8 by 8 whatever the type, so some take two registers."""
 
     def __init__(self, b: Binding, rows: int) -> None:
-        self._kind = "S32" if b.op[0] == "I" else b.one_of(("F16", "F32"))
+        self._kind = "S32" if b.op[0] in "IB" else b.one_of(("F16", "F32"))
         self._saturates = self._kind == "S32" and b.flag("SAT")
         self._rows = rows
 
@@ -121,6 +135,9 @@ def product(a: Array, b_transposed: Array) -> Array:
 def _mma(b: Binding) -> Action:
     rows = int(take_shape(b, r"(8|16)8\d+")[1])
     accumulator, (a_type, b_type) = Accumulator(b, rows), input_types(b)
+    counts_differences = b.one_of(("AND", "XOR"), "") == "XOR"
+    if b.one_of(("STEP0", "STEP1"), ""):
+        raise unmodelled("HMMA by quarters of a warp")
     for operand in b.srcs:
         b.check(operand)
     left, right = fragment(b, 0, a_type, rows), fragment(b, 1, b_type, 8)
@@ -128,8 +145,9 @@ def _mma(b: Binding) -> Action:
 
     def multiply(lanes: Lanes) -> None:
         lanes.require_whole_warps()
-        result = product(left(lanes), right(lanes)) + accumulator.values(addend(lanes))
-        write(lanes, accumulator.words(result))
+        x, y = left(lanes), right(lanes)
+        sums = product(x, 1 - y) + product(1 - x, y) if counts_differences else product(x, y)
+        write(lanes, accumulator.words(sums + accumulator.values(addend(lanes))))
 
     return multiply
 
@@ -207,7 +225,7 @@ def _movm(b: Binding) -> Action:
 
 
 OPERATIONS: Final[dict[str, Builder]] = {
-    **dict.fromkeys(("HMMA", "IMMA"), _mma),
+    **dict.fromkeys(("HMMA", "IMMA", "BMMA", "QMMA"), _mma),
     "DMMA": _dmma,
     **dict.fromkeys(("LDSM", "STSM"), _move_matrices),
     "MOVM": _movm,

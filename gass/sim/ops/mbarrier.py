@@ -1,0 +1,126 @@
+"""Barriers that live in shared memory (mbarrier). Code reads and builds their words directly.
+
+A barrier's 64 bits hold a phase in the top bit, and counters that count up to zero: the arrivals
+that each phase expects, those still pending, and from sm_90 the bytes in transit. When nothing is
+pending or in transit, the phase flips and the pending count starts again.
+"""
+
+from __future__ import annotations
+
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from gass.sim.binding import Action, Binding, Builder, Reader, nothing
+from gass.sim.floats import Array
+from gass.sim.lanes import Lanes
+from gass.sim.ops.access import address
+
+_PHASE: Final = 1 << 63
+
+
+class _Counter(NamedTuple):
+    at: int
+    bits: int
+
+    def get(self, word: int) -> int:
+        """Its value, as a number that is not above zero."""
+        return -(-(word >> self.at) % (1 << self.bits))
+
+    def put(self, word: int, value: int) -> int:
+        mask = (1 << self.bits) - 1 << self.at
+        return word & ~mask | value << self.at & mask
+
+
+class _Layout(NamedTuple):
+    expected: _Counter
+    pending: _Counter
+    in_transit: _Counter
+
+
+_PLAIN: Final = _Layout(_Counter(0, 30), _Counter(32, 31), _Counter(0, 0))
+_WITH_TRANSFERS: Final = _Layout(_Counter(1, 20), _Counter(43, 20), _Counter(21, 21))
+
+# The arrivals and the expected bytes of each kind of SYNCS.ARRIVE, as (constant, times operand).
+_ARRIVALS: Final = {
+    "": ((1, 0), (0, 1)),
+    "A1T0": ((1, 0), (0, 0)),
+    "A0T1": ((0, 0), (1, 0)),
+    "A0TR": ((0, 0), (0, 1)),
+    "A0TX": ((0, 0), (0, -1)),
+    "ART0": ((0, 1), (0, 0)),
+}
+
+
+def _arrive(b: Binding, kind: str, operand: Reader, drops: bool = False) -> Action:
+    """Each lane in turn updates its barrier, and gets the word from before."""
+    memory, where = b.machine.memory, address(b, "shared")
+    layout = _WITH_TRANSFERS if b.machine.launch.target.sm >= 90 else _PLAIN
+
+    def updated(word: int, value: int) -> int:
+        arrivals, transit = (constant + times * value for constant, times in _ARRIVALS[kind])
+        word = layout.expected.put(word, layout.expected.get(word) + arrivals * drops)
+        word = layout.pending.put(word, layout.pending.get(word) + arrivals)
+        word = layout.in_transit.put(word, layout.in_transit.get(word) - transit)
+        if layout.pending.get(word) or layout.in_transit.get(word):
+            return word
+        return layout.pending.put(word ^ _PHASE, layout.expected.get(word))
+
+    writes, words = [b.writer(result) for result in b.defs], memory.bytes.view(np.uint64)
+
+    def arrive(lanes: Lanes) -> None:
+        indices = memory.locate("shared", lanes, where(lanes), 8, writes=True) // 8
+        before = np.empty(lanes.size, np.uint64)
+        for turn, (index, value) in enumerate(zip(indices, operand(lanes).tolist())):
+            before[turn] = word = int(words[index])
+            words[index] = updated(word, value)
+        for write in writes:
+            write(lanes, before)
+
+    return arrive
+
+
+def plain_arrival(b: Binding) -> Action:
+    """ATOMS.ARRIVE, before sm_90."""
+    b.allow(["64"])
+    return _arrive(b, "A1T0", b.constant(np.uint32(0)))
+
+
+def _after_copies(b: Binding) -> Action:
+    """ARRIVES: an arrival, or a byte less in transit, once the lane's copies are done."""
+    b.allow(("LDGSTSBAR", "64", "ARVCNT"))
+    arrive = _arrive(b, "A0TX" if b.flag("TRANSCNT") else "A1T0", b.constant(np.uint32(1)))
+
+    def finish(lanes: Lanes) -> None:
+        b.machine.land_copies(lanes.warps, in_flight=-1)  # even those not committed
+        arrive(lanes)
+
+    return finish
+
+
+def _syncs(b: Binding) -> Action:
+    b.allow(("TRANS64", "64", "TRYWAIT", "RED", "IV", "WB"))
+    kind, memory = b.one_of(("ARRIVE", "PHASECHK", "EXCH", "CCTL")), b.machine.memory
+    if kind == "CCTL":
+        return nothing
+    if kind == "ARRIVE":
+        return _arrive(b, b.one_of(_ARRIVALS, ""), b.bits(3), drops=b.flag("OPTOUT"))
+    where = address(b, "shared")
+
+    def places(lanes: Lanes) -> Array:
+        return memory.locate("shared", lanes, where(lanes), 8)
+
+    def has_moved_on(places: Array, parity: Array) -> Array:
+        return np.asarray(memory.read(places + 4, 4) ^ parity >= 1 << 31)
+
+    def exchange(places: Array, new: Array) -> Array:
+        old = memory.read(places, 8)
+        memory.write(places, 8, new)
+        return old
+
+    if kind == "PHASECHK":
+        return b.compute(has_moved_on, places, b.bits(3))
+    return b.compute(exchange, places, b.bits(3, 8))
+
+
+OPERATIONS: Final[dict[str, Builder]] = {"SYNCS": _syncs, "ARRIVES": _after_copies}
