@@ -15,6 +15,7 @@ from gass.passes.dead_code import remove_dead_code
 from gass.passes.generic.addresses import fold_addresses
 from gass.passes.generic.legalise import legalise
 from gass.passes.generic.simplify import simplify
+from gass.passes.generic.unroll import unroll_loops
 from gass.passes.generic.variables import place_variables
 from gass.passes.generic.vectorise import vectorise
 from gass.passes.machine.balance import balance_pipes
@@ -46,6 +47,7 @@ _PASSES: Final = (
     (1, Pass("simplify", "generic", simplify)),
     (0, Pass("legalise", "generic", legalise)),
     (0, Pass("simplify-legal", "generic", simplify)),
+    (2, Pass("unroll-loops", "generic", unroll_loops)),
     (1, Pass("fold-addresses", "generic", fold_addresses)),
     (1, Pass("vectorise", "generic", vectorise)),
     (0, Pass("select", "generic", select_instructions)),

@@ -28,6 +28,7 @@ Further ones:
 
 Notes: `align` is an access's alignment in bytes. `object` names the variable or `noalias` parameter
 that it stays within: accesses to different objects never overlap. `line` is a source line.
+`rolled` on a loop's last branch forbids unrolling it.
 """
 
 from __future__ import annotations

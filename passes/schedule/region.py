@@ -16,6 +16,8 @@ from gass.passes.analysis.dependences import DependenceGraph
 
 FILES: Final = ("R", "P", "UR", "UP")
 _SLOW_CYCLES: Final = 200
+_READ_CYCLES: Final = 16
+"""About how long a scoreboarded instruction takes to read its sources."""
 
 
 @dataclass(slots=True, eq=False)
@@ -104,4 +106,4 @@ def _order_overwrites(block: Block, graph: DependenceGraph) -> None:
     # An edge that runs against the given order could close a cycle. Those go last, and are checked.
     for reader, writer in sorted(links, key=lambda link: link[0] > link[1]):
         if reader < writer or not graph.reaches(writer, reader):
-            graph.add_edge(reader, writer)
+            graph.add_edge(reader, writer, _READ_CYCLES if graph.units[reader].variable else 1)

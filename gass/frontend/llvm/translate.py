@@ -146,10 +146,18 @@ class _Body:
         elif len(set(targets)) == 1:
             scope.effect("jump", targets[0])
         elif last.opcode == "br":
+            if self._stays_rolled(last):
+                scope.notes = {**scope.notes, "rolled": 1}
             scope.effect(f"branch.{self._bias(last)}", operands[0], *targets)
         else:
             pairs: list[Operand] = [x for pair in zip(operands, targets) for x in pair]
             scope.effect("switch", *pairs)
+
+    def _stays_rolled(self, branch: Statement) -> bool:
+        """Whether this is the latch of a loop with `#pragma unroll 1`, or one already unrolled."""
+        node = (branch.metadata or {}).get("!llvm.loop")
+        hints = re.findall(r"!\d+", self.scope.source.line(node)) if node else []
+        return any('"llvm.loop.unroll.disable"' in self.scope.source.line(hint) for hint in hints)
 
     def _bias(self, branch: Statement) -> str:
         node = (branch.metadata or {}).get("!prof")

@@ -1,0 +1,172 @@
+"""Unroll small loops that load from global memory, so that several loads are in flight at once.
+
+Each extra copy of the body runs only if the loop would have got that far:
+
+    body(i);  if (more(i)) body(i + 1);  if (more(i) && more(i + 1)) body(i + 2);  ...
+
+The counters and the tests are computed regardless, so no copy waits for the one before, and
+if-conversion then turns the rest into guarded instructions. There is no remainder loop, and lanes
+with different trip counts stay together.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+
+from gass.ir.builder import Builder
+from gass.ir.cfg import reverse_postorder
+from gass.ir.function import Block, Function, incoming, phi_sources
+from gass.ir.generic import OPERATIONS
+from gass.isa.instruction import Instr
+from gass.isa.operands import Operand, Reg
+from gass.passes.context import Context
+from gass.passes.generic.rewriter import is_movable
+from gass.passes.generic.simplify import simplify
+
+_LOADS_IN_FLIGHT: Final = 16
+_FREE: Final = frozenset({"sext", "zext", "trunc", "bitcast", "shl", "pack", "unpack", "fneg"})
+"""Operations that selection nearly always folds into others."""
+_INSTRUCTIONS_PER_LOAD: Final = 20
+"""A loop with more work than this for each load is not waiting for memory."""
+_LARGEST_RESULT: Final = 160
+
+
+def unroll_loops(function: Function, context: Context) -> None:
+    loops = {}
+    for block in reverse_postorder(function.blocks[0], Block.successors):
+        if block.terminator.op == "branch" and block in block.successors():
+            counters = _counters(block)
+            if block.terminator.srcs[0] in counters and (copies := _copies(block)) > 1:
+                loops[block] = counters, copies
+    if not loops:
+        return
+    outside = _uses_outside(function, list(loops))
+    for block, (counters, copies) in loops.items():
+        _Unroller(function, block, counters, outside[block]).unroll(copies)
+    simplify(function, context)
+
+
+def _copies(loop: Block) -> int:
+    body = loop.instrs[len(loop.phis()) : -1]
+    loads = [i for i in body if i.op == "load" and i.mods[0] in ("global", "generic")]
+    size = sum(instr.op not in _FREE for instr in body)
+    if "rolled" in loop.terminator.notes or size > _INSTRUCTIONS_PER_LOAD * len(loads):
+        return 1
+    if any(OPERATIONS[instr.op].effect == "convergent" or instr.op == "fence" for instr in body):
+        return 1
+    writes = [instr for instr in body if instr.op in ("store", "atomic", "cas")]
+    if not loads or not all(_can_start_early(load, writes) for load in loads):
+        return 1
+    most = min(_LOADS_IN_FLIGHT // len(loads), _LARGEST_RESULT // size)
+    return next(copies for copies in (4, 2, 1) if copies <= max(most, 1))
+
+
+def _can_start_early(load: Instr, writes: list[Instr]) -> bool:
+    """Whether the next copy's load need not wait for this copy's writes."""
+    if "volatile" in load.mods or "relaxed" in load.mods:
+        return False
+
+    def apart(write: Instr) -> bool:
+        objects = {write.notes.get("object"), load.notes.get("object")}
+        spaces = {write.mods[0], load.mods[0]}
+        return len(objects - {None}) == 2 or len(spaces - {"generic"}) == 2
+
+    return "invariant" in load.mods or all(map(apart, writes))
+
+
+def _counters(loop: Block) -> set[Operand]:
+    """The loop's values that depend on no memory access, in this trip or an earlier one."""
+    users: dict[Reg, list[Instr]] = {}
+    for instr in loop.instrs:
+        for reg in instr.read():
+            users.setdefault(reg, []).append(instr)
+    counters: set[Operand] = {result for instr in loop.instrs for result in instr.defs}
+    pending = [instr for instr in loop.instrs if instr.op != "phi" and not is_movable(instr)]
+    while pending:
+        for result in pending.pop().written():
+            if result in counters:
+                counters.remove(result)
+                pending += users.get(result, ())
+    return counters
+
+
+def _uses_outside(function: Function, loops: list[Block]) -> dict[Block, dict[Reg, list[Instr]]]:
+    home = {reg: loop for loop in loops for instr in loop.instrs for reg in instr.written()}
+    found: dict[Block, dict[Reg, list[Instr]]] = {loop: {} for loop in loops}
+    for block in function.blocks:
+        for instr in block.instrs:
+            for reg in instr.read():
+                if home.get(reg, block) is not block:
+                    found[home[reg]].setdefault(reg, []).append(instr)
+    return found
+
+
+class _Unroller:
+    def __init__(
+        self,
+        function: Function,
+        loop: Block,
+        counters: set[Operand],
+        escaping: dict[Reg, list[Instr]],
+    ) -> None:
+        self.function, self.loop, self.counters = function, loop, counters
+        self.escaping = escaping
+        self.phis = loop.phis()
+        self.body = loop.instrs[len(self.phis) : -1]
+        self.branch = loop.instrs.pop()
+        self.builder = Builder(function, loop)
+        self.names: dict[Reg, Operand] = {}
+        """Each value of the loop, in the latest copy."""
+        defined = {reg for instr in loop.instrs for reg in instr.written()}
+        carried = [incoming(phi)[loop] for phi in self.phis if phi.defs[0] not in counters]
+        self.latest: dict[Reg, Operand] = {
+            reg: reg for value in (*carried, *escaping) for reg in value.regs if reg in defined
+        }
+        """The values that later code needs, as of the last copy that really ran."""
+
+    def unroll(self, copies: int) -> None:
+        b = self.builder
+        going = self._continues()
+        for _ in range(copies - 1):
+            self.names = {phi.written()[0]: self._next_value(phi) for phi in self.phis}
+            self._copy(counters=True)
+            merged = b.if_then(going, self._copy_the_rest, list(self.latest.values()))
+            self.latest = dict(zip(self.latest, merged))
+            going = b.emit("and", going, self._continues())
+
+        (after,) = (block for block in self.branch.srcs[1:] if block is not self.loop)
+        assert isinstance(after, Block)
+        b.branch(going, self.loop, after)
+        after.rename_predecessor(self.loop, b.block)
+        for phi in self.phis:
+            values = incoming(phi) | {b.block: self._next_value(phi)}
+            del values[self.loop]
+            phi.srcs = phi_sources(values)
+        leaving = {reg: self.latest[reg] for reg in self.escaping}
+        for user in {user: None for users in self.escaping.values() for user in users}:
+            user.srcs = [_renamed(source, leaving) for source in user.srcs]
+
+    def _continues(self) -> Operand:
+        test = _renamed(self.branch.srcs[0], self.names)
+        return test if self.branch.srcs[1] is self.loop else self.builder.not_(test)
+
+    def _next_value(self, phi: Instr) -> Operand:
+        names = self.names if phi.defs[0] in self.counters else self.latest
+        return _renamed(incoming(phi)[self.loop], names)
+
+    def _copy(self, counters: bool) -> None:
+        for instr in self.body:
+            if (bool(instr.defs) and instr.defs[0] in self.counters) == counters:
+                twin = instr.copy()
+                twin.srcs = [_renamed(source, self.names) for source in instr.srcs]
+                twin.defs = [self.function.new_reg(reg.kind) for reg in instr.written()]
+                self.names.update(zip(instr.written(), twin.defs))
+                self.builder.append(twin)
+
+    def _copy_the_rest(self) -> list[Operand]:
+        self._copy(counters=False)
+        return [self.names[reg] for reg in self.latest]
+
+
+def _renamed(value: Operand, names: dict[Reg, Operand]) -> Operand:
+    return names.get(value, value) if type(value) is Reg else value
