@@ -3,7 +3,10 @@
 A warp's lanes are split into paths. One path runs until it exits, blocks or yields; the others
 stand still meanwhile, which is what lets a divergent arm use the warp's uniform registers. Paths
 that happen to reach the same address stay apart: only BSYNC and WARPSYNC merge them. A path that
-spins without YIELD starves the rest of its warp, and lanes that have yielded don't hold up a BSYNC.
+spins without YIELD starves the rest of its warp.
+
+BSYNC is weaker than WARPSYNC: it gives up on lanes that have yielded, and, when nothing else can
+run, on lanes that wait at a WARPSYNC. ptxas's code relies on both.
 """
 
 from __future__ import annotations
@@ -11,11 +14,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from gass.isa.instruction import INSTRUCTION_BYTES
 from gass.isa.target import WARP_SIZE
 from gass.sim.faults import Fault
+
+WARPSYNC_KINDS: Final = ("plain", "EXCLUSIVE", "COLLECTIVE")
 
 
 class Path(NamedTuple):
@@ -29,7 +34,7 @@ class Wait(NamedTuple):
     pc: int
     mask: int
     kind: str
-    """BSYNC, BAR, or the kind of WARPSYNC: plain, EXCLUSIVE or COLLECTIVE."""
+    """BSYNC, BAR, or one of `WARPSYNC_KINDS`."""
     key: int
     """The convergence barrier's number, or the lanes that a WARPSYNC names."""
     after: int = 0
@@ -111,16 +116,20 @@ class Warp:
     def settle(self) -> None:
         """Release the lanes whose partners have all come, and find a path to run if none is."""
         if self.waits:
-            self._release()
+            self._release(excused=sum(path.mask for path in self.yielded))
         if self.mask:
             return
+        stuck = sum(wait.mask for wait in self.waits if wait.kind in WARPSYNC_KINDS)
+        if stuck and not self.ready and not self.yielded:
+            self._release(excused=stuck)  # they may be waiting for lanes at a BSYNC to exit
         if self.ready:
             self.ready.sort()
             self.pc, self.mask = self.ready.pop(0)
         elif self.yielded:
             self.pc, self.mask = self.yielded.pop(0)
 
-    def _release(self) -> None:
+    def _release(self, excused: int) -> None:
+        """Open every meeting that is complete. A BSYNC does not wait for `excused` lanes."""
         meetings: defaultdict[tuple[str, int, int], list[Wait]] = defaultdict(list)
         for wait in self.waits:
             if wait.kind == "BSYNC":
@@ -129,7 +138,6 @@ class Warp:
                 place = 0 if wait.kind in ("BAR", "COLLECTIVE") else wait.pc
                 meetings[wait.kind, place, wait.key].append(wait)
 
-        excused = sum(path.mask for path in self.yielded)
         released: defaultdict[tuple[int, int], int] = defaultdict(int)
         for (kind, place, members), waits in meetings.items():
             arrived = sum(wait.mask for wait in waits)

@@ -22,7 +22,7 @@ _PROLOGUE = """
 
 
 def assembled(body, **fields):
-    """An sm_86 kernel `k`. Statements end at a line's end or `;`, and `name:` is the label `$name`."""
+    """An sm_86 kernel `k`. Statements end at `;` or a new line, and `name:` defines `$name`."""
     lines, labels = [], {}
     for line in filter(None, map(str.strip, re.split(r"[;\n]", _PROLOGUE + body))):
         if line.endswith(":"):

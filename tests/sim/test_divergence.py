@@ -36,10 +36,16 @@ def test_exited_lanes_do_not_hold_up_a_join():
 
 
 def test_lanes_that_leave_a_region_must_break():
-    body = SPLIT + "BSSY B0, $out; {} @P0 BRA $out; BSYNC B0; out:; WARPSYNC 0xffffffff;"
+    body = SPLIT + "BSSY B1, $end; BSSY B0, $out; {} @P0 BRA $out; BSYNC B0; out:; BSYNC B1; end:;"
     assert run_sass(body.format("@P0 BREAK B0;") + WHO_IS_HERE) == [ALL] * 32
     with pytest.raises(LaunchError, match="deadlock"):
         run_sass(body.format("") + WHO_IS_HERE)
+
+
+def test_a_join_gives_up_on_lanes_that_wait_for_the_others_to_exit():
+    body = """BSSY B0, $after; @!P0 BRA $join; WARPSYNC 0xffffffff
+        join:; BSYNC B0; after:; @!P0 EXIT;"""
+    assert run_sass(SPLIT + body + WHO_IS_HERE) == [LOW] * 8 + [0] * 24
 
 
 def test_nested_regions_need_their_own_barriers():

@@ -18,7 +18,7 @@ from gass.sim.external import call_external
 from gass.sim.faults import Fault
 from gass.sim.floats import Array
 from gass.sim.lanes import FULL_MASK, Lanes
-from gass.sim.warp import Arrival, Path, Wait, Warp
+from gass.sim.warp import WARPSYNC_KINDS, Arrival, Path, Wait, Warp
 
 _CODE_ADDRESS: Final = 0x7FD0_0000_0000
 """Where the kernel lies, for the instructions that use absolute addresses."""
@@ -234,7 +234,7 @@ def _bmov(b: Binding) -> Transfer:
 
 
 def _warpsync(b: Binding) -> Transfer:
-    kind = b.one_of(("EXCLUSIVE", "COLLECTIVE"), "plain")
+    kind = b.one_of(WARPSYNC_KINDS, "plain")
     after = b.immediate(-1) if kind == "COLLECTIVE" else 0
     named = b.constant(np.uint32(FULL_MASK)) if b.flag("ALL") else b.bits(0)
 
