@@ -27,6 +27,7 @@ from gass.isa.operands import FILE_SIZES, PT, RZ, STACK_POINTER, Const, Imm, Reg
 from gass.isa.target import DRIVER_BANK, RESERVED_REGISTERS, Target
 from gass.isa.timing import timing_for
 from gass.passes.analysis.loops import Loops
+from gass.passes.analysis.occupancy import occupancy_steps
 from gass.passes.context import Context
 from gass.passes.regalloc.assign import Assigner, find_shadows
 from gass.passes.regalloc.banks import find_rivals
@@ -132,8 +133,8 @@ class _Attempt:
 
     def _step_for(self, values: int) -> int:
         """The greatest register count with the best occupancy at which so many values fit."""
-        count = values + self.limit - self._capacity(self.limit)
-        return min(self.limit, self.target.registers_for(self.target.resident_warps(count)))
+        steps = occupancy_steps(self.function, self.target, self.limit)
+        return next((count for count in steps if self._capacity(count) >= values), self.limit)
 
     def _fit_predicates(self) -> None:
         capacity = FILE_SIZES["P"] - self.room.predicates
@@ -147,7 +148,8 @@ class _Attempt:
         count = min(goal, self.limit) if goal else self._step_for(peak + _HEADROOM)
         if peak > self._capacity(count):
             recipes = find_recipes(self.function, self.ranges)
-            essential = max(self.ranges.pressure("R", without=recipes)) + spare
+            # After a first failure, see what rematerialising does before giving up occupancy.
+            essential = max(self.ranges.pressure("R", without=recipes)) + (spare > 1) * spare
             if essential > self._capacity(count):
                 count = max(count, self._step_for(essential))
             if essential > self._capacity(count):

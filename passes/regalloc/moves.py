@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Final
 
 from gass.errors import InternalError
@@ -121,7 +122,7 @@ class Mover:
         while (source := pending[cycle[-1]].regs[0]) is not cycle[0]:
             cycle.append(source)
         if all(place.kind == cycle[0].kind != MEMORY for place in cycle):
-            for one, other in zip(cycle, cycle[1:], strict=False):
+            for one, other in pairwise(cycle):
                 code += [
                     _exclusive_or(*pair) for pair in ((one, other), (other, one), (one, other))
                 ]

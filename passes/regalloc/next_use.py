@@ -1,8 +1,8 @@
 """How far it is, in instructions, from the borders of each block to the next use of each value.
 
-Leaving a loop counts as a long way, so a value that the loop needs always seems nearer than one
-that only the code after it needs. A phi is no use in itself: its source is needed when its result
-is. Exactly the live values have a distance.
+Leaving or skipping a loop counts as a long way, so a value that the loop needs always seems nearer
+than one that only the code after it needs. So does taking a rare branch. A phi is no use in itself:
+its source is needed when its result is. Exactly the live values have a distance.
 """
 
 from __future__ import annotations
@@ -11,9 +11,9 @@ from typing import Final
 
 from gass.ir.function import Block, incoming
 from gass.isa.operands import Reg
-from gass.passes.analysis.loops import Loops
+from gass.passes.analysis.loops import Loops, rare_successor
 
-LOOP_EXIT: Final = 1 << 20
+_LOOP_EXIT: Final = 1 << 20
 _NEVER: Final = 1 << 40
 Distances = dict[Reg, int]
 
@@ -50,8 +50,10 @@ class NextUses:
 
     def _update(self, block: Block, first_uses: Distances, defined: set[Reg]) -> bool:
         out: Distances = {}
+        deepest = max(map(self.loops.depth, (block, *block.successors())))
         for successor in block.successors():
-            extra = LOOP_EXIT * max(0, self.loops.depth(block) - self.loops.depth(successor))
+            extra = _LOOP_EXIT * (deepest - self.loops.depth(successor))
+            extra += _LOOP_EXIT * (successor is rare_successor(block))
             ahead, phis = self.at_entry[successor], self._phis[successor]
             uses = [(value, distance) for value, distance in ahead.items() if value not in phis]
             for result, sources in phis.items():

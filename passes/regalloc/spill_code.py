@@ -114,9 +114,9 @@ class SpillCode:
         predecessors = self.predecessors[block]
         if all(predecessor in self.held_names for predecessor in predecessors):
             name, *others = (self._at_end(p, value, file != self.plan.file) for p in predecessors)
-            if type(name) is Reg and name.virtual and name.kind == file:
-                if all(other is name for other in others):
-                    return name
+            agreed = all(other is name for other in others)
+            if agreed and type(name) is Reg and name.virtual and name.kind == file:
+                return name
         name = self.function.new_reg(file)
         phis.append(Instr("phi", (), [name], phi_sources(dict.fromkeys(predecessors, value))))
         self.phis.append(phis[-1])

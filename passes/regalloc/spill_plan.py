@@ -17,7 +17,7 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import Const, Imm, Operand, Reg
 from gass.passes.analysis.loops import Loop, Loops
 from gass.passes.regalloc.files import WORD_BYTES
-from gass.passes.regalloc.next_use import LOOP_EXIT, Distances, NextUses
+from gass.passes.regalloc.next_use import Distances, NextUses
 from gass.passes.regalloc.ranges import Ranges
 
 Recipes = dict[Reg, Operand]
@@ -27,13 +27,16 @@ Recipes = dict[Reg, Operand]
 _RECIPE_BIAS: Final = 8
 _STORED_BIAS: Final = 2
 _SPARE_UNIFORM_REGISTERS: Final = 48
+# A value stays in a register across a join unless it is missing more often than this.
+_RARELY, _OFTEN = 0.1, 0.5
 
 
 def find_recipes(function: Function, ranges: Ranges) -> Recipes:
     """Constants, and copies of uniform registers that are written once and can live longer."""
     room = _SPARE_UNIFORM_REGISTERS - max(ranges.pressure("UR"))
     lasting = [reg for i in function.blocks[0].instrs for reg in i.written() if reg.kind == "UR"]
-    available, extended = set(lasting), set()
+    available = set(lasting)
+    extended: set[Operand] = set()
     recipes: Recipes = {}
     for instr in function.instrs():
         for value, source in _copied(instr):
@@ -75,7 +78,7 @@ class BlockPlan:
 
 
 class SpillPlan:
-    """With `may_store` false, only values with a recipe are evicted, and the limit may be missed."""
+    """Unless it `may_store`, it evicts only values with a recipe, and may miss the limit."""
 
     def __init__(
         self, loops: Loops, ranges: Ranges, file: str, limit: int, recipes: Recipes, may_store: bool
@@ -99,23 +102,25 @@ class SpillPlan:
         phis = {phi.defs[0].regs[0]: incoming(phi) for phi in block.phis()}
         earlier = [p for p in self.loops.dominators.predecessors[block] if p in self.blocks]
 
-        def misses(value: Reg) -> int:
-            """On how many edges the value would have to be reloaded."""
-            arriving = ((p, phis[value][p] if value in phis else value) for p in earlier)
-            return sum(
-                type(v) is Reg
-                and v in self.next_uses.at_exit[p]
-                and v not in self.blocks[p].held_out
-                for p, v in arriving
-            )
+        weights = {p: self.ranges.edge_frequency(p, block) for p in earlier}
+        total = sum(weights.values())
 
+        def missing(value: Reg) -> float:
+            """On what share of the arrivals the value would have to be reloaded."""
+            share = 0.0
+            for p, weight in weights.items():
+                source = phis[value][p] if value in phis else value
+                if source in self.next_uses.at_exit[p] and source not in self.blocks[p].held_out:
+                    share += weight / total
+            return share
+
+        shares = {value: missing(value) for value in distances}
+        held = [v for v, s in shares.items() if s <= (_RARELY if v in self.recipes else _OFTEN)]
         loop = self.loops.innermost.get(block)
         if loop and loop.header is block:
-            held = self._enter_loop(loop, [v for v in distances if not misses(v)])
+            held = self._enter_loop(loop, held)
         else:
-            ranks = {value: misses(value) for value in distances}
-            held = [v for v, n in ranks.items() if not n or (n < len(earlier) and self._wanted(v))]
-            held.sort(key=lambda v: (self._evictable(v), ranks[v] > 0, distances[v]))
+            held.sort(key=lambda v: (self._evictable(v), shares[v] > _RARELY, distances[v]))
         held = [v for at, v in enumerate(held) if at < self.limit or not self._evictable(v)]
         in_registers = set(held)
         stored = [
@@ -125,9 +130,6 @@ class SpillPlan:
             or (value not in phis and all(value in self.blocks[p].stored_out for p in earlier))
         ]
         return BlockPlan(held, dict.fromkeys(v for v in stored if v not in self.recipes))
-
-    def _wanted(self, value: Reg) -> bool:
-        return value not in self.recipes
 
     def _evictable(self, value: Reg) -> bool:
         return self.may_store or value in self.recipes
@@ -139,8 +141,10 @@ class SpillPlan:
             bias = _RECIPE_BIAS if value in self.recipes else 1
             return self._evictable(value), (distances[value] + 1) * bias
 
-        used = sorted((v for v, distance in distances.items() if distance < LOOP_EXIT), key=order)
-        passing = sorted((v for v in arriving if distances[v] >= LOOP_EXIT), key=order)
+        inside = [instr for block in loop.blocks for instr in block.instrs]
+        touched = {v for i in inside for v in (i.written() if i.op == "phi" else i.read())}
+        used = sorted((value for value in distances if value in touched), key=order)
+        passing = sorted((value for value in arriving if value not in touched), key=order)
         tops = (
             (self.ranges.top[block], len(block.instrs) - len(block.phis())) for block in loop.blocks
         )
