@@ -62,6 +62,8 @@ class Emitter:
         self.block = function.new_block()
         function.blocks.append(self.block)
         self.notes: Notes = NO_NOTES
+        self.carry: Operand | None = None
+        """PTX's carry flag, as the last inline assembly left it for the next."""
         self._origins: dict[Operand, Instr] = {}
 
     def emit(
@@ -107,7 +109,9 @@ class Emitter:
         return self.make("select", type_of(yes), condition, yes, no)
 
     def invert(self, value: Operand) -> Operand:
-        return self.op("xor", value, -1)
+        origin = self._made_by(value, "xor")  # only `invert` records one
+        kind = type_of(value)
+        return origin.srcs[0] if origin else self._convert("xor", kind, value, constant(-1, kind))
 
     def offset(self, address: Operand, by: int, flags: str = "") -> Operand:
         if isinstance(address, Imm):

@@ -261,8 +261,17 @@ def test_frexp():
 
 
 def test_llvms_maths_intrinsics_come_from_libdevice():
-    body = "%x = load double, ptr %p\n%y = call double @llvm.log10.f64(double %x)\nstore double %y, ptr %p"
+    body = """%x = load double, ptr %p
+    %y = call double @llvm.log10.f64(double %x)
+    store double %y, ptr %p"""
     assert run(kernel(body), np.array([2.0])) == [pytest.approx(np.log10(2), 1e-15)]
+
+
+def test_sqrtf_is_exact_in_ir_that_was_meant_for_libnvvm():
+    body = "%y = call float @__nv_sqrtf(float %x)\nstore float %y, ptr %p"
+    text = kernel(body, "ptr %p, float %x", "declare float @__nv_sqrtf(float)")
+    assert instrs(text, "mufu")
+    assert instrs(text + "!nvvmir.version = !{!0}\n!0 = !{i32 2, i32 0}", "fsqrt")
 
 
 def test_a_missing_libdevice_is_explained(monkeypatch):

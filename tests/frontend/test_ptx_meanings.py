@@ -37,6 +37,7 @@ EXACT = {
         for t, k in INTEGERS
     ],
     "carries": [
+        "sub.cc.u32 =i32, ?i32, ?i32; addc.cc.u32 =i32, ?i32, ?i32; subc.u32 =i32, ?i32, 0",
         *(
             f"{line(f'{op}.cc.{t}', k, k, k)}; {line(f'{op}c.cc.{t}', k, k, k)}; "
             + line(f"{op}c.{t}", k, k, k)
@@ -84,6 +85,25 @@ EXACT = {
         ),
         ".reg .s32 n; sub.s32 n, ?i32<21, 10; fns.b32 =i32, ?i32, ?i32<32, n",
         *(line(name, *["i32"] * 3) for name in ("add.u16x2", "min.s16x2", "max.relu.s32")),
+    ],
+    "video": [
+        *(
+            line(f"{op}{lanes}.{types}", *["i32"] * 4)
+            for op in ("vadd", "vsub", "vavrg", "vmax")
+            for lanes in "24"
+            for types in ("u32.u32.u32.sat", "s32.s32.u32.sat", "s32.s32.s32")
+        ),
+        line("vset4.s32.u32.le.add", *["i32"] * 4),
+        "vmin2.s32.u32.s32 =i32.h1, ?i32.h03, ?i32.h11, ?i32",
+        "vadd4.u32.s32.u32.add =i32.b20, ?i32.b7013, ?i32, ?i32",
+        "vadd.s32.u32.s32.sat =i32, ?i32.b2, ?i32",
+        "vsub.u32.s32.u32 =i32.b1, ?i32.h1, ?i32.b0, ?i32",
+        "vset.s32.u32.lt =i32, ?i32, ?i32",
+        *(
+            line(f"{op}.u32.u32.u32.{mode}.add", "i32", "i32", "i32<40", "i32")
+            for op in ("vshl", "vshr")
+            for mode in ("clamp", "wrap")
+        ),
     ],
     "comparisons": [
         *(line(f"setp.{r}.{t}", "i1", k, k) for r in ("eq", "lt", "ge") for t, k in INTEGERS),

@@ -1,6 +1,7 @@
 """Whole PTX files and inline assembly: syntax, scopes, control flow, calls and errors."""
 
 import struct
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -117,7 +118,8 @@ def test_files_are_linked_and_keep_their_own_names():
     user = program(
         "call (x), f, (); ld.global.u32 t, [own]; add.u32 x, x, t;"
         "ld.global.u32 t, [shared_by_both]; add.u32 x, x, t;",
-        ".global .u32 own = 2; .extern .global .u32 shared_by_both; .extern .func (.reg .b32 y) f();",
+        ".global .u32 own = 2; .extern .global .u32 shared_by_both;"
+        ".extern .func (.reg .b32 y) f();",
     )
     assert run([user, library], [0]) == [432]
 
@@ -172,6 +174,7 @@ def clamp(x, least, most):
     ("body", "expected"),
     [
         ("sad.s32 x, x, -7, 1;", lambda x: abs(signed(x) + 7) + 1),
+        ("vabsdiff4.u32.u32.u32.add x, x, 0, 1;", lambda x: sum(x.to_bytes(4)) + 1),
         ("sad.u32 x, x, 300, 0;", lambda x: abs(x - 300)),
         ("add.sat.s32 x, x, 200;", lambda x: min(signed(x) + 200, 2**31 - 1)),
         ("sub.sat.s32 x, x, 200;", lambda x: max(signed(x) - 200, -(2**31))),
@@ -209,7 +212,7 @@ def test_byte_floats(name, places, bias, codes):
     assert halves[:codes].tolist() == [[value, -value] for value in exact]
     assert np.isnan(halves[127]).all()
 
-    ties = [(a + b) / 2 for a, b in zip(exact, exact[1:])]
+    ties = [(a + b) / 2 for a, b in pairwise(exact)]
     values = [FORMATS["f32"].encode(value) for value in [*exact, *ties, -1e30, np.nan]]
     narrow = f".reg .b16 h; cvt.rn.satfinite.{name}x2.f32 h, 0.0, x; cvt.u32.u16 x, h;"
     evens = [c + c % 2 for c in range(codes - 1)]
@@ -229,7 +232,8 @@ def test_byte_floats(name, places, bias, codes):
             [2, 2, 4, 4, 8, 8].__getitem__,
         ),
         (
-            '"mov.u32 $0, 0x9;\\0A\\09@$2 ld.global.b32 { $0 }, [ $1 + 0 ];", "=r,l,b"(ptr %q, i1 %odd)',
+            '"mov.u32 $0, 0x9;\\0A\\09@$2 ld.global.b32 { $0 }, [ $1 + 0 ];",'
+            '"=r,l,b"(ptr %q, i1 %odd)',
             lambda x: x if x % 2 else 9,
         ),
     ],
@@ -245,6 +249,18 @@ def test_inline_assembly(call, expected):
       store i32 %both, ptr %q
       ret void }}"""
     assert run(text) == [expected(x) for x in range(6)]
+
+
+def test_the_carry_passes_from_one_piece_of_assembly_to_the_next():
+    text = """define ptx_kernel void @k(ptr %p) {
+      %x = load i32, ptr %p
+      %low = call i32 asm sideeffect "add.cc.u32 $0, $1, 1;", "=r,r"(i32 %x)
+      %high = call i32 asm sideeffect "addc.u32 $0, 10, 0;", "=r"()
+      store i32 %high, ptr %p
+      ret void }"""
+    assert [run(text, [x]) for x in (5, 2**32 - 1)] == [[10], [11]]
+    with pytest.raises(CompileError, match="sets the carry"):
+        run(text.replace("add.cc", "add"))
 
 
 # Errors

@@ -85,8 +85,13 @@ _APPROXIMATED: Final = frozenset({"sin", "cos", "tanh", "exp", "log", "log2"})
 
 
 def with_library_calls(text: str) -> str:
-    """Send LLVM's maths intrinsics to libdevice, unless the hardware's approximation will do."""
+    """Send LLVM's maths intrinsics to libdevice, unless the hardware's approximation will do.
+
+    IR that was written for libNVVM, as Numba's is, expects its default of an exact `sqrtf`.
+    """
     declarations = {}
+    if "\n!nvvmir.version" in text and "@__nv_sqrtf(" in text:
+        text = re.sub(r"(call [^@\n]*)@__nv_sqrtf\(", r"\1@llvm.sqrt.f32(", text)
 
     def call(match: re.Match[str]) -> str:
         name, single = match["name"], match["bits"] == "32"

@@ -97,6 +97,7 @@ class _Body:
         for label in order:
             made[label] = function.blocks = []
             scope.start(self.blocks[label])
+            scope.carry = None
             self._translate_block(label)
         function.blocks = [block for label in self.blocks for block in made.get(label, ())]
         remove_unreachable(function)

@@ -32,8 +32,8 @@ from gass.ir.generic import bit_width, type_of
 from gass.isa.instruction import NO_NOTES
 from gass.isa.operands import Imm, Operand
 
-_CARRY: Final = Register("i1")
-_READS_CARRY: Final = frozenset({"addc", "subc", "madc"})
+CARRY: Final = Register("i1")
+READS_CARRY: Final = frozenset({"addc", "subc", "madc"})
 _DEEPEST_CALLS: Final = 100
 
 
@@ -197,8 +197,8 @@ class _Body:
             name = name.replace("::func", "").replace(".param", ".local")
         arguments = [self._argument(term) for term in terms]
         use = Use(self.e, name, arguments, len(targets), self.shared.fmad)
-        if use.opcode in _READS_CARRY:
-            use.carry = self.registers.read(_CARRY)
+        if use.opcode in READS_CARRY:
+            use.carry = self.registers.read(CARRY)
         if isinstance(guard, Imm):
             if guard.value:
                 self.registers.current.values.update(self._outcome(use, targets))
@@ -219,7 +219,7 @@ class _Body:
     def _outcome(self, use: Use, targets: list[Register | None]) -> dict[Register, Operand]:
         outcome = self._assigned(use, targets, use.apply())
         if use.carry:
-            outcome[_CARRY] = use.carry
+            outcome[CARRY] = use.carry
         return outcome
 
     def _assigned(

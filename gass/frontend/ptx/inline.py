@@ -10,10 +10,10 @@ from typing import Final
 
 from gass.errors import CompileError, SourceError
 from gass.frontend.emitter import Emitter, width_of
-from gass.frontend.ptx.body import Translator
+from gass.frontend.ptx.body import CARRY, READS_CARRY, Translator
 from gass.frontend.ptx.lexer import END, Tokens
 from gass.frontend.ptx.parser import Parser
-from gass.frontend.ptx.syntax import Register, Routine, Storage
+from gass.frontend.ptx.syntax import Instruction, Register, Routine, Storage
 from gass.frontend.ptx.use import Address, fitted
 from gass.ir.generic import is_integer, signed
 from gass.isa.operands import Imm, Operand
@@ -60,10 +60,24 @@ def translate(
         for register, value in zip(operands[outputs:], inputs):
             if register:
                 registers.write(register, fitted(e, value, register.kind))
+        carrying = _carry_instructions(routine)
+        if carrying and e.carry:
+            registers.write(CARRY, e.carry)
+        elif carrying and carrying[0].partition(".")[0] in READS_CARRY:
+            raise CompileError(f"nothing in its basic block sets the carry for '{carrying[0]}'")
         translator.run(routine)
     except SourceError as error:
         raise CompileError(f"inline assembly, {error}") from None
-    return registers.finish([registers.read(r) for r in operands[:outputs] if r])
+    wanted = [register for register in operands[:outputs] if register] + [CARRY] * bool(carrying)
+    results = registers.finish([registers.read(register) for register in wanted])
+    if carrying:
+        e.carry = results.pop()
+    return results
+
+
+def _carry_instructions(routine: Routine) -> list[str]:
+    names = (statement.name for statement in routine.body if isinstance(statement, Instruction))
+    return [name for name in names if ".cc" in name or name[:4] in READS_CARRY]
 
 
 def _pasted(code: str, value: Operand) -> str:

@@ -35,6 +35,7 @@ _SPACES: Final = {
 _LINKAGES: Final = (".visible", ".extern", ".weak", ".common")
 _COMPONENTS: Final = ("xyzw", "rgba")
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d*)")
+_SELECTED = re.compile(r"(.*)\.([bh]\d+)")  # some bytes or halves, in a video instruction
 _LARGEST_INITIALISED: Final = 1 << 31
 
 
@@ -319,7 +320,12 @@ class Parser:
     def _instruction(self, name: str, guard: Term, start: int) -> Instruction:
         while self.tokens.peek()[0] == "." and self.tokens.peek()[1:2].isalpha():
             name += self.tokens.next()  # white space may come before a modifier
-        return Instruction(name, self._terms(";"), guard, start, self._line)
+        operands = self._terms(";")
+        for index, operand in enumerate(operands[:3] if name[0] == "v" else ()):
+            if isinstance(operand, Free) and (selected := _SELECTED.fullmatch(operand.name)):
+                operands[index] = self._lookup(selected[1])
+                name += f".{'dab'[index]}={selected[2]}"
+        return Instruction(name, operands, guard, start, self._line)
 
     def _terms(self, closer: str) -> list[Term]:
         tokens = self.tokens

@@ -96,6 +96,11 @@ class Use:
             raise CompileError(f"'{self.name}' needs one of .{', .'.join(options)}")
         return default
 
+    def setting(self, key: str) -> str:
+        """The value of a modifier `key=value`: how the parser passes on an operand's selector."""
+        mod = next((mod for mod in self._mods if mod.startswith(f"{key}=")), "")
+        return self.flag(mod).partition("=")[2]
+
     def ignore(self, *prefixes: str) -> None:
         self._mods = [mod for mod in self._mods if not mod.startswith(prefixes)]
 

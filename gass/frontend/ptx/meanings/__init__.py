@@ -4,6 +4,14 @@ To add an instruction, write a function of one `Use` in the module for its famil
 with `@meaning`. Control flow is not here: see `gass.frontend.ptx.body`.
 """
 
-from gass.frontend.ptx.meanings import comparisons, conversions, floating, integers, memory, threads
+from gass.frontend.ptx.meanings import (
+    comparisons,
+    conversions,
+    floating,
+    integers,
+    memory,
+    threads,
+    video,
+)
 
-__all__ = ["comparisons", "conversions", "floating", "integers", "memory", "threads"]
+__all__ = ["comparisons", "conversions", "floating", "integers", "memory", "threads", "video"]

@@ -39,10 +39,16 @@ def _on_lanes(use: Use, compute: Callable[[Operand, Operand], Operand]) -> Opera
 
 
 def _carrying(use: Use, op: str, a: Operand, b: Operand) -> Operand:
-    """An add or a subtract that takes the carry (`addc`), sets it (`.cc`), saturates, or none."""
+    """An add or a subtract that takes the carry (`addc`), sets it (`.cc`), saturates, or none.
+
+    A subtraction leaves "no borrow" in the flag, as the hardware does. The manual says "borrow",
+    but nvcc follows `subc` with `addc`, which can tell the difference.
+    """
     e, carry_in, sets_carry = use.e, use.carry, use.flag("cc")
     if use.flag("sat"):
         return expansions.saturating(e, f"s{op}", a, b)
+    if carry_in and op == "sub":
+        carry_in = e.invert(carry_in)
     result, carries = a, []
     for term in [b, e.resize(carry_in, type_of(a))] if carry_in else [b]:
         if sets_carry:
@@ -51,6 +57,8 @@ def _carrying(use: Use, op: str, a: Operand, b: Operand) -> Operand:
         else:
             result = e.op(op, result, term)
     use.carry = reduce(lambda x, y: e.op("or", x, y), carries) if carries else None
+    if use.carry and op == "sub":
+        use.carry = e.invert(use.carry)
     return result
 
 

@@ -18,6 +18,8 @@ _READ_DIRECTLY: Final = frozenset(
         *("laneid", "warpid", "smid", "dynamic_smem_size"),
     }
 )
+# Headers read some of these and then drop them. Selection refuses those that are really used.
+_LEFT_TO_SELECTION: Final = ("reserved_smem_offset", "envreg", "total_smem_size", "nsmid")
 # Each counter's operation and type, and which word of it the register is.
 _COUNTERS: Final = {
     "clock": ("clock", "i32", None),
@@ -31,7 +33,7 @@ _CONSTANTS: Final = {"warpsize": WARP_SIZE, "tid.w": 0, "ctaid.w": 0, "ntid.w": 
 
 
 def special_register(e: Emitter, name: str) -> Operand:
-    if name in _READ_DIRECTLY:
+    if name in _READ_DIRECTLY or name.startswith(_LEFT_TO_SELECTION):
         return e.make(f"sreg.{name}", "i32")
     if name in _COUNTERS:
         op, kind, word = _COUNTERS[name]
