@@ -1,11 +1,13 @@
 """The simulator is right about code that gass did not make: ptxas's reaches a GPU's results."""
 
+import numpy as np
 import pytest
 
 from gass.cubin.reader import read_cubin
 from gass.sim import simulate
+from tests.support.control_flow import TABLE, THREADS, Generator, Writer, interpret
 from tests.support.corpus import case, cases
-from tests.support.nvidia import baseline_of
+from tests.support.nvidia import baseline, baseline_of
 
 RUNS = [(c, arch) for arch in ("sm_86", "sm_90") for c in cases(arch=arch)]
 # The other targets differ in their ABI and in some forms, which these cases cover.
@@ -37,3 +39,14 @@ def test_results_do_not_depend_on_lockstep(name):
 @pytest.mark.parametrize("name", ["narrow_ints", "hash64", "ieee_f64"])
 def test_division_survives_perturbed_reciprocals(name):
     check(case(name), "sm_86", perturb=1)
+
+
+@pytest.mark.parametrize("arch", ["sm_86", "sm_90"])
+@pytest.mark.parametrize("seed", range(4))
+def test_ptxas_code_obeys_the_rules_of_divergence(seed, arch):
+    program = Generator(seed, 25).program()
+    ir = Writer().module(program)
+    table = np.random.default_rng(seed).integers(1, 1 << 32, TABLE, np.uint32)
+    (p, q), out = table[:2], np.zeros((THREADS + 1, 4), np.uint32)
+    simulate(read_cubin(baseline(ir, arch)), "walk", (1,), (THREADS,), [p, q, table, out])
+    assert out.tolist() == interpret(program, int(p), int(q), table.tolist())
