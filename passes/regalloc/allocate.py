@@ -48,8 +48,6 @@ from gass.passes.regalloc.spill_plan import SpillPlan, find_recipes
 _FRAME_ALIGNMENT: Final = 16
 _HEADROOM: Final = 2
 """Registers to allow for copies and alignment, where the allocator picks the budget itself."""
-_SLIDING_SHARE: Final = 32
-"""A function that spills keeps one register in this many for reloading early."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,18 +145,27 @@ class _Attempt:
         goal = self.function.register_goal
         count = min(goal, self.limit) if goal else self._step_for(peak + _HEADROOM)
         if peak > self._capacity(count):
-            recipes = find_recipes(self.function, self.ranges)
+            pressure = self.ranges.pressure("R", without=find_recipes(self.function, self.ranges))
             # After a first failure, see what rematerialising does before giving up occupancy.
-            essential = max(self.ranges.pressure("R", without=recipes)) + (spare > 1) * spare
+            essential = max(pressure) + (spare if spare > 1 else 0)
             if essential > self._capacity(count):
-                count = max(count, self._step_for(essential))
+                count = self._step_for(essential)
             if essential > self._capacity(count):
                 self._reserve(STACK_POINTER)
                 capacity = self._capacity(count) - spare
-                self._spill("R", capacity - count // _SLIDING_SHARE, capacity - 1, MEMORY)
-            elif peak > (capacity := self._capacity(count)):
-                self._spill("R", capacity - spare - 1, capacity - spare - 1, None)
+                target = capacity - self._room_to_slide(pressure, capacity)
+                self._spill("R", target, capacity - 1, MEMORY)
+            elif peak > self._capacity(count):
+                capacity = self._capacity(count) - spare
+                self._spill("R", capacity - 1, capacity - 1, None)
         self.usable["R"] &= (1 << count - RESERVED_REGISTERS) - 1
+
+    def _room_to_slide(self, pressure: list[int], capacity: int) -> int:
+        """Where the hottest code has many reloads, a few more are a fair price for early ones."""
+        hottest = max(self.frequencies.values())
+        blocks = (block for block, runs in self.frequencies.items() if runs == hottest)
+        excess = max(max(pressure[self.ranges.points_of(block)]) for block in blocks) - capacity
+        return max(0, min(capacity // 32, excess // 4))
 
     def _spill(self, file: str, target: int, ceiling: int, backing_file: str | None) -> None:
         """Evict down to `target` values, then slide the new code up to `ceiling`."""

@@ -90,9 +90,7 @@ def choose_banks(bundles: Bundles, rivals: Rivals, least_heat: float = 0) -> dic
     return banks
 
 
-def bank_pull(
-    bundle: Bundle, bundles: Bundles, rivals: Rivals, banks: dict[Bundle, int]
-) -> float:
+def bank_pull(bundle: Bundle, bundles: Bundles, rivals: Rivals, banks: dict[Bundle, int]) -> float:
     """How many more cycles a bundle of one lane loses in the odd bank than in the even one."""
     pull = 0.0
     for value in bundle.values:

@@ -65,6 +65,9 @@ class Ranges:
         """The block's instructions other than phis, each with the point that follows it."""
         return enumerate(block.instrs[len(block.phis()) :], self.top[block] + 1)
 
+    def points_of(self, block: Block) -> slice:
+        return slice(self.top[block], self.top[block] + len(block.instrs) - len(block.phis()) + 1)
+
     def pressure(self, file: str, without: Container[Reg] = ()) -> list[int]:
         """How many values of one register file are live at each point."""
         steps = [0] * (self.points + 1)

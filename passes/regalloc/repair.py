@@ -14,7 +14,9 @@ instruction's results from overlapping its dying sources.
 from __future__ import annotations
 
 from bisect import bisect_right
+from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from math import inf
 
 from gass.ir.function import UNDEF, Block, Function, incoming, phi_sources
@@ -27,6 +29,14 @@ from gass.passes.regalloc.files import OutOfRegisters, aligned_starts, alignment
 from gass.passes.regalloc.ranges import Ranges
 
 Places = dict[Reg, int]
+
+
+class _Aim(Enum):
+    """Ways to place an instruction's tuples. Each is tried when the one before finds no room."""
+
+    FEW_MOVES = auto()
+    FEW_REGISTERS = auto()
+    PACKED = auto()
 
 
 @dataclass(slots=True)
@@ -75,6 +85,7 @@ class Repair:
         self.claims: dict[int, list[int]] = {index: [] for index in members(usable)}
         """The points at which an owner arrives in each register, and insists on having it."""
         self.insisting: set[Reg] = set()
+        self.crossing: set[Reg] = set()
         tops = list(ranges.top.values())
         for value, spans in ranges.spans.items():
             if value.kind != file:
@@ -82,8 +93,9 @@ class Repair:
             for _, end in spans:
                 self.ending.setdefault(end, []).append(value)
             bundle = bundles.of[value]
-            blocks = {bisect_right(tops, point) for point in (spans[0][0], spans[-1][1] - 1)}
-            if value in homes and (len(blocks) > 1 or len(bundle.values) > 1):
+            if bisect_right(tops, spans[0][0]) != bisect_right(tops, spans[-1][1] - 1):
+                self.crossing.add(value)
+            if value in homes and (value in self.crossing or len(bundle.values) > 1):
                 self.insisting.add(value)
                 self.claims[homes[value]] += [start for start, _ in spans]
         for points in self.claims.values():
@@ -111,6 +123,9 @@ class Repair:
         self.where[value] = index
         self.holder[index] = value
         self.taken |= 1 << index
+        self._remember(value, index)
+
+    def _remember(self, value: Reg, index: int) -> None:
         self.last_base[self.bundles.of[value]] = index - self.bundles.lane[value]
 
     def _release(self, value: Reg) -> None:
@@ -130,11 +145,20 @@ class Repair:
             raise OutOfRegisters(self.file)
         if wished := free & self._wish(value):
             return lowest(wished)
+        if len(self.bundles.of[value].lanes) > 1:
+            free = self._as_half_of_pair(value, free) or free
         end = next(end for _, end in self.ranges.spans[value] if end >= point)
         claims = {index: self._next_claim(index, point) for index in members(free)}
         if lasting := [index for index, claim in claims.items() if claim >= end]:
             return min(lasting, key=claims.__getitem__)
         return max(claims, key=claims.__getitem__)
+
+    def _as_half_of_pair(self, value: Reg, free: int) -> int:
+        """The registers beside the value's neighbour in its tuple, or beside another free one."""
+        lane = self.bundles.lane[value]
+        base = self.last_base.get(self.bundles.of[value], -1)
+        beside = free & 1 << base + lane if base >= 0 and base % 2 == 0 else 0
+        return beside or aligned_starts(free & free >> 1, 2) << (lane & 1)
 
     def _next_claim(self, index: int, point: int) -> float:
         claims = self.claims[index]
@@ -169,11 +193,7 @@ class Repair:
                 dying.append(value)
             else:
                 self._release(value)
-        groups = self._groups(instr)
-        try:
-            step = self._solve(_Step(point, results, dying), groups, compact=False)
-        except OutOfRegisters:
-            step = self._solve(_Step(point, results, dying), groups, compact=True)
+        step = self._solve(self._groups(instr), point, results, dying)
         moves = {v: to for v, to in step.places.items() if self.where.get(v, to) != to}
         copy = Instr("copy", defs=self._registers(step.places, moves))
         copy.srcs = [*self._registers(self.where, moves)]
@@ -194,7 +214,7 @@ class Repair:
 
     def _groups(self, instr: Instr) -> list[_Group]:
         """Tuples and ties, united where they share a value. The widest come first."""
-        parts = [(o.regs, len(o.regs)) for o in (*instr.defs, *instr.srcs) if len(o.regs) > 1]
+        parts = [(o.regs, len(o.regs)) for o in (*instr.srcs, *instr.defs) if len(o.regs) > 1]
         if instr.keep:
             ties = zip(instr.written(), instr.keep)
             parts += [((result, *kept.regs), 1) for result, kept in ties if kept is not UNDEF]
@@ -212,9 +232,17 @@ class Repair:
             groups.append(new)
         return sorted(groups, key=lambda group: group.start - group.end)
 
-    def _solve(self, step: _Step, groups: list[_Group], compact: bool) -> _Step:
+    def _solve(
+        self, groups: list[_Group], point: int, results: list[Reg], dying: list[Reg]
+    ) -> _Step:
+        for aim in _Aim:
+            with suppress(OutOfRegisters):
+                return self._try(_Step(point, results, dying), groups, aim)
+        raise OutOfRegisters(self.file)
+
+    def _try(self, step: _Step, groups: list[_Group], aim: _Aim) -> _Step:
         for group in groups:
-            self._place_group(step, group, compact)
+            self._place_group(step, group, aim)
         loose = [value for value in step.results if value not in step.places]
         for value in loose:
             if self._may_go_home(step, value):
@@ -236,8 +264,7 @@ class Repair:
         promised = step.before | step.after | 1 << self.homes[value]
         return (self.usable & ~promised).bit_count() >= bystanders
 
-    def _place_group(self, step: _Step, group: _Group, compact: bool) -> None:
-        """Choose the place that takes the fewest moves or, if `compact`, the fewest registers."""
+    def _place_group(self, step: _Step, group: _Group, aim: _Aim) -> None:
         origin = group.start - group.start % group.align
         offsets = {value: self.bundles.lane[value] - origin for value in group.values}
         shape = _Step(step.point, step.results, step.dying)
@@ -253,19 +280,28 @@ class Repair:
         dying = sum(1 << self.where[value] for value in step.dying)
         others = self.taken & ~sum(1 << self.where[v] for v in offsets if v in self.where)
 
-        def cost(base: int) -> tuple[int, float]:
-            if compact:
-                promised = step.before | step.after
-                return (promised | (shape.before | shape.after) << base).bit_count(), base
+        # Straying costs moves later, if these have to meet others that are not here.
+        bundle = self.bundles.of[group.values[0]]
+        matters = len(bundle.lanes) < len(bundle.values) or group.values[0] in self.crossing
+
+        def cost(base: int) -> tuple[int, float, float]:
+            promised = step.before | step.after | (shape.before | shape.after) << base
+            registers = 0 if aim is _Aim.FEW_MOVES else promised.bit_count()
+            if aim is _Aim.PACKED:
+                return registers, base, 0
             moved = sum(self.where.get(v, base + at) != base + at for v, at in offsets.items())
             evicted = others & (shape.before << base | shape.after << base & ~dying)
             astray = sum(not self._wish(v) >> base + at & 1 for v, at in offsets.items())
             claim = min(self._next_claim(base + at, step.point) for at in offsets.values())
-            return 2 * (moved + evicted.bit_count()) + 3 * astray, -claim
+            return (
+                registers,
+                moved + evicted.bit_count() + astray * (1.1 if matters else 0.1),
+                -claim,
+            )
 
         first, offset = next(iter(offsets.items()))
         base = lowest(self._wish(first) >> offset & fits)
-        if compact or base < 0 or cost(base)[0]:
+        if base < 0 or any(cost(base)[:2]):
             base = min(members(fits), key=cost)
         for value, offset in offsets.items():
             step.promise(value, base + offset)
@@ -281,6 +317,7 @@ class Repair:
                 free = self.usable & ~(step.before | step.after)
                 free = free & ~settled or free & dying
                 step.promise(value, self._choose(value, free, step.point))
+                self._remember(value, step.places[value])
         for value in step.dying:
             if value not in step.places and step.before >> self.where[value] & 1:
                 free = self.usable & ~step.before & ~settled

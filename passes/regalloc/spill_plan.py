@@ -27,6 +27,8 @@ Recipes = dict[Reg, Operand]
 _RECIPE_BIAS: Final = 8
 _STORED_BIAS: Final = 2
 _SPARE_UNIFORM_REGISTERS: Final = 48
+_LOOP_ELBOW_ROOM: Final = 3
+"""A few more values spilled around a loop cost less than the moves of a tight fit within it."""
 # A value stays in a register across a join unless it is missing more often than this.
 _RARELY, _OFTEN = 0.1, 0.5
 
@@ -145,11 +147,10 @@ class SpillPlan:
         touched = {v for i in inside for v in (i.written() if i.op == "phi" else i.read())}
         used = sorted((value for value in distances if value in touched), key=order)
         passing = sorted((value for value in arriving if value not in touched), key=order)
-        tops = (
-            (self.ranges.top[block], len(block.instrs) - len(block.phis())) for block in loop.blocks
-        )
-        peak = max(max(self.pressure[top : top + length + 1]) for top, length in tops)
+        peak = max(max(self.pressure[self.ranges.points_of(block)]) for block in loop.blocks)
         room = self.limit - (peak - (len(distances) - len(used)))
+        if room < len(passing) and self.file == "R":
+            room -= _LOOP_ELBOW_ROOM
         passing = [v for at, v in enumerate(passing) if at < room or not self._evictable(v)]
         return sorted(used + passing, key=self._evictable)
 
