@@ -147,7 +147,10 @@ def _atomic(s: Selector, instr: Instr) -> Words:
 @rule("cas")
 def _compare_and_swap(s: Selector, instr: Instr) -> Words:
     name = spelled(f"ATOM{_SUFFIXES[instr.mods[0]]}", "CAS", _SIZES[word_count(instr.defs[0])])
-    data = [s.tuple_of(s.words(value)) for value in instr.srcs[1:]]
+    expected, replacement = map(s.words, instr.srcs[1:])
+    # Not every target can compare with RZ.
+    expected = [s.emit("MOV", RZ) if part in (ZERO, RZ) else part for part in expected]
+    data = s.tuple_of(expected), s.tuple_of(replacement)
     return _access(s, instr, _atomic_results(instr), name, *data)
 
 
