@@ -7,15 +7,19 @@ reaches the end of an iteration while another has left the loop, lanes leave at 
 whole loop is then partial, and each of its exits is a join.
 
 Lanes that go straight to an exit or a trap are gone at once, so those edges don't count.
+
+To keep long chains of branches linear, a walk steps over a branch whose own walk it already knows.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 from heapq import heappop, heappush
 
-from gass.ir.function import Block
+from gass.ir.function import Block, Function
 from gass.passes.analysis.cycles import Cycle, Cycles, Step
+from gass.passes.analysis.dominators import Dominators
 
 
 def is_bare_exit(block: Block) -> bool:
@@ -52,20 +56,29 @@ class _Frontier:
         step = self._cycles.steps[heappop(self._ranks)]
         return step, self.labels.pop(step)
 
+    def is_alone_in(self, cycle: Cycle) -> bool:
+        """Whether at most one step is left that belongs to the cycle."""
+        return min(self._ranks[1:3]) > self._cycles.rank[cycle]
+
 
 class Divergence:
     """Grows as the caller finds branches that split the warp, and calls `spread` on each."""
 
-    def __init__(self, cycles: Cycles) -> None:
+    def __init__(self, function: Function, cycles: Cycles) -> None:
+        self._function = function
         self.cycles = cycles
-        self.splitting: set[Block] = set()
-        """The blocks whose branches diverge. The caller adds each before it spreads it."""
         self.joins: set[Step] = set()
         self.partial: set[Block] = set()
         self.ragged: set[Cycle] = set()
         """The cycles that lanes may leave at different times."""
         self._flooded: set[Block] = set()
         self._exits: dict[Cycle, list[Step]] = {}
+        self._shortcuts: dict[Step, tuple[list[Step], bool]] = {}
+        """For walks that no other path enters: where they ended, and whether some lanes escaped."""
+
+    @cached_property
+    def dominators(self) -> Dominators:
+        return Dominators(self._function)
 
     def spread(self, origin: Step) -> tuple[list[Step], list[Cycle]]:
         """Follow a divergent branch, or an irreducible cycle. Gives new joins and ragged cycles."""
@@ -73,33 +86,43 @@ class Divergence:
         ragged: list[Cycle] = []
         if isinstance(origin, Cycle):
             self._leave_apart(origin, frontier, ragged)
+            escaped = self._walk(origin.header, origin.parent, frontier, ragged)
         else:
             for step in self._next(origin):
                 frontier.add(step, object())
-        escaped = False
-        while len(frontier.labels) > 1:
-            step, label = frontier.pop()
-            if isinstance(step, Cycle):
-                if step in self.ragged:  # whatever is left is among its exits, already followed
-                    break
-                self._leave_apart(step, frontier, ragged)
-                continue
-            onward = self._pass_through(step)
-            escaped |= not onward
-            for target in onward:
-                frontier.add(target, label)
-            if not escaped and self._spreads_alike(step, onward, frontier):
-                break
+            escaped = self._walk(origin, self.cycles.innermost.get(origin), frontier, ragged)
         if escaped:
             self._flood(frontier.labels)
         joins = [step for step in dict.fromkeys(frontier.joins) if step not in self.joins]
         self.joins.update(joins)
         return joins, ragged
 
+    def _walk(
+        self, origin: Block, around: Cycle | None, frontier: _Frontier, ragged: list[Cycle]
+    ) -> bool:
+        """Advance until the lanes are together. True if some go their own way to the end."""
+        escaped, sealed = False, self._headed_by(origin) is None
+        while len(frontier.labels) > 1:
+            if around in self.ragged and frontier.is_alone_in(around):
+                return False  # the rest are among its exits, which have been followed
+            step, label = frontier.pop()
+            if isinstance(step, Cycle):
+                self._leave_apart(step, frontier, ragged)
+                around, sealed = step.parent, False
+                continue
+            sealed = sealed and self.dominators.dominates(origin, step)
+            onward, lost = self._pass_through(step)
+            escaped |= lost
+            for target in onward:
+                frontier.add(target, label)
+        if sealed:
+            self._shortcuts[origin] = list(frontier.labels), escaped
+        return escaped
+
     def _next(self, block: Block) -> list[Step]:
         return [self.cycles.follow(block, target) for target in live_successors(block)]
 
-    def _exits_of(self, cycle: Cycle) -> list[Step]:
+    def exits_of(self, cycle: Cycle) -> list[Step]:
         if cycle not in self._exits:
             steps = dict.fromkeys(step for block in cycle.blocks for step in self._next(block))
             self._exits[cycle] = [s for s in steps if not self.cycles.contains(cycle, s)]
@@ -109,24 +132,20 @@ class Divergence:
         cycle = self.cycles.innermost.get(block)
         return cycle if cycle and cycle.header is block else None
 
-    def _pass_through(self, block: Block) -> list[Step]:
-        """Some lanes run this block, or the whole cycle that it heads. Where do they go next?"""
+    def _pass_through(self, block: Block) -> tuple[list[Step], bool]:
+        """Some lanes run this block, or the cycle that it heads. Where to? Do any never come?"""
         cycle = self._headed_by(block)
         self.partial.update(cycle.blocks if cycle else (block,))
-        return self._exits_of(cycle) if cycle else self._next(block)
+        onward = self.exits_of(cycle) if cycle else self._next(block)
+        return self._shortcuts.get(block) or (onward, not onward)
 
     def _leave_apart(self, cycle: Cycle, frontier: _Frontier, ragged: list[Cycle]) -> None:
         ragged.append(cycle)
         self.ragged.add(cycle)
         self.partial.update(cycle.blocks)
-        for step in self._exits_of(cycle):
+        for step in self.exits_of(cycle):
             frontier.add(step, object())
             frontier.joins.append(step)
-
-    def _spreads_alike(self, block: Block, sides: list[Step], frontier: _Frontier) -> bool:
-        """Whether only this block's own two sides are left, which its own walk will follow."""
-        alone = len(frontier.labels) == len(set(sides))
-        return alone and block in self.splitting and not self._headed_by(block)
 
     def _flood(self, steps: Iterable[Step]) -> None:
         """Some lanes have taken a path of their own to the end: all that follows is partial."""

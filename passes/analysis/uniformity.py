@@ -16,6 +16,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from heapq import heappop, heappush
 from typing import Final
 
 from gass.ir.function import Block, Function, incoming
@@ -39,13 +40,15 @@ class Uniformity:
 
     def __init__(self, function: Function) -> None:
         self.cycles = Cycles(function)
-        self.divergence = Divergence(self.cycles)
+        self.divergence = Divergence(function, self.cycles)
         self.syncs = {block: found for block in self.cycles.blocks if (found := warp_syncs(block))}
         self.polling = polling_blocks(self.cycles)
         self._divergent: set[Reg] = set()
+        self._splitting: set[Block] = set()
         self._users: dict[Reg, list[tuple[Block, Instr]]] = defaultdict(list)
         self._new_values: list[Reg] = []
-        self._new_splits: list[Step] = [c for c in self.cycles.cycles if c.irreducible]
+        self._new_splits = [-self.cycles.rank[c] for c in self.cycles.cycles[::-1] if c.irreducible]
+        """A heap of negated ranks: the walks of later branches shorten those of earlier ones."""
         self._find_sources(function)
         self._propagate()
         self._drifted = self._find_drift()
@@ -56,7 +59,7 @@ class Uniformity:
 
     def diverges(self, block: Block) -> bool:
         """Whether the block's branch may send lanes on in two directions."""
-        return block in self.divergence.splitting
+        return block in self._splitting
 
     def converged(self, block: Block) -> bool:
         """Whether all lanes that have not exited run the whole of this block together."""
@@ -99,7 +102,7 @@ class Uniformity:
                     else:
                         self._mark(user.written())
                 continue
-            joins, ragged = self.divergence.spread(self._new_splits.pop())
+            joins, ragged = self.divergence.spread(self.cycles.steps[-heappop(self._new_splits)])
             for join in joins:
                 self._mark_phis(join)
             for cycle in ragged:
@@ -107,10 +110,10 @@ class Uniformity:
 
     def _split(self, block: Block) -> None:
         if len(live_successors(block)) > 1:
-            self.divergence.splitting.add(block)
+            self._splitting.add(block)
             cycle = self.cycles.innermost.get(block)
             if not (cycle and cycle.irreducible):
-                self._new_splits.append(block)
+                heappush(self._new_splits, -self.cycles.rank[block])
 
     def _mark_phis(self, join: Step) -> None:
         sources = self.cycles.arrivals(join)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from gass.ir.cfg import reverse_postorder
 from gass.ir.function import Block, Function
+from gass.isa.effects import effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, Operand, negated
 from gass.passes.analysis.divergence import is_bare_exit
@@ -23,10 +24,14 @@ def lower_branches(function: Function, context: Context) -> None:
     _label_barrier_ends(function)
     exits = {block for block in function.blocks[1:] if is_bare_exit(block)}
     blocks = [block for block in function.blocks if block not in exits]
+    needing_all = _blocks_before_collectives(function)
     behind: set[Block] = set()
     for block, following in zip(blocks, [*blocks[1:], None]):
         behind.add(block)
-        block.instrs += _lowered(block.instrs.pop(), following, behind, exits)
+        # Lanes that part from the rest only to exit must be gone before the rest meet.
+        exit_first = block in needing_all and "uniform" not in block.terminator.mods
+        first = (exits, behind) if exit_first else (behind, exits)
+        block.instrs += _lowered(block.instrs.pop(), following, exits, first)
     function.blocks = blocks
 
 
@@ -72,9 +77,26 @@ def _label_barrier_ends(function: Function) -> None:
         instr.srcs = [ends[instr.srcs[0]]]
 
 
+def _blocks_before_collectives(function: Function) -> set[Block]:
+    predecessors = function.predecessors()
+    pending = [b for b in function.blocks if any(map(_is_collective, b.instrs))]
+    found: set[Block] = set()
+    while pending:
+        new = [block for block in predecessors[pending.pop()] if block not in found]
+        found.update(new)
+        pending += new
+    return found
+
+
+def _is_collective(instr: Instr) -> bool:
+    return effects(instr).convergent and instr.op not in ("BSSY", "BSYNC", "BREAK")
+
+
 def _lowered(
-    last: Instr, following: Block | None, behind: set[Block], exits: set[Block]
+    last: Instr, following: Block | None, exits: set[Block], first: tuple[set[Block], ...]
 ) -> list[Instr]:
+    """`first` is the targets to test for first, most pressing set first. `following` comes last."""
+
     def go_to(target: Operand, guard: Operand | None = None) -> Instr:
         if target in exits:
             return Instr("EXIT", srcs=[PT], guard=guard)
@@ -87,11 +109,10 @@ def _lowered(
     if last.op == "jump":
         return [go_to(last.srcs[0])]
 
-    def guard_first(target: Operand) -> tuple[bool, bool, bool]:
-        """Falling through needs no guard; else a loop's back edge should be the first BRA."""
-        return target is not following, target in behind, target in exits
+    def urgency(target: Operand) -> list[bool]:
+        return [target is not following, *(target in blocks for blocks in first)]
 
     predicate, if_true, if_false = last.srcs
-    if guard_first(if_false) > guard_first(if_true):
+    if urgency(if_false) > urgency(if_true):
         predicate, if_true, if_false = negated(predicate), if_false, if_true
     return [go_to(if_true, predicate), go_to(if_false)]

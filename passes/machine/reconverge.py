@@ -23,8 +23,7 @@ from gass.ir.function import Block, Function, incoming, phi_sources
 from gass.isa.effects import effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, Operand, Reg, negated, physical
-from gass.passes.analysis.cycles import Cycle, Step
-from gass.passes.analysis.dominators import Dominators
+from gass.passes.analysis.cycles import Cycle, Cycles, Step
 from gass.passes.analysis.regions import Region, join_block, region_between, region_head
 from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.context import Context
@@ -37,11 +36,12 @@ _SMALL_BLOCK: Final = 8
 
 def reconverge(function: Function, context: Context) -> None:
     remove_unreachable(function)
+    _separate_cycles(function)
     mask_results(function)
     uniformity = Uniformity(function)
     _mark_uniform_branches(function, uniformity)
-    rivals = find_rivals(function, uniformity)
-    barriers = _choose_barriers(function, uniformity) if uniformity.divergence.joins else {}
+    rivals = find_rivals(uniformity)
+    barriers = _choose_barriers(uniformity)
     guaranteed = {region.join for region in barriers if _is_certain(region, uniformity)}
     promised = [
         step
@@ -57,6 +57,15 @@ def reconverge(function: Function, context: Context) -> None:
     settle_warp_syncs(function, context, uniformity, rivals)
 
 
+def _separate_cycles(function: Function) -> None:
+    """Where one cycle leads straight into the next, make a place for the second one's BSSY."""
+    cycles = Cycles(function)
+    for cycle in cycles.cycles:
+        for source in [] if cycle.irreducible else cycles.arrivals(cycle.header):
+            if cycles.innermost.get(source) is not cycle.parent:
+                function.blocks.append(split_edge(function, source, cycle.header))
+
+
 def _mark_uniform_branches(function: Function, uniformity: Uniformity) -> None:
     for block in function.blocks:
         last = block.terminator
@@ -66,12 +75,11 @@ def _mark_uniform_branches(function: Function, uniformity: Uniformity) -> None:
                 last.mods += ("uniform",)
 
 
-def _choose_barriers(function: Function, uniformity: Uniformity) -> dict[Region, Reg]:
+def _choose_barriers(uniformity: Uniformity) -> dict[Region, Reg]:
     """Hand out the barrier registers in one scan of the order, outer regions first."""
     cycles = uniformity.cycles
-    dominators = Dominators(function)
     joins = [step for step in reversed(cycles.steps) if _deserves_barrier(step, uniformity)]
-    heads = {join: region_head(join, cycles, dominators) for join in joins}
+    heads = {join: region_head(join, cycles, uniformity.divergence.dominators) for join in joins}
     needy = _blocks_that_need_others(uniformity)
     busy_until: list[float] = [-1] * GROUP_BARRIER.index
     barriers: dict[Region, Reg] = {}
@@ -103,8 +111,11 @@ def _deserves_barrier(step: Step, uniformity: Uniformity) -> bool:
         return False
     if isinstance(step, Cycle) or block not in divergence.partial:
         return True
+    # A barrier at one exit of a loop needs a BREAK at each of the others.
+    left = uniformity.cycles.innermost.get(uniformity.cycles.arrivals(block)[0])
+    exits = len(divergence.exits_of(left)) if left and left is not cycle else 1
     body = block.instrs[len(block.phis()) : -1]
-    if len(body) > _SMALL_BLOCK or any(effects(instr).convergent for instr in body):
+    if len(body) > _SMALL_BLOCK * exits or any(effects(instr).convergent for instr in body):
         return True
     onward = [uniformity.cycles.follow(block, target) for target in block.successors()]
     return len(onward) > 1 or not divergence.joins.issuperset(onward)

@@ -18,7 +18,6 @@ from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand
 from gass.passes.analysis.divergence import live_successors
-from gass.passes.analysis.dominators import Dominators
 from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.analysis.waits import FULL_MASK, WarpSync
 from gass.passes.context import Context
@@ -40,7 +39,7 @@ def full_sync(context: Context) -> Instr:
     )
 
 
-def find_rivals(function: Function, uniformity: Uniformity) -> list[list[WarpSync]]:
+def find_rivals(uniformity: Uniformity) -> list[list[WarpSync]]:
     """Sets of like collectives at which lanes that went different ways may wait at once."""
     partial = uniformity.divergence.partial
     syncs = [
@@ -53,7 +52,7 @@ def find_rivals(function: Function, uniformity: Uniformity) -> list[list[WarpSyn
     for sync in syncs:
         if sync.collective.op in _MEETING_OPS:
             alike[stretch[sync.block], _kind(sync.collective)].append(sync)
-    dominates = Dominators(function).dominates
+    dominates = uniformity.divergence.dominators.dominates
     return [
         group
         for group in alike.values()

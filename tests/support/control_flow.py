@@ -29,10 +29,12 @@ _OPERATIONS = {
 class Generator:
     """`mask` is the expression for the lanes that are all at a statement, or None if unknown."""
 
-    def __init__(self, seed, size, has_redux=True):
+    def __init__(self, seed, size, has_redux=True, waits=True):
         self.random = random.Random(seed)
         self.budget = size
         self.has_redux = has_redux
+        self.waits = waits
+        """Without waits, the only collective reads the active lanes: it shows a late join."""
         self.names = 0
 
     def program(self):
@@ -76,7 +78,8 @@ class Generator:
         kinds = ["set"] * 4 + ["constant", "store", "return", "trap"]
         if depth < 4 and self.budget > 0:
             kinds += ["if"] * 5 + ["uniform if"] * 2 + ["loop"] * 2 + ["tangle", "switch"]
-            kinds += ["tame loop", "group", "tiles", "rivals"] * bool(mask)
+            kinds += ["tame loop", *["group", "tiles", "rivals"] * self.waits] * bool(mask)
+            kinds += ["lock"] * (self.waits and pick.random() < 0.2)
         kinds += ["leave"] * 3 * bool(loop) + ["collective"] * 3 * bool(mask)
         kind, target = pick.choice(kinds), pick.choice(VARIABLES)
         wild = loop if loop == "wild" else None
@@ -96,6 +99,8 @@ class Generator:
                 return [("store", self.value(leaves, 1))]
             case "return":
                 return [("if", self.condition(leaves, 2), [("return", pick.random() < 0.5)], [])]
+            case "lock":
+                return [("lock", self.value(leaves, 1))]
             case "trap":
                 return [("if", ("below", ("load", target), 1), [("trap",)], [])]
             case "leave":
@@ -142,6 +147,8 @@ class Generator:
         return self.collective(self.collective_kind(mask), leaves, mask)
 
     def collective_kind(self, mask):
+        if not self.waits:
+            return "active"
         kinds = ["ballot", "any", "all", "uni", "shuffle", "shuffle", "match"] + [
             "sum"
         ] * self.has_redux
@@ -167,6 +174,7 @@ declare i32 @llvm.nvvm.shfl.sync.bfly.i32(i32, i32, i32, i32)
 declare i32 @llvm.nvvm.match.any.sync.i32(i32, i32)
 declare i32 @llvm.nvvm.redux.sync.add(i32, i32)
 declare void @llvm.nvvm.barrier.sync(i32)
+declare i32 @llvm.nvvm.activemask()
 declare void @llvm.trap()
 """
 
@@ -252,6 +260,19 @@ class Writer:
             self._store(name, column)
         self.end("ret void")
 
+    def _lock(self, value):
+        """Add to the first word of the row after the threads' own, holding a lock in the second."""
+        total, lock = (self.element("%out", 4 * THREADS + column) for column in range(2))
+        spin, inside = self.labels(2)
+        self.jump(spin, spin)
+        pair = self.emit(f"cmpxchg ptr {lock}, i32 0, i32 1 acquire acquire")
+        won = self.emit(f"extractvalue {{i32, i1}} {pair}, 1")
+        self.end(f"br i1 {won}, label %{inside}, label %{spin}", inside)
+        old = self.emit(f"load volatile i32, ptr {total}")
+        new = self.emit(f"add i32 {old}, {self.value(value)}")
+        self.lines.append(f"store volatile i32 {new}, ptr {total}")
+        self.emit(f"atomicrmw xchg ptr {lock}, i32 0 release")
+
     def _trap(self):
         self.lines.append("call void @llvm.trap()")
         self.end("unreachable")
@@ -320,6 +341,8 @@ class Writer:
                 f"call i32 @llvm.nvvm.shfl.sync.bfly.i32({mask}, i32 {operand}, i32 1, i32 31)"
             )
             text = f"select i1 {absent}, i32 0, i32 {got}"
+        elif kind == "active":
+            text = "call i32 @llvm.nvvm.activemask()"
         elif kind == "sum":
             text = f"call i32 @llvm.nvvm.redux.sync.add(i32 {operand}, {mask})"
         elif kind == "match":
@@ -377,6 +400,8 @@ class _Thread:
                 names[name] = self.value(value)
             case "store", value:
                 self.out[self.tid][3] = self.value(value)
+            case "lock", value:
+                self.out[THREADS][0] = (self.out[THREADS][0] + self.value(value)) & FULL
             case "return", saves:
                 if saves:
                     self.out[self.tid][:3] = [names[name] for name in VARIABLES]
@@ -412,6 +437,7 @@ class _Thread:
 
 _COLLECTIVES = {
     "ballot": lambda values, own: sum(value << tid % 32 for tid, value in values.items()),
+    "active": lambda values, own: sum(1 << tid % 32 for tid in values),
     "any": lambda values, own: int(any(values.values())),
     "all": lambda values, own: int(all(values.values())),
     "uni": lambda values, own: int(len(set(values.values())) == 1),
@@ -423,8 +449,8 @@ _COLLECTIVES = {
 
 
 def interpret(program, p, q, table):
-    """What `walk` leaves in `out`: four words a thread. The table must hold no zero."""
-    out, slots = [[0] * 4 for _ in range(THREADS)], [0] * THREADS
+    """What `walk` leaves in `out`: a row a thread, and the lock's. The table may hold no zero."""
+    out, slots = [[0] * 4 for _ in range(THREADS + 1)], [0] * THREADS
     whole = [*_PROLOGUE, *program, ("return", True)]
     threads = [_Thread(tid, p, q, table, out, slots).run(whole) for tid in range(THREADS)]
     waiting, answers = {}, dict.fromkeys(range(THREADS))

@@ -41,3 +41,12 @@ def test_bssy_names_the_instruction_after_its_bsync():
     (after,) = flow.all("BSSY")[0].srcs
     assert flow.text("join") == ["R0 = MOV R2", "BSYNC B0", f"fallthrough {after.name}"]
     assert flow.text(after.name) == ["R2 = MOV R3", "EXIT PT"]
+
+
+def test_lanes_exit_before_the_others_go_back_to_a_barrier():
+    text = "jump loop; loop: BAR.SYNC 0; {} P0, loop, done; done: exit"
+    assert lowered(text.format("branch")).text("loop")[1:] == ["@!P0 EXIT PT", "BRA PT, loop"]
+    assert lowered(text.format("branch.uniform")).text("loop")[1:] == [
+        "@P0 BRA PT, loop",
+        "EXIT PT",
+    ]

@@ -132,3 +132,8 @@ def test_groups_with_different_masks_reduce_in_turn():
     assert [i.name for i in block.instrs] == ["WARPSYNC.EXCLUSIVE", "REDUX.SUM", "jump"]
     assert flow.values["s"].kind == "R"
     assert len(regions(flow)) == 1
+
+
+def test_loops_in_a_row_each_get_a_barrier():
+    loops = "".join(f"t{i}: work 2; branch %d, t{i}, t{i + 1};" for i in range(40))
+    assert len(Flow(f"jump t0; {loops} t40: work 1; exit").run(reconverge).all("BSSY")) == 40
