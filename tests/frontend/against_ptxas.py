@@ -32,8 +32,9 @@ class Family:
     def _declare(self, line):
         """The line with `@n@` for each operand, and the slots that it reads and writes."""
         marks = _MARK.findall(line)
-        rows = operands([type_ for mark, type_, _ in marks if mark == "?"] or ["i32"], THREADS)
-        inputs, first = iter(zip(*rows)), len(self.slots)
+        types, first = [type_ for mark, type_, _ in marks if mark == "?"], len(self.slots)
+        groups = (operands(types[n : n + 3], THREADS, n) for n in range(0, len(types), 3))
+        inputs = (column for rows in groups for column in zip(*rows))
         for mark, type_, limit in marks:
             column = next(inputs) if mark == "?" else [0] * THREADS
             self.columns.append([value % int(limit or 1 << 64) for value in column])

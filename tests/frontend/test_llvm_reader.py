@@ -93,6 +93,14 @@ def test_newer_float_literals():
     assert got == [0x3FC00000, 0x7F800000, 0xFF800000, inexact, 0xFFC00000]
 
 
+def test_newer_intrinsics_take_their_rounding_as_an_operand():
+    body = """%y = call float @llvm.nvvm.fadd.ftz.f32(float %x, float %x, /* rnd=rm */ i32 3)
+    store float %y, ptr %p"""
+    declaration = "declare float @llvm.nvvm.fadd.ftz.f32(float, float, i32 immarg)"
+    (add,) = instrs(kernel(body, "ptr %p, float %x", declaration), "fadd")
+    assert add.mods == ("rm", "ftz")
+
+
 def test_numbas_typed_pointers_annotations_and_warp_intrinsics():
     text = f"""
     declare {{i32, i1}} @llvm.nvvm.shfl.sync.i32(i32, i32, i32, i32, i32)

@@ -170,6 +170,16 @@ def _without_mode(
     return modes[mode.value], operands
 
 
+@rule(CALLS, "llvm.nvvm.fadd", "llvm.nvvm.fmul")
+def _rounded_by_mode(scope: Scope, call: Statement) -> Parts:
+    """The spelling of LLVM 23 and later, and so of XLA: `fadd.ftz.f32(a, b, rounding)`."""
+    rounding, operands = _without_mode(scope, call, 2, ("rz", "rn", "rp", "rm"))
+    name, *mods, _ = call.callee.removeprefix(f"{_PREFIX}f").split(".")
+    instruction = ".".join([name, rounding, *mods, call.type.parts[0]])
+    pairs = zip(*map(scope.parts, operands))
+    return [Use(scope, instruction, [*pair]).apply()[0] for pair in pairs]
+
+
 @rule(CALLS, "llvm.nvvm.idp2a")
 def _dot2(scope: Scope, call: Statement) -> Parts:
     half, operands = _without_mode(scope, call, 2, ("lo", "hi"))

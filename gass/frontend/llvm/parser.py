@@ -90,6 +90,8 @@ class Source:
                 if named := _LABEL.match(line):
                     label = "%" + named[0]
             elif line[2] != " ":  # debug records are indented further
+                if " /* " in line and '"' not in line:  # LLVM labels some constant arguments
+                    line = re.sub(r"/\*.*?\*/", "", line)
                 if line[-1] == "[":
                     while not (case := next(lines)).startswith("  ]"):
                         line += case
