@@ -1,15 +1,19 @@
 """The least distances between dependent instructions, in cycles of stall.
 
 Nothing in the hardware guards a fixed-latency result: an instruction that comes too soon reads the
-old value. Each table belongs to one register file. A row is the kind of the earlier instruction
-and a column that of the later one. The column `*` is every kind not named, the row `*` every
-arithmetic kind not named, and a pair that no table covers needs one cycle. Kinds are those of `units`, with these refinements:
+old value. Each table belongs to one register file. A row is the kind of the earlier instruction,
+and a column that of the later one. The column `*` is every kind not named, and a pair that no table
+covers needs one cycle. The kinds, which `units` gives to each unit, are:
 
-    guard       a predicate read as the guard, whatever the instruction
-    lo, hi      the words of IMAD.WIDE's result or addend; as a reader, `wide` is its factors
+    alu, fma, wide      integer logic; multiply-add; IMAD.WIDE and .HI, as a reader of factors
+    lo, hi              the words of IMAD.WIDE's result or addend
+    half, hset, hwide   half precision: arithmetic, comparison, conversion to float
+    mma0, mma1, mma2    matrix products, from the shortest to the longest
+    xu, memory          variable latency: without an address, and with one
+    guard               a predicate that is read as the guard, whatever the instruction
 
-The figures are the least found in ptxas's code (tools/mine_latencies.py), or, for pairs that it
-seldom makes, those that Mesa's NAK compiler publishes.
+The others are named after their operations. The figures are those that Mesa's NAK compiler
+publishes, corrected by the least distances in ptxas's code (tools/mine_latencies.py).
 """
 
 from __future__ import annotations
@@ -19,7 +23,10 @@ from typing import Final, NamedTuple
 Tables = dict[str, dict[str, dict[str, int]]]
 """Distances by register file, earlier kind and later kind."""
 
-_ARITHMETIC: Final = "alu,vote,fma,wide,lo,hi,half,hset,hwide,cs2r"
+_GROUPS: Final = {
+    "ARITH": "alu,vote,fma,wide,lo,hi,half,hset,hwide,cs2r",
+    "TENSOR": "mma0,mma1,mma2,dmma,wgmma",
+}
 
 
 class Distances(NamedTuple):
@@ -30,16 +37,20 @@ class Distances(NamedTuple):
     write_after_read: Tables
 
 
+def _kinds(heading: str) -> list[str]:
+    return [kind for name in heading.split(",") for kind in _GROUPS.get(name, name).split(",")]
+
+
 def _table(text: str) -> dict[str, dict[str, int]]:
     columns, *rows = (line.split() for line in text.strip().splitlines())
     return {
         earlier: {
             later: int(cell)
             for column, cell in zip(columns, cells, strict=True)
-            for later in column.split(",")
+            for later in _kinds(column)
         }
         for heading, *cells in rows
-        for earlier in (_ARITHMETIC if heading == "*" else heading).split(",")
+        for earlier in _kinds(heading)
     }
 
 
@@ -52,22 +63,27 @@ def _changed(tables: Tables, **changes: str) -> Tables:
     return result
 
 
+def _new_rows(tables: Tables, rows: Tables) -> Tables:
+    return {file: table | rows.get(file, {}) for file, table in tables.items()}
+
+
 _RAW_80: Final = {
     "R": _table("""
-                  alu,vote fma,lo wide hi half hset hwide fp64 mma0,mma1,mma2,wgmma xu,r2ur,branch  *
-        alu,vote     4       5     5    3   5    5     5    6          7                 4          5
-        fma          5       4     4    2   5    5     5    6          7                 4          5
-        lo           3       2     4    2   3    3     3    6          7                 4          5
-        hi           5       4     6    2   5    5     5    6          7                 4          5
-        half         5       5     5    3   4    5     5    6          7                 4          5
-        hset         5       5     5    3   5    4     5    6          7                 4          5
-        hwide        5       5     5    3   5    5     5    6          7                 4          5
-        cs2r         6       6     6    4   6    6     6    6          7                 4          5
-        fp64        10      10    10    8  10   10    10    6         11                 6          7
-        mma0        13      13    13   11  13   13    13   13         14                11         12
-        mma1        16      16    16   14  16   16    16   16         16                14         15
-        mma2        24      24    24   22  24   24    24   24         24                22         23
-        wgmma        5       5     5    5   5    5     5    5          4                 5          5
+                alu,vote fma,lo wide hi half hset hwide fp64 TENSOR xu,r2ur,branch  *
+        alu,vote    4       5     5   3   5    5     5    6     7          4        5
+        fma         5       4     4   2   5    5     5    6     7          4        5
+        lo          3       2     4   2   3    3     3    6     7          4        5
+        hi          5       4     6   2   5    5     5    6     7          4        5
+        half        5       5     5   3   4    5     5    6     7          4        5
+        hset        5       5     5   3   5    4     5    6     7          4        5
+        hwide       5       5     5   3   5    5     5    6     7          4        5
+        cs2r        6       6     6   4   6    6     6    6     7          4        5
+        fp64       10      10    10   8  10   10    10    6    11          6        7
+        mma0       13      13    13  11  13   13    13   13    14         11       12
+        mma1       16      16    16  14  16   16    16   16    16         14       15
+        mma2       24      24    24  22  24   24    24   24    24         22       23
+        dmma       25      25    25  23  25   25    25   25    26         23       24
+        wgmma       5       5     5   5   5    5     5    5     4          5        5
     """),
     "P": _table("""
                     alu fma,wide fp64   *
@@ -90,16 +106,17 @@ _RAW_80: Final = {
 
 _WAW_80: Final = {
     "R": _table("""
-                  lo,hi fp64 mma0,mma1,mma2 xu,memory   *
-        *           1     1        2            1       1
+                  lo,hi fp64     TENSOR     xu,memory   *
+        ARITH       1     1        2            1       1
         fp64        5     2        2            1       3
         mma0        8     7        4            7       8
         mma1       11    10        8           10      11
         mma2       19    18       16           18      19
+        dmma       20    19       17           19      20
     """),
     "P": _table("""
                   alu,vote,fma,wide hset fp64  *
-        *                 1           2    2   2
+        ARITH             1           2    2   2
         hset              1           1    2   1
         fp64              2           2    1   1
     """),
@@ -144,8 +161,8 @@ _GUARDED_WAW_80: Final = _changed(
 
 _WAR_80: Final = {
     "R": _table("""
-                        mma0,mma1,mma2,xu,memory fp64  *
-        *                          2               1   1
+                                TENSOR,xu,memory fp64  *
+        ARITH                      2               1   1
         fp64,mma0,mma1             1               1   1
         mma2                       1               1   7
     """),
@@ -185,7 +202,7 @@ _RAW_75: Final = _RAW_80 | {
 _WAW_75: Final = _WAW_80 | {
     "R": _table("""
                          alu,vote,fma,hi cs2r lo half,hset,hwide fp64 mma0 mma1,mma2  *
-        *                       1          1   1       2           2    2      2      6
+        ARITH                   1          1   1       2           2    2      2      6
         alu,vote                1          1   2       2           2    2      2      6
         cs2r                    2          1   2       2           2    2      2      6
         half,hset,hwide         3          3   3       1           2    2      2      6
@@ -196,7 +213,7 @@ _WAW_75: Final = _WAW_80 | {
     """),
     "P": _table("""
                   alu,vote,fma,wide hset fp64  *
-        *                 1           2    2   2
+        ARITH             1           2    2   2
         hset              3           1    2   2
         fp64              4           2    1   2
     """),
@@ -226,7 +243,7 @@ _GUARDED_WAW_75: Final = _changed(
 _WAR_75: Final = _WAR_80 | {
     "R": _table("""
                          alu,vote,fma,lo,hi,cs2r half,hset,hwide fp64 mma0 mma1  *
-        *                           1                   2          2    2    2   2
+        ARITH                       1                   2          2    2    2   2
         half,hset,hwide             1                   1          2    2    2   2
         fp64                        1                   2          1    2    2   2
         mma0                        1                   2          2    1    2   2
@@ -241,21 +258,21 @@ _WAR_75: Final = _WAR_80 | {
     """),
 }
 
-_AFTER_R2UR_90: Final = """
-             *
-    r2ur    13
-"""
+# R2UR has a fixed latency now, as has ELECT (a `vote`), and DMMA no longer does.
+_ROWS_90: Final = {
+    "R": {"dmma": {"*": 1}},
+    "P": {"r2ur": {"alu": 8, "*": 13}},
+    "UR": {"r2ur": {"*": 13}, "vote": {"*": 13}},
+}
 _RAW_90: Final = _changed(
-    _RAW_80,
+    _new_rows(_RAW_80, _ROWS_90),
     R="""
                 fp64
         fp64      8
     """,
-    P=_AFTER_R2UR_90,
-    UR=_AFTER_R2UR_90,
 )
-_WAW_90: Final = _changed(_WAW_80, P=_AFTER_R2UR_90, UR=_AFTER_R2UR_90)
-_GUARDED_WAW_90: Final = _changed(_GUARDED_WAW_80, P=_AFTER_R2UR_90, UR=_AFTER_R2UR_90)
+_WAW_90: Final = _new_rows(_WAW_80, _ROWS_90)
+_GUARDED_WAW_90: Final = _new_rows(_GUARDED_WAW_80, _ROWS_90)
 
 _SM_80: Final = Distances(_RAW_80, _WAW_80, _GUARDED_WAW_80, _WAR_80)
 DISTANCES: Final = {

@@ -147,7 +147,7 @@ def _is_factor(instr: Instr, reg: Reg) -> bool:
 
 
 def _masked_predicates(instr: Instr) -> list[Reg]:
-    """The predicates that R2P or P2R moves: those in its mask, or any if the mask is no constant."""
+    """The predicates that R2P or P2R moves: those in its mask, or all if that may vary."""
     mask = instr.srcs[-1]
     bits = mask.value if isinstance(mask, Imm) else -1
     return [physical("P", index) for index in range(FILE_SIZES["P"]) if bits >> index & 1]

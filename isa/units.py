@@ -13,7 +13,7 @@ from typing import Final
 from gass.isa.operands import Reg
 
 _COLLECTORS: Final = {
-    **dict.fromkeys(("mma0", "mma1", "mma2"), "tensor"),
+    **dict.fromkeys(("mma0", "mma1", "mma2", "dmma"), "tensor"),
     **dict.fromkeys(("half", "hset", "hwide"), "half"),
 }
 
@@ -32,7 +32,9 @@ class Unit:
     queue: str = ""
     """Results in one queue arrive in the order of issue. Empty: in any order."""
     read_queue: str = ""
-    """Sources in one queue are read in the order of issue. A fixed unit waits until it is empty."""
+    """Sources in one queue are read in the order of issue."""
+    drains: bool = False
+    """Whether the warp goes on only once that queue is empty."""
     reuses: bool = False
     """Whether its sources pass through the reuse cache."""
     lanewise: bool = False
@@ -54,7 +56,10 @@ def _fixed(name: str, kind: str, pipe: str, issue: int, latency: int) -> Unit:
 
 def _variable(name: str, kind: str, pipe: str, issue: int, latency: int, queue: str = "") -> Unit:
     read_queue = "lsu" if pipe == "lsu" else queue
-    lanewise = pipe not in ("tensor", "dmma", "special", "async") and name not in ("shuffle", "matrix")
+    lanewise = pipe not in ("tensor", "dmma", "special", "async") and name not in (
+        "shuffle",
+        "matrix",
+    )
     return Unit(name, kind, pipe, issue, latency, True, queue, read_queue, lanewise=lanewise)
 
 
@@ -71,7 +76,8 @@ _SM_80 = _named(
     Unit("free", "alu", "none", 0, 0),
     Unit("nop", "alu", "none", 1, 1),
     Unit("branch", "branch", "branch", 2, 10),
-    Unit("sync", "memory", "branch", 2, 20),
+    Unit("sync", "memory", "branch", 2, 20, variable=True, read_queue="lsu"),
+    Unit("sync.result", "xu", "special", 8, 24, variable=True, read_queue="lsu"),
     Unit("membar", "memory", "branch", 2, 20, variable=True),
     Unit("vote", "vote", "alu", 2, 4),
     Unit("cs2r", "cs2r", "alu", 2, 6),
@@ -92,7 +98,7 @@ _SM_80 = _named(
     _fixed("mma.short", "mma1", "tensor", 4, 16),
     _fixed("mma", "mma2", "tensor", 8, 24),
     _either("fp64", "fp64", "fp64", 4, 14),
-    _either("dmma", "mma2", "dmma", 16, 34),
+    _either("dmma", "dmma", "dmma", 16, 34),
     _variable("xu", "xu", "xu", 8, 18, "xu"),
     _variable("convert64", "xu", "xu", 16, 24, "convert64"),
     _variable("special", "xu", "special", 8, 24),
@@ -105,6 +111,7 @@ _SM_80 = _named(
     _variable("shared.128", "memory", "lsu", 8, 32, "shared"),
     _variable("matrix", "memory", "lsu", 8, 32, "shared"),
     _variable("shared.atomic", "memory", "lsu", 8, 60, "shared"),
+    _variable("mbarrier", "xu", "lsu", 8, 40),
     _variable("local", "memory", "lsu", 4, 60),
     _variable("global", "memory", "lsu", 4, 300),
     _variable("atomic", "memory", "lsu", 8, 500),
@@ -121,7 +128,8 @@ _SM_75 = (
     _SM_80
     | _SLOW_FP64
     | _named(
-        replace(_SM_80["sync"], read_queue="lsu"),
+        replace(_SM_80["sync"], drains=True),
+        _either("mma", "mma2", "tensor", 16, 32),
         _either("mma.tiny", "mma0", "tensor", 4, 14),
         _either("mma.short", "mma1", "tensor", 8, 18),
     )
@@ -139,20 +147,20 @@ UNITS: Final = {75: _SM_75, 80: _SM_80, 86: _SM_86, 89: _SM_86, 90: _SM_90}
 
 _OPERATIONS: Final = {
     "free": "phi fallthrough",
-    "nop": "NOP DEPBAR YIELD",
+    "nop": "NOP DEPBAR YIELD PREEXIT",
     "branch": "jump branch switch exit trap BRA BRX BRXU JMP CALL RET EXIT BPT KILL BSSY BSYNC"
     " BREAK WARPSYNC ENDCOLLECTIVE NANOSLEEP ERRBAR CGAERRBAR WARPGROUP ACQBULK"
     " UCGABAR_ARV UCGABAR_WAIT",
     "alu": "copy MOV SEL FSEL IADD3 LOP3 PLOP3 SHF LEA PRMT SGXT BMSK IABS ISETP FSETP FSET IMNMX"
     " VIMNMX VIMNMX3 VIADDMNMX FMNMX I2I I2IP I2FP F2FP F2IP P2R R2P VABSDIFF VABSDIFF4",
-    "vote": "VOTE",
-    "cs2r": "CS2R LEPC",
+    "vote": "VOTE ELECT",
+    "cs2r": "CS2R LEPC RPCMOV PMTRIG",
     "fp32": "FADD FMUL FFMA FSWZADD",
     "imad": "IMAD IDP VIADD",
     "half": "HADD2 HMUL2 HFMA2",
     "half.compare": "HSET2 HSETP2 HMNMX2",
     "fp64": "DADD DMUL DFMA DSETP",
-    "mma": "HMMA IMMA BMMA",
+    "mma": "HMMA IMMA BMMA QMMA",
     "dmma": "DMMA",
     "wgmma": "HGMMA IGMMA QGMMA BGMMA",
     "uniform": "UIADD3 UIMAD ULOP3 UPLOP3 USHF ULEA UPRMT USEL USGXT UBMSK UBREV UFLO UPOPC UISETP"
@@ -162,7 +170,7 @@ _OPERATIONS: Final = {
     "voteu": "VOTEU",
     "r2ur": "R2UR",
     "xu": "MUFU POPC FLO BREV F2I I2F F2F FRND FCHK",
-    "special": "S2R S2UR B2R BMOV MATCH ELECT USETMAXREG",
+    "special": "S2R S2UR BMOV MATCH USETMAXREG",
     "redux": "REDUX",
     "constant": "LDC",
     "shuffle": "SHFL MOVM",
@@ -170,11 +178,13 @@ _OPERATIONS: Final = {
     "matrix": "LDSM STSM",
     "shared.atomic": "ATOMS",
     "local": "LDL STL QSPC",
-    "global": "LDG STG LD ST LDGSTS LDGDEPBAR RED REDG CCTL",
+    "global": "LDG STG LD ST LDGSTS LDGDEPBAR RED REDG CCTL CCTLL STAS REDAS",
     "atomic": "ATOM ATOMG",
     "sync": "BAR",
+    "sync.result": "B2R",
     "membar": "MEMBAR",
-    "async": "SYNCS ARRIVES FENCE UTMALDG UTMASTG UTMAREDG UTMAPF UTMACCTL UTMACMDFLUSH UBLKCP",
+    "mbarrier": "SYNCS ARRIVES",
+    "async": "FENCE UTMALDG UTMASTG UTMAREDG UTMAPF UTMACCTL UTMACMDFLUSH UBLKCP UBLKRED UBLKPF",
 }
 UNIT_OF: Final = {op: unit for unit, ops in _OPERATIONS.items() for op in ops.split()}
 
@@ -184,8 +194,9 @@ VARIANTS: Final = {
     "CS2R": {"32": "alu"},
     "HADD2": {"F32": "half.wide"},
     "HFMA2": {"MMA": "half.mma"},
-    "HMMA": {"TF32": "mma", "1688 1684": "mma.short"},
-    "IMMA": {"8816 8832": "mma.tiny", "16816": "mma.short"},
+    "HMMA": {"1684 884": "mma.short", "TF32": "mma", "1688": "mma.short"},
+    "IMMA": {"8816 8832": "mma.tiny", "16816": "mma.short", "16864": "mma", "S4 U4": "mma.short"},
+    "BMMA": {"88128": "mma.tiny", "168128": "mma.short"},
     "LDS": {"64": "shared.64", "128": "shared.128"},
     "STS": {"64": "shared.64", "128": "shared.128"},
     **{op: {_WIDE_TYPES: "convert64"} for op in ("F2I", "I2F", "F2F", "FRND")},
@@ -208,13 +219,16 @@ DRAINING: Final = frozenset({"ERRBAR"})
 
 ORDERED: Final = {
     "CCTL": ("LDG.STRONG", "LD.STRONG", "ATOMG.STRONG", "ATOM.STRONG"),
-    "FENCE": ("MEMBAR",),
+    "FENCE": ("MEMBAR.CTA",),
     **dict.fromkeys(("BAR", "WARPGROUP", "SYNCS", "UTMALDG", "UTMASTG", "UBLKCP"), ("FENCE",)),
 }
 """What an operation must wait for, though they share no register: each an OP or an OP.MODIFIER.
 
 An acquiring load, for one, is a load and then a flush of the cache, in that order.
 """
+
+EARLY_PREDICATES: Final = frozenset({"ATOM"})
+"""Operations whose predicate, which tells the address space, is known once they have read."""
 
 GROUP_COUNTERS: Final = {"LDGDEPBAR": ("write", 0), "UTMACMDFLUSH": ("read", 0)}
 """Operations that close a group of asynchronous copies, on a scoreboard that DEPBAR counts down."""

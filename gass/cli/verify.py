@@ -15,7 +15,9 @@ from gass.verify import verify
 
 @click.command("verify")
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--arch", help="For SASS text, one of the targets that it lists.  [default: its first]")
+@click.option(
+    "--arch", help="For SASS text, one of the targets that it lists.  [default: its first]"
+)
 def command(file: Path, arch: str | None) -> None:
     """List the hazards in a cubin or in SASS text. The exit status is 1 if there are any."""
     image = _load(file, arch)

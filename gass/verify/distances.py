@@ -7,6 +7,7 @@ is followed for as many cycles as the longest latency.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from gass.isa.operands import Reg
@@ -70,9 +71,7 @@ def shortfalls(program: Program, rules: Rules) -> list[Shortfall]:
 class _Sweep:
     """Checks all that comes after the accesses of one block."""
 
-    def __init__(
-        self, program: Program, rules: Rules, found: list[Shortfall]
-    ) -> None:
+    def __init__(self, program: Program, rules: Rules, found: list[Shortfall]) -> None:
         self.program = program
         self.rules = rules
         self.found = found
@@ -121,7 +120,13 @@ class _Sweep:
                 self._compare(war, read[reg], reg, port, index, time)
 
     def _compare(
-        self, rule: Rule, touches: list[tuple[int, int, int]], reg: Reg, port: int, index: int, time: int
+        self,
+        rule: Rule,
+        touches: list[tuple[int, int, int]],
+        reg: Reg,
+        port: int,
+        index: int,
+        time: int,
     ) -> None:
         kind, distances, longest = rule
         for then, earlier_port, earlier in reversed(touches):
@@ -137,7 +142,9 @@ class _Sweep:
     def _depends(self, earlier: int, later: int, reg: Reg) -> bool:
         """False if the register was replaced in between, or no lane runs both instructions."""
         program = self.program
-        inside = self.block.stop if self.path or later <= earlier or later not in self.block else later
+        inside = (
+            self.block.stop if self.path or later <= earlier or later not in self.block else later
+        )
         between = [*range(earlier + 1, inside), *self.path]
         first, second = program.instrs[earlier].guard, program.instrs[later].guard
         opposed = (
@@ -161,12 +168,11 @@ class _Sweep:
 def _missed_waits(program: Program) -> Iterator[Hazard]:
     """A scoreboard takes time to rise, and a wait that comes before it has risen is lost."""
     for index in program.reachable():
-        control = program.controls[index]
-        if program.cycles[index] < SCOREBOARD_DELAY and program.units[index].variable:
-            for board in (control.write, control.read):
-                for waiter in program.successors(index) if board is not None else ():
-                    if program.controls[waiter].wait >> board & 1:
-                        detail = f"scoreboard {board} has not yet risen"
-                        yield program.hazard(
-                            "missed wait", detail, index, waiter, control.stall, SCOREBOARD_DELAY
-                        )
+        control, cycles = program.controls[index], program.cycles[index]
+        if cycles >= SCOREBOARD_DELAY or not program.units[index].variable:
+            continue
+        raised = [board for board in (control.write, control.read) if board is not None]
+        for board, waiter in product(raised, program.successors(index)):
+            if program.controls[waiter].wait >> board & 1:
+                detail = f"scoreboard {board} has not yet risen"
+                yield program.hazard("missed wait", detail, index, waiter, cycles, SCOREBOARD_DELAY)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gass.isa.codec import RAW
-from gass.isa.timing import LONGEST_STALL_WITHOUT_YIELD
 from gass.isa.target import RESERVED_REGISTERS
+from gass.isa.timing import LONGEST_STALL_WITHOUT_YIELD
 from gass.verify.hazard import Hazard
 from gass.verify.program import Program
 
@@ -23,7 +23,9 @@ def check_legality(program: Program) -> Iterator[Hazard]:
         if fault := _control_fault(program, index):
             yield program.hazard("illegal control code", fault, None, index)
         elif program.instrs[index].op == RAW:
-            yield program.hazard("unknown instruction", "its effects cannot be checked", None, index)
+            yield program.hazard(
+                "unknown instruction", "its effects cannot be checked", None, index
+            )
         for reg, _ in program.reads[index] + program.writes[index]:
             if reg.index >= usable and reg.kind == "R" and not resizes:
                 needs = reg.index + 1 + RESERVED_REGISTERS

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
+from itertools import pairwise
 from typing import Final, TypeVar
 
 from gass.cubin.image import Kernel
@@ -21,10 +22,26 @@ from gass.verify.hazard import Hazard, Place
 DRAIN_CYCLES: Final = 32
 """What a stall count of 0 takes."""
 
-_TRANSFERS: Final = frozenset({"BRA", "BRX", "CALL", "RET", "EXIT", "BPT"})
+_TRANSFERS: Final = frozenset({"BRA", "BRX", "BRXU", "CALL", "RET", "EXIT", "BPT"})
 _UNKNOWN: Final = Instr("NOP")
 
 State = TypeVar("State")
+
+
+def _named_waits(instr: Instr) -> int:
+    """The set of scoreboards that a DEPBAR may name, after any counter and count."""
+    if instr.op == "DEPBAR" and len(instr.srcs) % 2 and isinstance(instr.srcs[-1], Imm):
+        return instr.srcs[-1].value
+    return 0
+
+
+def _is_conditional(instr: Instr) -> bool:
+    if instr.op == "BPT":
+        return instr.guard is not None or "TRAP" not in instr.mods
+    tests_lanes = instr.op == "BRA" and (
+        len(instr.srcs) > 2 or bool({"DIV", "CONV"} & {*instr.mods})
+    )
+    return instr.guard is not None or tests_lanes or instr.srcs[0] is not PT
 
 
 class Program:
@@ -35,6 +52,7 @@ class Program:
         self.instrs = self.codec.decode_all(kernel.code)
         known = [_UNKNOWN if instr.op == RAW else instr for instr in self.instrs]
         self.controls = [instr.control or Control() for instr in self.instrs]
+        self.waits = [c.wait | _named_waits(x) for x, c in zip(self.instrs, self.controls)]
         self.cycles = [control.stall or DRAIN_CYCLES for control in self.controls]
         self.units = list(map(timing.unit, known))
         self.reads = list(map(timing.reads, known))
@@ -110,16 +128,16 @@ class Program:
         """Where a branch may go. A return's destinations are added later."""
         instr = self.instrs[index]
         addresses = []
-        if instr.op == "BRX" or (instr.op == "CALL" and len(instr.srcs) > 2):
-            listed = self.kernel.branch_targets.get(index * INSTRUCTION_BYTES)
-            addresses = listed or (instr.op == "CALL" and list(self.kernel.subroutines)) or [-1]
+        if instr.op in ("BRX", "BRXU"):
+            addresses = self.kernel.branch_targets.get(index * INSTRUCTION_BYTES) or [-1]
+        elif instr.op == "CALL" and "ABS" in instr.mods:
+            return [index + 1]  # into the driver's code, and back
+        elif instr.op == "CALL" and len(instr.srcs) > 2:
+            addresses = list(self.kernel.subroutines) or [-1]
         elif instr.op in ("BRA", "CALL"):
             addresses = [src.address for src in instr.srcs if isinstance(src, Label)]
         following = [-1 if at % INSTRUCTION_BYTES else at // INSTRUCTION_BYTES for at in addresses]
-        tests_lanes = "DIV" in instr.mods or "CONV" in instr.mods
-        if instr.guard is not None or tests_lanes or (instr.op != "BPT" and instr.srcs[0] is not PT):
-            following.append(index + 1)
-        return following
+        return [*following, index + 1] if _is_conditional(instr) else following
 
     def _link_returns(self) -> None:
         returns_of: dict[int, list[int]] = {}
@@ -130,7 +148,11 @@ class Program:
                 if entry != call + 1:
                     if entry not in returns_of:
                         returns_of[entry] = self._returns_from(entry)
-                    links += [(back, call + 1) for back in returns_of[entry] if self._may_return(back, call)]
+                    links += [
+                        (back, call + 1)
+                        for back in returns_of[entry]
+                        if self._may_return(back, call)
+                    ]
         for back, site in links:
             self._jumps[back].append(site)
 
@@ -162,7 +184,7 @@ class Program:
         count = len(self.instrs)
         ends = {index + 1 for index in self._jumps}.union(*self._jumps.values(), [count])
         bounds = [0, *sorted(end for end in ends if 0 < end <= count)]
-        blocks = {start: range(start, end) for start, end in zip(bounds, bounds[1:])}
+        blocks = {start: range(start, end) for start, end in pairwise(bounds)}
         seen, work = {0}, [0] if count else []
         while work:
             last = blocks[work.pop()][-1]

@@ -18,7 +18,7 @@ from typing import Final
 from gass.isa.instruction import SCOREBOARDS, Instr
 from gass.isa.operands import Imm, Name, Reg
 from gass.isa.timing import matches
-from gass.isa.units import ORDERED
+from gass.isa.units import EARLY_PREDICATES, ORDERED
 from gass.verify.hazard import Hazard
 from gass.verify.program import Program
 
@@ -43,7 +43,7 @@ def _join(one: _State, other: _State) -> _State:
 
 def _counted_wait(instr: Instr) -> tuple[str, int] | None:
     """The counter that a DEPBAR names, and how many of its groups may stay in flight."""
-    if instr.op == "DEPBAR" or matches(instr, "WARPGROUP.DEPBAR"):
+    if matches(instr, "DEPBAR.LE") or matches(instr, "WARPGROUP.DEPBAR"):
         counter, count = instr.srcs[:2]
         assert isinstance(counter, Name) and isinstance(count, Imm)
         return counter.name, count.value
@@ -88,7 +88,8 @@ class _Debts:
             if unit.reads_late(reg):
                 self.reading[reg] |= read
         for reg, _ in self.program.writes[index]:
-            self.writing[reg] |= write
+            early = reg.kind == "P" and instr.op in EARLY_PREDICATES
+            self.writing[reg] |= read if early else write
         if unit.read_queue:
             self.read_queues[unit.read_queue] |= read
         if unit.queue:
@@ -107,7 +108,7 @@ class _Debts:
         faults = self.faults[block.start] = []
         fenced = 0  # the debts that a MEMBAR has ordered before whatever follows it
         for index in block:
-            if wait := program.controls[index].wait:
+            if wait := program.waits[index]:
                 for board in range(SCOREBOARDS):
                     if wait >> board & 1:
                         owed &= ~behind[board]
@@ -115,16 +116,15 @@ class _Debts:
                 owed &= ~behind[self.counted_waits[index]]
             if owed and (fault := self._conflicts(index, reguarded, fenced) & owed):
                 faults.append((index, fault))
-            if index not in self.number:
-                if queue := program.units[index].read_queue:
-                    owed &= ~self.read_queues[queue]
-            else:
+            if index in self.number:
                 own = 3 << self.number[index]
                 fenced = (owed if program.instrs[index].op == "MEMBAR" else fenced) & ~own
                 reguarded &= ~own | owed
                 owed |= own
                 behind = [each & ~own for each in behind]
-                self._raise_counters(index, owed, reguarded, behind)
+                self._raise_counters(index, owed, behind)
+                if program.units[index].drains:
+                    owed &= ~self.read_queues[program.units[index].read_queue]
             if guarded_by:
                 for reg, _ in program.writes[index]:
                     if reg in guarded_by:
@@ -145,18 +145,25 @@ class _Debts:
             if reg in writing:
                 chained = unit.kind == "wgmma" and reg in instr.defs[0].regs
                 conflicts |= writing[reg] & ~queued if chained else writing[reg]
-        if (guard := instr.guard) is not None and unit.lanewise and guard.regs[0] in self.guarded_by:
+        if (
+            (guard := instr.guard) is not None
+            and unit.lanewise
+            and guard.regs[0] in self.guarded_by
+        ):
             opposed = self.guarded_by[guard.regs[0]][not guard.neg]
             conflicts &= ~opposed | reguarded | writing.get(guard.regs[0], 0)
         return conflicts | self.awaited_by.get(instr.op, 0) & ~fenced
 
-    def _raise_counters(self, index: int, owed: int, reguarded: int, behind: list[int]) -> None:
+    def _raise_counters(self, index: int, owed: int, behind: list[int]) -> None:
         instr, unit = self.program.instrs[index], self.program.units[index]
         control = self.program.controls[index]
         reads = owed & self.read_queues.get(unit.read_queue, 0)
         results = owed & self.result_queues.get(unit.queue, 0)
         read = 1 << self.number[index]
-        raised = [(f"SB{control.read}", reads, read), (f"SB{control.write}", reads | results, 3 * read)]
+        raised = [
+            (f"SB{control.read}", reads, read),
+            (f"SB{control.write}", reads | results, 3 * read),
+        ]
         if unit.kind == "wgmma" and Name(_WGMMA_GROUPS) in instr.srcs:
             raised.append((_WGMMA_GROUPS, reads | results, 3 * read))
         for counter, queued, own in raised:
@@ -167,7 +174,9 @@ class _Debts:
 
     def explain(self, index: int, owed: int) -> Iterator[Hazard]:
         program = self.program
-        reads, writes = ([reg for reg, _ in each[index]] for each in (program.reads, program.writes))
+        reads, writes = (
+            [reg for reg, _ in each[index]] for each in (program.reads, program.writes)
+        )
         while owed:
             bit = owed.bit_length() - 1
             owed &= ~(3 << (bit & ~1))  # one report for both of an owner's debts
@@ -182,5 +191,7 @@ class _Debts:
                 for reg in regs
                 if debts.get(reg, 0) >> bit & 1
             ]
-            kind, detail = clashes[0] if clashes else ("order", "the producer may not have finished")
+            kind, detail = (
+                clashes[0] if clashes else ("order", "the producer may not have finished")
+            )
             yield program.hazard(kind, detail, owner, index, program.distance(owner, index))

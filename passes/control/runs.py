@@ -81,7 +81,9 @@ def write_back(runs: list[Run]) -> None:
 
 
 def _measure_depths(runs: list[Run]) -> None:
-    last_latch = {s.index: run.index for run in runs for s in run.successors if s.index <= run.index}
+    last_latch = {
+        s.index: run.index for run in runs for s in run.successors if s.index <= run.index
+    }
     change = [0] * (len(runs) + 1)
     for header, latch in last_latch.items():
         change[header] += 1

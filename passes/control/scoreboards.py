@@ -136,7 +136,9 @@ def _given(event: Event) -> int | None:
     return event.step.control.write if event.writes else event.step.control.read
 
 
-def _costs(number: int, needed_at: list[_Site], flying_at: list[_Site], latency: int) -> list[float]:
+def _costs(
+    number: int, needed_at: list[_Site], flying_at: list[_Site], latency: int
+) -> list[float]:
     """For each scoreboard, how much longer all the waits would last if this event took it."""
     costs = [0.0] * SCOREBOARDS
     slack = latency * _TOLERANCE
@@ -155,7 +157,9 @@ def _costs(number: int, needed_at: list[_Site], flying_at: list[_Site], latency:
 def _sites(runs: list[Run], waits: Waits, wanted: int) -> list[tuple[Step, _Site]]:
     """Each wait, with how long it would take to wait there for each of the `wanted` events."""
     times, starts = _timeline(runs, waits)
-    back_edges = [(run.index, s.index) for run in runs for s in run.successors if s.index <= run.index]
+    back_edges = [
+        (run.index, s.index) for run in runs for s in run.successors if s.index <= run.index
+    ]
     latches = [starts[latch + 1] for latch, _ in back_edges]
 
     def age(issued: int, now: int) -> int:

@@ -84,7 +84,10 @@ def assign_stalls(runs: list[Run], timing: Timing) -> None:
         if run.steps:
             _settle_edges(run, history, end, timing)
     for run in runs:
-        if any(s.control.stall > LONGEST_STALL_WITHOUT_YIELD or s.instr.op in DRAINING for s in run.steps):
+        if any(
+            s.control.stall > LONGEST_STALL_WITHOUT_YIELD or s.instr.op in DRAINING
+            for s in run.steps
+        ):
             run.steps = [part for step in run.steps for part in _encodable(step, timing)]
 
 
@@ -108,7 +111,9 @@ def _time_run(run: Run, timing: Timing) -> tuple[_History, int]:
                 steps[-1].control.yields = ready > free and steps[-1].unit.reuses
                 now = ready
         history.record(step, now)
-        pipes[unit.pipe] = now + min(unit.issue, _QUEUE_ISSUE if unit.variable else _LONGEST_PIPE_STALL)
+        pipes[unit.pipe] = now + min(
+            unit.issue, _QUEUE_ISSUE if unit.variable else _LONGEST_PIPE_STALL
+        )
         if not step.pinned:
             step.control.stall = timing.min_stall(step.instr)
         now += step.control.stall
@@ -123,7 +128,9 @@ def _scoreboard_shortfall(setter: Step, waiter: Step) -> int:
     if control.stall >= SCOREBOARD_DELAY or (setter.pinned and waiter.pinned):
         return 0
     waited = -1 if waiter.instr.op == "DEPBAR" else waiter.control.wait
-    missed = any(board is not None and waited >> board & 1 for board in (control.write, control.read))
+    missed = any(
+        board is not None and waited >> board & 1 for board in (control.write, control.read)
+    )
     return SCOREBOARD_DELAY - control.stall if missed else 0
 
 

@@ -155,10 +155,11 @@ class Waits:
                 elif step in self.at:
                     del self.at[step]
             if step.unit.variable:
-                in_flight |= 3 << issued
                 if guard is not None and step.unit.lanewise:
                     key = guard.regs[0], guard.neg
-                    guarded[key] = guarded.get(key, 0) | 3 << issued
+                    # One still in flight from the last turn of a loop had another guard value.
+                    guarded[key] = guarded.get(key, 0) | (3 << issued) & ~in_flight
+                in_flight |= 3 << issued
                 issued += 2
             if guarded:
                 for reg, _ in step.writes:
@@ -194,7 +195,9 @@ class Waits:
                 older = ~((1 << issued) - (1 << number))
             else:
                 older = (1 << number) - (1 << event.run_start) & ~recent
-            in_flight &= ~((3 << number - 1 if event.writes else 1 << number) | self._queued(event) & older)
+            in_flight &= ~(
+                (3 << number - 1 if event.writes else 1 << number) | self._queued(event) & older
+            )
         return in_flight
 
     def _queued(self, event: Event) -> int:
