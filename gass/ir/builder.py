@@ -227,13 +227,3 @@ def _typed(sources: Sequence[Value], pattern: tuple[str, ...], common: str) -> l
         else constant(source, common if pattern[index] == "T" else pattern[index])
         for index, source in enumerate(sources)
     ]
-
-
-def split_block(function: Function, block: Block, index: int) -> Block:
-    """Move `block.instrs[index:]` to a new block just after it. `block` is left unterminated."""
-    rest = function.new_block()
-    rest.instrs, block.instrs = block.instrs[index:], block.instrs[:index]
-    for successor in rest.successors():
-        successor.rename_predecessor(block, rest)
-    function.blocks.insert(function.blocks.index(block) + 1, rest)
-    return rest

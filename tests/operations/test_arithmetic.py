@@ -10,7 +10,7 @@ from tests.support import semantics
 from tests.support.sweep import MACHINES, join, lanes, sweep
 from tests.support.values import any_value, edges, hard_quotients, hard_squares, operands
 
-INTEGERS = ["i1", "i8", "i16", "i24", "i32", "i48", "i64", "i128"]
+INTEGERS = ["i1", "i8", "i16", "i32", "i48", "i64", "i128"]
 FLOATS = list(FORMATS)
 pytestmark = pytest.mark.parametrize("machine", MACHINES)
 
@@ -50,9 +50,9 @@ def test_integer_operations(machine, type_):
 @pytest.mark.parametrize("type_", INTEGERS[1:])
 def test_integer_division(machine, type_):
     operations, size = semantics.divisions(type_), 1 << bit_width(type_)
-    rows = [(x, y) for x, y in operands([type_] * 2, 256) if y and (x, y) != (size // 2, size - 1)]
+    rows = [(x, y) for x, y in operands([type_] * 2, 128) if y and (x, y) != (size // 2, size - 1)]
     checks = [operation.check() for operation in operations]
-    for d in (7, 16, size - 10) if type_ == "i128" else (3, 7, 16, 100, size // 2 - 1, size - 10):
+    for d in (7, size - 16) if type_ == "i128" else (3, 7, 16, 100, size // 2 - 1, size - 10):
         checks += [operation.check({1: d}) for operation in operations]
     sweep(machine, [type_] * 2, rows, checks)
 

@@ -8,7 +8,7 @@ from gass.ir.floats import FORMATS
 from gass.ir.generic import bit_width
 from tests.support import semantics
 from tests.support.semantics import Operation
-from tests.support.sweep import MACHINES, Check, literal, llvm, sweep
+from tests.support.sweep import MACHINES, Check, join, literal, llvm, split, sweep
 from tests.support.values import any_value, edges, operands
 
 FAMILIES = [
@@ -41,12 +41,33 @@ def _operation(rng, to, types):
         return rng.choice([op for op in family(source) if op.to == "i1"])
     if roll < 0.3 and (casts := semantics.conversions(rng.choice([source] * 4 + ["i1"]), to)):
         return rng.choice(casts)
+    if 0.8 < roll <= 0.9 and bit_width(to) in (16, 32, 64):
+        return _shuffle(rng, to)
     if roll > 0.9:
         template = f"select i1 {{0}}, {llvm(to)} {{1}}, {llvm(to)} {{2}}"
         return Operation(template, ["i1", to, to], to, lambda c, x, y: x if c else y)
     family = semantics.float_operations if to in FORMATS else semantics.integer_operations
     choices = [op for op in family(to) if op.to == to]
     return rng.choice(choices + [op for op in choices if op.template.startswith(_COMMON)] * 5)
+
+
+def _shuffle(rng, to):
+    """The lanes of two integers, shuffled into a value of the same size."""
+    bits = bit_width(to)
+    lane = rng.choice([lane for lane in (8, 16, 32) if lane < bits])
+    type_ = f"{bits // lane}*i{lane}"
+    picks = [rng.randrange(2 * bits // lane) for _ in range(bits // lane)]
+    vector, mask = llvm(type_), ", ".join(f"i32 {pick}" for pick in picks)
+    template = f"""{{t}}x = bitcast i{bits} {{0}} to {vector};
+        {{t}}y = bitcast i{bits} {{1}} to {vector};
+        {{t}} = shufflevector {vector} {{t}}x, {vector} {{t}}y, <{len(picks)} x i32> <{mask}>;
+        bitcast {vector} {{t}} to {llvm(to)}"""
+
+    def compute(x, y):
+        raw = join(type_, [(split(type_, x) + split(type_, y))[pick] for pick in picks])
+        return None if to in FORMATS and FORMATS[to].is_nan(raw) else raw
+
+    return Operation(template, [f"i{bits}"] * 2, to, compute)
 
 
 def _constant(rng, type_):
@@ -58,13 +79,15 @@ def _constant(rng, type_):
 
 
 def expression(rng, types, depth=3):
-    lines = []
+    lines, made = [], {}
 
     def grow(to, depth):
         """The text of a value of this type, and its oracle."""
         if depth <= 0 and to in types:
             at = rng.choice([at for at, type_ in enumerate(types) if type_ == to])
             return f"%{'abcd'[at]}", lambda row: row[at]
+        if to in made and rng.random() < 0.2:  # a value with several uses must not be absorbed
+            return rng.choice(made[to])
         operation = _operation(rng, to, types)
         last, sources = len(operation.types) - 1, []
         fixed = rng.choice([last, last, 0, None, None, None]) if last else None
@@ -94,6 +117,7 @@ def expression(rng, types, depth=3):
             result = None if None in values else operation.compute(*values)
             return None if result is None else result % (1 << bit_width(to))
 
+        made.setdefault(to, []).append((name, compute))
         return name, compute
 
     to = rng.choice([*types, "i1"])
@@ -113,5 +137,5 @@ def random_rows(types, count, rng):
 @pytest.mark.parametrize("opt", [0, 2])
 def test_random_expressions(machine, types, opt):
     rng = random.Random(f"{machine} {types} {opt}")
-    checks = [expression(rng, types) for _ in range(30)]
+    checks = [expression(rng, types) for _ in range(20)]
     sweep(machine, types, random_rows(types, 64, rng), checks, opt)

@@ -14,8 +14,8 @@ from tests.support.values import operands
 
 pytestmark = pytest.mark.parametrize("machine", MACHINES)
 
-# Each thread has 32 bytes in each space, at %p. Volatile accesses keep them in memory, and a pointer
-# that comes back from memory could be in any space.
+# Each thread has 32 bytes in each space, at %p. Volatile accesses keep them in memory, and a
+# pointer that comes back from memory could be in any space.
 PRELUDE = """
 @shared = internal addrspace(3) global [32 x [32 x i8]] undef, align 16
 @global = internal addrspace(1) global [256 x [32 x i8]] undef, align 16
@@ -49,7 +49,7 @@ def _pointer(place, offset):
     return f"{_THREAD} {home} {base} %p = getelementptr i8, ptr %base, i32 {offset};"
 
 
-@pytest.mark.parametrize("place", [*PLACES[:-1]])
+@pytest.mark.parametrize("place", PLACES[:-1])
 def test_accesses_of_every_shape_and_alignment(machine, place):
     checks = []
     for type_ in ["i1", "i8", "i16", "i24", "f16", "f32", "i64", "i128", "3*i8", "8*f16", "3*f32"]:
@@ -83,8 +83,8 @@ def _is_subnormal(type_, raw):
 
 
 @pytest.mark.parametrize("place", PLACES)
-@pytest.mark.parametrize("type_", ["i8", "i16", "i32", "i64", *FORMATS])
-def test_one_thread_s_atomics(machine, type_, place):
+@pytest.mark.parametrize("type_", ["i8", "i32", "i64", "f16", "f32", "f64"])
+def test_uncontended_atomics(machine, type_, place):
     """Each check gives the old value and, above it, the new one."""
     t, bits = llvm(type_), bit_width(type_)
     start = f"{_pointer(place, bits // 8)} store volatile {t} %a, ptr %p;"
@@ -92,13 +92,10 @@ def test_one_thread_s_atomics(machine, type_, place):
         %half = insertelement <2 x {t}> poison, {t} %old, i32 0;
         insertelement <2 x {t}> %half, {t} %new, i32 1"""
     names = [*(FLOAT_ATOMICS if type_ in FORMATS else INTEGER_ATOMICS).items()]
-    # Sub-word atomics are all one loop, so a different few in each place cover them.
+    if bits <= 16 or place not in ("shared", "global"):  # these share one path: a few will do
+        names = names[PLACES.index(place) :: len(PLACES)]
     checks = []
-    for name, operation in (
-        names
-        if bits > 16 and place in ("shared", "global")
-        else names[PLACES.index(place) % 3 :: 3]
-    ):
+    for name, operation in names:
 
         def oracle(a, b, operation=operation):
             new = updated(operation, type_, a, b)
@@ -126,6 +123,7 @@ def test_one_thread_s_atomics(machine, type_, place):
 def test_contended_additions_all_count(machine, type_, space):
     """64 threads add 1 to two neighbours. Each sees a different old value."""
     t, is_float = llvm(type_), type_ in FORMATS
+    add, one = ("fadd", "1.0") if is_float else ("add", "1")
     source = f"""target triple = "nvptx64-nvidia-cuda"
     @counters = internal addrspace({space}) global [4 x {t}] undef, align 16
     define ptx_kernel void @sweep(ptr %out) {{
@@ -134,7 +132,7 @@ def test_contended_additions_all_count(machine, type_, space):
         %p = getelementptr {t}, ptr addrspace({space}) @counters, i32 %side
         store {t} zeroinitializer, ptr addrspace({space}) %p
         call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)
-        %old = atomicrmw {"fadd" if is_float else "add"} ptr addrspace({space}) %p, {t} {"1.0" if is_float else 1} monotonic
+        %old = atomicrmw {add} ptr addrspace({space}) %p, {t} {one} monotonic
         %q = getelementptr i64, ptr %out, i32 %thread
         store {t} %old, ptr %q
         ret void

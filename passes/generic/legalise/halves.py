@@ -27,9 +27,10 @@ _HALVES: Final = frozenset({"f16", "bf16", *PAIRS})
 _F16_OPERATIONS: Final = frozenset({"fadd", "fsub", "fmul", "fma", "fcmp"})
 _EXTREMES: Final = frozenset({"fmin", "fmax"})
 _CONVERSIONS: Final = frozenset({"fcvt", "fptosi", "fptoui", "sitofp", "uitofp"})
-_OPERATIONS: Final = _F16_OPERATIONS | _EXTREMES | _CONVERSIONS | {
-    "fdiv", "frem", "fsqrt", "fround", "fminimum", "fmaximum", "mufu"
-}  # fmt: skip
+_NEVER_NATIVE: Final = frozenset(
+    {"fdiv", "frem", "fsqrt", "fround", "fminimum", "fmaximum", "mufu"}
+)
+_OPERATIONS: Final = _F16_OPERATIONS | _EXTREMES | _CONVERSIONS | _NEVER_NATIVE
 
 
 def widen_halves(function: Function, context: Context) -> None:

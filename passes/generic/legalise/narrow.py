@@ -31,8 +31,11 @@ from gass.passes.generic.legalise.rewrite import Results, named, rewrite
 _MOVES: Final = frozenset({"phi", "copy", "select"})
 _RESIZES: Final = frozenset({"zext", "sext", "trunc"})
 _ARITHMETIC: Final = frozenset({"add", "sub", "mul", "shl", "and", "or", "xor", *NEEDS}) - {"match"}
-_ON_PREDICATES: Final = {"add": "xor", "sub": "xor", "mul": "and", "umin": "and", "smax": "and",
-                         "umax": "or", "smin": "or"}  # fmt: skip
+_ON_PREDICATES: Final = {
+    **dict.fromkeys(["add", "sub"], "xor"),
+    **dict.fromkeys(["mul", "umin", "smax"], "and"),
+    **dict.fromkeys(["umax", "smin"], "or"),
+}
 _ILLEGAL_ON_PREDICATES: Final = (_ARITHMETIC | {"icmp"}) - {"and", "or", "xor", "zext", "sext"}
 _MAY_GIVE_PREDICATES: Final = frozenset({"trunc", "fptosi", "fptoui", "bitcast"})
 
@@ -56,7 +59,7 @@ def promote_narrow_integers(function: Function, context: Context) -> None:
 
 
 def _is_narrow(type_: str) -> bool:
-    return type_ not in ("i32", "i64", "i1", "f32", "") and container(type_) != type_
+    return type_ not in ("i32", "i64", "") and container(type_) != type_
 
 
 def _is_illegal(instr: Instr) -> bool:

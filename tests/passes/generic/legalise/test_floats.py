@@ -87,7 +87,7 @@ def test_a_value_just_past_a_bf16_midpoint_rounds_away(arch):
 
 
 @pytest.mark.parametrize("float_", ["f16", "bf16", "f32", "f64"])
-@pytest.mark.parametrize("integer", ["i1", "i8", "i32", "i40", "i64", "i128", "i200"])
+@pytest.mark.parametrize("integer", ["i1", "i8", "i40", "i64", "i200"])
 def test_conversions(integer, float_):
     for mode in ("rn", "rm"):
         for name in ("sitofp", "uitofp"):

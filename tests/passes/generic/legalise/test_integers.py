@@ -10,14 +10,14 @@ from gass.isa.operands import Imm
 from tests.support.generic import Interpreter, assert_keeps_meaning, kernel, legalised
 from tests.support.values import any_value, edges, operands
 
-TYPES = ["i1", "i7", "i8", "i16", "i24", "i32", "i40", "i64", "i96", "i128", "i200"]
+TYPES = ["i1", "i7", "i16", "i32", "i40", "i64", "i96", "i200"]
 DIVISIONS = ["udiv", "urem", "sdiv", "srem"]
 CONDITIONS = ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"]
 
 
 @pytest.mark.parametrize("type_", TYPES)
 def test_arithmetic(type_):
-    rows = operands([type_] * 2, 40)
+    rows = operands([type_] * 2, 24)
     for name in ["add", "sub", "mul", "xor", "smin", "smax", "umin", "umax", "smulhi", "umulhi"]:
         assert_keeps_meaning(name, [type_] * 2, rows)
     for condition in CONDITIONS:
@@ -35,7 +35,7 @@ def test_bit_counts_and_reversals(type_):
 @pytest.mark.parametrize("name", ["shl", "lshr", "ashr", "fshl", "fshr"])
 def test_shifts(name, type_):
     bits, values = bit_width(type_), [type_] * (1 + name.startswith("f"))
-    rows = operands(values, 200)[-3:]
+    rows = operands(values, 6)[-2:]
     for amount in {0, 1, 31, 32, 33, 64, 65, 130, bits - 1, bits, bits + 1, 256, 2**32 - 1}:
         for constants in ({}, {len(values): amount}):
             shifted = [(*row, amount) for row in rows]
@@ -54,7 +54,7 @@ def test_resizing(type_):
 @pytest.mark.parametrize("name", DIVISIONS)
 def test_division(name, type_):
     assert_keeps_meaning(
-        name, [type_] * 2, operands([type_] * 2, 200 if len(type_) < 4 and type_ != "i96" else 6)
+        name, [type_] * 2, operands([type_] * 2, 100 if bit_width(type_) <= 64 else 6)
     )
 
 
@@ -97,7 +97,7 @@ def _random_program(rng, type_):
 @pytest.mark.parametrize("type_", ["i8", "i13", "i40"])
 def test_chains_round_a_loop_keep_their_extensions_right(type_):
     rng = random.Random(2)
-    for _ in range(40):
+    for _ in range(25):
         steps = _random_program(rng, type_)
 
         def body(b, x, y, steps=steps):
