@@ -22,6 +22,11 @@ def tool(name):
     return found
 
 
+def _libdevice():
+    roots = _WHEELS, Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    return next(path for root in roots for path in root.glob("nvvm/libdevice/libdevice.10.bc"))
+
+
 def run_tool(name, data, *flags):
     """The output of a tool that is given `data` as a file."""
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
@@ -55,7 +60,7 @@ def baseline_ptx(ir, arch, fmad=False):
         ir = re.sub(r"= f(add|sub|mul) ", r"= f\1 contract ", ir)
     module = llvm.parse_assembly(ir)
     if re.search(r"^declare .*@\"?__nv_", ir, re.MULTILINE):
-        libdevice = llvm.parse_bitcode((_WHEELS / "nvvm/libdevice/libdevice.10.bc").read_bytes())
+        libdevice = llvm.parse_bitcode(_libdevice().read_bytes())
         libdevice.triple, libdevice.data_layout = module.triple, module.data_layout
         module.link_in(libdevice)
     for function in module.functions:
