@@ -34,7 +34,7 @@ from gass.passes.regalloc.banks import find_rivals
 from gass.passes.regalloc.budget import register_limit
 from gass.passes.regalloc.check import check_allocation
 from gass.passes.regalloc.coalesce import coalesce
-from gass.passes.regalloc.files import MEMORY, UNIFORM_FILES, WORD_BYTES, OutOfRegisters
+from gass.passes.regalloc.files import MEMORY, UNIFORM_FILES, WORD_BYTES, OutOfRegisters, rename
 from gass.passes.regalloc.lower import balance_moves, lower_copies, lower_phis
 from gass.passes.regalloc.moves import Mover, machine_move
 from gass.passes.regalloc.prepare import lower_computing_copies, prepare
@@ -197,8 +197,7 @@ class _Attempt:
                 self.entry_places[file] = repair.at_entry
         for instr in function.instrs():
             instr.keep = []
-            instr.rename_uses(self.names)
-            instr.rename_defs(self.names)
+            rename(instr, self.names)
 
     def _live_into(self, block: Block) -> Iterator[Reg]:
         for value in self.ranges.liveness.live_in[block]:

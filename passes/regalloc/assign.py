@@ -12,8 +12,9 @@ first group in another round, which also packs more tightly. What is still left 
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import accumulate
+from operator import itemgetter
 from typing import Final
 
 from gass.ir.function import Function
@@ -31,6 +32,7 @@ Shadows = dict[int, list[Reg]]
 _Extent = tuple[int, int, int, bool]
 """An unbroken stretch of a bundle: start, end, lane, and whether a shadow follows."""
 
+_END: Final = itemgetter(1)
 _SHADOW_POINTS: Final = 20
 _FIT_WINDOWS: Final = (2, 8, 32)
 _ROUNDS: Final = 4
@@ -64,7 +66,7 @@ class Assigner:
         self.extents: dict[Bundle, list[_Extent]] = {}
         for bundle in bundles.all():
             self.by_file.setdefault(bundle.file, []).append(bundle)
-            self.extents[bundle] = sorted(_extents(bundle, shadows))
+            self.extents[bundle] = _extents(bundle, shadows)
 
     def assign(self, file: str, usable: int, must_fit: bool) -> tuple[Homes, bool]:
         """Homes among the registers in the mask `usable`, and whether every value has one."""
@@ -103,7 +105,7 @@ class Assigner:
         extents = self.extents[bundle]
         if len(extents) > 1 and len(bundle.lanes) == 1:
             return True
-        start, end = extents[0][0], extents[0][1] if len(extents) == 1 else _last_end(extents)
+        start, end = extents[0][0], max(map(_END, extents))
         return bisect_right(self.tops, start) != bisect_right(self.tops, end - 1)
 
     def _urgency(self, bundle: Bundle, failures: int) -> tuple[float, ...]:
@@ -113,18 +115,17 @@ class Assigner:
         return width <= _WIDEST_ORDINARY, -bundle.heat, -width, -failures, is_easy, -length
 
 
-def _last_end(extents: list[_Extent]) -> int:
-    return max(end for _, end, _, _ in extents)
-
-
-def _extents(bundle: Bundle, shadows: Shadows) -> Iterator[_Extent]:
+def _extents(bundle: Bundle, shadows: Shadows) -> list[_Extent]:
+    extents: list[_Extent] = []
     for lane, spans in enumerate(bundle.lanes):
-        start = spans[0][0]
-        for at, (_, end, value) in enumerate(spans, 1):
-            following = spans[at][0] if at < len(spans) else -1
-            if following != end:
-                yield start, end, lane, value in shadows.get(end, ())
-                start = following
+        previous_end = -1
+        for start, end, value in spans:
+            if start == previous_end:
+                start = extents.pop()[0]
+            extents.append((start, end, lane, value in shadows.get(end, ())))
+            previous_end = end
+    extents.sort()
+    return extents
 
 
 class _Round:

@@ -17,7 +17,17 @@ from typing import Final, NoReturn
 from gass.errors import InternalError
 from gass.ir.function import UNDEF, Block, Function
 from gass.isa.instruction import Instr
-from gass.isa.operands import FILE_SIZES, RZ, STACK_POINTER, Const, Imm, Name, Operand, Reg
+from gass.isa.operands import (
+    FILE_SIZES,
+    RZ,
+    STACK_POINTER,
+    Const,
+    Imm,
+    Name,
+    Operand,
+    Reg,
+    physical,
+)
 from gass.isa.target import DRIVER_BANK, RESERVED_REGISTERS, Target
 from gass.passes.regalloc.snapshot import Operands, Snapshot
 
@@ -42,7 +52,7 @@ class _Mixed:
 @dataclass(slots=True)
 class _State:
     holds: dict[Place, Names]
-    undefined: Names = _NOTHING
+    undefined: Names = frozenset((UNDEF,))
     """Names that any content will do for."""
 
     def copy(self) -> _State:
@@ -112,6 +122,7 @@ class _Checker:
                 self.computing[instr] = old
             elif len(old.srcs) == 2:
                 self.sources[old.defs[0]] = old.srcs[1]
+        self.legal: set[tuple[Reg, ...]] = set()
         self.names: dict[Operand, Hashable] = {}
         self.steps: dict[Instr, tuple[list[tuple[Reg, Hashable]], dict[Place, Names]]] = {}
         """For each original instruction, the names that it needs and those that it gives."""
@@ -149,49 +160,60 @@ class _Checker:
         if expected != [instr for instr in block.instrs if instr in self.computing]:
             _fail(block.terminator, f"block {block.name} has lost or reordered instructions")
         for instr in block.instrs:
-            for operand in (*instr.defs, *instr.srcs):
-                if operand.regs and not operand.regs[0].fixed:
-                    self._check_registers(instr, operand.regs)
             if old := self.computing.get(instr):
                 self._pair_operands(instr, old)
+            else:
+                for operand in (*instr.defs, *instr.srcs):
+                    if operand.regs and not operand.regs[0].fixed:
+                        self._check_registers(instr, operand.regs)
 
     def _check_registers(self, instr: Instr, regs: tuple[Reg, ...]) -> None:
+        if regs in self.legal:
+            return
         first = regs[0]
-        if regs[-1].virtual or regs[-1].index >= self.sizes.get(first.kind, 0):
+        if first.index + len(regs) > self.sizes.get(first.kind, 0):
             _fail(instr, f"{regs[-1]} is not available")
-        if len(regs) > 1:
-            run = [(False, first.kind, first.index + at) for at in range(len(regs))]
-            aligned = first.index % (2 if len(regs) == 2 else 4) == 0
-            if not aligned or [(reg.virtual, reg.kind, reg.index) for reg in regs] != run:
-                _fail(instr, "a tuple is not consecutive and aligned")
+        run = tuple(physical(first.kind, first.index + at) for at in range(len(regs)))
+        if regs != run or first.index % (4 if len(regs) > 2 else len(regs)):
+            _fail(instr, "registers are not physical, consecutive and aligned")
+        self.legal.add(regs)
 
     def _pair_operands(self, instr: Instr, old: Operands) -> None:
         reads = self._pairs(instr, instr.srcs, old.srcs)
         if old.guard is not None or instr.guard is not None:
             reads += self._pairs(instr, [instr.guard or UNDEF], [old.guard or UNDEF])
         writes = self._pairs(instr, instr.defs, old.defs)
-        needs = [(reg, self._name(v, reg.kind)) for reg, v in reads if v.kind != "B"]
+        needs: list[tuple[Reg, Hashable]] = [
+            (reg, self._name(value, reg.kind) if value in self.sources or value.fixed else value)
+            for reg, value in reads
+            if reg.kind != "B"
+        ]
         if old.keep:
             tied = zip((reg for reg, value in writes if not value.fixed), old.keep)
             needs += [(reg, self._name(kept, reg.kind)) for reg, kept in tied]
         gives: dict[Place, Names] = {reg: frozenset((value,)) for reg, value in writes}
         if len(gives) < len(writes):
             _fail(instr, "two results share a register")
-        self.steps[instr] = [need for need in needs if need[1] is not UNDEF], gives
+        self.steps[instr] = needs, gives
 
     def _pairs(self, instr: Instr, new: list[Operand], old: list[Operand]) -> list[tuple[Reg, Reg]]:
         """Each register in these operands, with the value that stood in its place."""
-        pairs = []
-        for now, then in zip(new, old, strict=True):
-            if type(now) is Reg and type(then) is Reg and then.virtual and now.kind == then.kind:
-                pairs.append((now, then))
-            elif now != then and type(then) is not Block:
-                shapes = [(o.neg, o.abs, o.select, [r.kind for r in o.regs]) for o in (now, then)]
-                if shapes[0] != shapes[1] or not then.regs or now.regs[0].fixed:
+        if len(new) != len(old):
+            _fail(instr, "the number of operands has changed")
+        pairs: list[tuple[Reg, Reg]] = []
+        for now, then in zip(new, old):
+            regs, values = now.regs, then.regs
+            if not regs or regs[0].fixed:
+                if now is not then and now != then and type(then) is not Block:
                     _fail(instr, f"{then} has become {now}")
-                pairs += zip(now.regs, then.regs)
-            elif now.regs and not now.regs[0].fixed:
-                pairs += zip(now.regs, then.regs)
+                continue
+            if len(regs) != len(values) or regs[0].kind != values[0].kind:
+                _fail(instr, f"{then} has become {now}")
+            if now.neg != then.neg or now.abs != then.abs or now.select != then.select:
+                _fail(instr, f"the modifiers of {then} have changed")
+            if regs not in self.legal:
+                self._check_registers(instr, regs)
+            pairs += zip(regs, values)
         return pairs
 
     def _execute(self, block: Block, state: _State) -> list[tuple[Block, _State]]:
@@ -283,6 +305,8 @@ class _Checker:
             contents = [content(reg) for reg in srcs[3].regs]
             places = [*self._slots(instr, len(contents), holds)]
         elif op.endswith("LOP3") and srcs[3] == _XOR:
+            for operand in srcs[:2]:  # Even an unknown content must be recognised when it returns.
+                holds[operand.regs[0]] = content(operand.regs[0]) or frozenset((object(),))
             contents = [_exclusive_or(content(srcs[0]), content(srcs[1]))]
         elif op.endswith("PLOP3") and srcs[3] in (Imm(0), Imm(0xFF), _THIRD_INPUT):
             contents = [content(srcs[2] if srcs[3] == _THIRD_INPUT else Imm(srcs[3] != Imm(0)))]
@@ -317,7 +341,7 @@ class _Checker:
 def _exclusive_or(one: Names, other: Names) -> Names:
     for mixture, known in ((one, other), (other, one)):
         for name in mixture:
-            if isinstance(name, _Mixed) and known and known in (name.one, name.other):
+            if isinstance(name, _Mixed) and known in (name.one, name.other):
                 return name.other if known == name.one else name.one
     return frozenset((_Mixed(one, other),))
 
@@ -333,4 +357,4 @@ def _rename(state: _State, renamed: dict[Hashable, list[Reg]]) -> None:
     for at, names in state.holds.items():
         if not names.isdisjoint(affected):
             state.holds[at] = updated(names)
-    state.undefined = updated(state.undefined).union(renamed.get(UNDEF, ()))
+    state.undefined = updated(state.undefined)

@@ -70,8 +70,8 @@ class _Coalescer:
         self.bundles = Bundles(ranges)
         self.banks: dict[Bundle, int] = {}
         self.wishes: list[tuple[float, int, Callable[[], object]]] = []
-        self.heirs: dict[Reg, Reg] = {}
-        """The result of the instruction at which a value dies."""
+        self.instr_before: dict[int, Instr] = {}
+        """By point."""
         self.ties: list[tuple[Instr, int, Reg]] = []
         self.tuples: list[tuple[_TupleUse, tuple[Reg, ...]]] = []
 
@@ -82,13 +82,12 @@ class _Coalescer:
         recent: dict[tuple[Reg, ...], _TupleUse] = {}
         uses: list[_TupleUse] = []
         for point, instr in self.ranges.numbered(block):
+            self.instr_before[point] = instr
             for result in instr.defs:
                 if len(result.regs) > 1 and result.regs[0].virtual:
                     self.bundles.join_as_tuple(result.regs)
             if instr.keep:
                 self._collect_ties(instr, point, frequency)
-            if frequency > 1:
-                self._note_heirs(instr, point)
             for source in instr.srcs:
                 if len(regs := source.regs) > 1 and regs[0].virtual:
                     use = recent.get(regs)
@@ -122,15 +121,16 @@ class _Coalescer:
                 grant = partial(self._merge, result, kept.regs[0], frequency)
                 self.wishes.append((-frequency, _TIE, grant))
 
-    def _note_heirs(self, instr: Instr, point: int) -> None:
-        for result in instr.defs:
-            new = result.regs
-            for source in (*instr.srcs, *instr.keep) if new and new[0].virtual else ():
-                old = source.regs
-                if len(old) == len(new) and old[0].virtual and old[0].kind == new[0].kind:
-                    for value, heir in zip(old, new):
-                        if any(end == point for _, end in self.ranges.spans[value]):
-                            self.heirs[value] = heir
+    def _heir(self, value: Reg) -> Reg | None:
+        """The result that corresponds to a value, in an instruction at which the value dies."""
+        for _, end in self.ranges.spans[value]:
+            if (instr := self.instr_before.get(end)) is None:
+                continue
+            for old in (source.regs for source in (*instr.srcs, *instr.keep)):
+                for new in (result.regs for result in instr.defs if value in old):
+                    if len(new) == len(old) and new[0].virtual and new[0].kind == value.kind:
+                        return new[old.index(value)]
+        return None
 
     def _stand_in(self, value: Reg, start: int, end: int, frequency: float) -> Reg:
         stand_in = self.function.new_reg(value.kind)
@@ -153,7 +153,7 @@ class _Coalescer:
     def _close_cycle(self, start: Reg) -> None:
         """If the heirs of a phi lead back into its own bundle, take in all of them."""
         steps = [start]
-        while (heir := self.heirs.get(steps[-1])) is not None:
+        while (heir := self._heir(steps[-1])) is not None:
             steps.append(heir)
         home = self.bundles.of[start], self.bundles.lane[start]
         if (self.bundles.of[steps[-1]], self.bundles.lane[steps[-1]]) == home:

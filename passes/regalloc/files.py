@@ -1,4 +1,4 @@
-"""Facts about the register files that every stage of allocation shares."""
+"""What the stages of allocation share: facts about register files, and masks of registers."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import Final
 
 from gass.ir.function import Block
+from gass.isa.instruction import Instr
+from gass.isa.operands import Operand, Ref, Reg
 
 MEMORY: Final = "M"
 """Spill slots, treated as one more register file: the same code coalesces and assigns them."""
@@ -50,3 +52,23 @@ def writes_uniform(block: Block) -> bool:
     on another path still need.
     """
     return any(reg.kind in UNIFORM_FILES for instr in block.instrs for reg in instr.written())
+
+
+def rename(instr: Instr, names: dict[Reg, Reg]) -> None:
+    """Put physical registers in place of these values."""
+    instr.defs = _renamed(instr.defs, names)
+    instr.srcs = _renamed(instr.srcs, names)
+    if instr.guard is not None:
+        instr.guard, *instr.keep = _renamed([instr.guard, *instr.keep], names)
+
+
+def _renamed(operands: list[Operand], names: dict[Reg, Reg]) -> list[Operand]:
+    name = names.get
+    return [
+        name(o, o)
+        if type(o) is Reg
+        else Ref(tuple(map(name, o.regs, o.regs)), o.neg, o.abs, o.select)
+        if type(o) is Ref
+        else o
+        for o in operands
+    ]

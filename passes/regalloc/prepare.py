@@ -7,6 +7,9 @@ coalescing puts back the few that are needed.
 
 from __future__ import annotations
 
+from operator import attrgetter
+from typing import Final
+
 from gass.ir.edit import replace_uses
 from gass.ir.function import UNDEF, Block, Function
 from gass.isa.instruction import Instr
@@ -14,6 +17,8 @@ from gass.isa.operands import Operand, Ref, Reg, with_regs
 from gass.isa.target import Target
 from gass.passes.regalloc.files import UNIFORM_FILES, alignment, writes_uniform
 from gass.passes.regalloc.moves import machine_move
+
+_IS_VIRTUAL: Final = attrgetter("virtual")
 
 
 def lower_computing_copies(function: Function, target: Target) -> None:
@@ -35,7 +40,8 @@ def prepare(function: Function) -> None:
     for block in function.blocks:
         instrs: list[Instr] = []
         for instr in block.instrs:
-            _name_operands(function, instr, instrs)
+            if instr.keep or Ref in map(type, instr.srcs + instr.defs):
+                _name_operands(function, instr, instrs)
             instrs.append(instr)
         block.instrs = instrs
 
@@ -64,7 +70,7 @@ def _propagate_copies(function: Function) -> None:
 def _is_partly_virtual(operand: Operand) -> bool:
     if type(operand) is not Ref or len(operand.regs) == 1:
         return False
-    return any(not reg.virtual for reg in operand.regs) and not all(r.fixed for r in operand.regs)
+    return not all(map(_IS_VIRTUAL, operand.regs)) and not all(reg.fixed for reg in operand.regs)
 
 
 def _name_operands(function: Function, instr: Instr, before: list[Instr]) -> None:

@@ -1,10 +1,10 @@
 """Find room for values without a home, at the price of a few moves.
 
-This walks the code and tracks where every live value is. A homeless value squats in whichever free
-register will stay free long enough. If the owner arrives after all, and is a lone value within one
-block, it squats somewhere in its turn; for any other, the squatter moves on. When an instruction needs
-a tuple, or a result tied to its kept value, whatever is in the way moves aside. All the moves for
-one instruction form a parallel copy before it. At a join everything returns home, and a phi carries
+This walks the code and tracks where every live value is. A homeless value squats in a register that
+will stay free long enough. If the owner arrives after all, and is a lone value within one block, it
+squats somewhere in its turn; for any other, the squatter moves on. When an instruction needs a
+tuple, or a result tied to its kept value, whatever is in the way moves aside. All the moves for one
+instruction form a parallel copy before it. At a join everything returns home, and a phi carries
 each value that arrives from somewhere else.
 
 So the walk needs no more registers than there are live values, unless alignment keeps an
@@ -25,7 +25,14 @@ from gass.isa.operands import Operand, Reg, physical
 from gass.passes.analysis.dominators import Dominators
 from gass.passes.regalloc.assign import Homes
 from gass.passes.regalloc.bundles import Bundle, Bundles
-from gass.passes.regalloc.files import OutOfRegisters, aligned_starts, alignment, lowest, members
+from gass.passes.regalloc.files import (
+    OutOfRegisters,
+    aligned_starts,
+    alignment,
+    lowest,
+    members,
+    rename,
+)
 from gass.passes.regalloc.ranges import Ranges
 
 Places = dict[Reg, int]
@@ -193,24 +200,41 @@ class Repair:
                 dying.append(value)
             else:
                 self._release(value)
-        step = self._solve(self._groups(instr), point, results, dying)
-        moves = {v: to for v, to in step.places.items() if self.where.get(v, to) != to}
-        copy = Instr("copy", defs=self._registers(step.places, moves))
-        copy.srcs = [*self._registers(self.where, moves)]
+        if self._as_planned(sources, results, dying):
+            places, copies = self.homes, []
+        else:
+            places = self._solve(self._groups(instr), point, results, dying).places
+            copies = self._move({v: to for v, to in places.items() if self.where.get(v, to) != to})
+        names = {value: physical(self.file, self.where[value]) for value in sources}
+        for value in dying:
+            self._release(value)
+        for value in results:
+            self._put(value, places[value])
+            names[value] = physical(self.file, places[value])
+        rename(instr, names)
+        return [*copies, instr]
+
+    def _as_planned(self, sources: list[Reg], results: list[Reg], dying: list[Reg]) -> bool:
+        """Whether the sources are at home, and the results' homes are free."""
+        for value in sources:
+            if self.where[value] != self.homes.get(value):
+                return False
+        for value in results:
+            if value not in self.homes:
+                return False
+            if (holder := self.holder.get(self.homes[value])) and holder not in dying:
+                return False
+        return True
+
+    def _move(self, moves: Places) -> list[Instr]:
+        """The parallel copy that takes these values to new places."""
+        sources = [physical(self.file, self.where[value]) for value in moves]
+        targets = [physical(self.file, index) for index in moves.values()]
         for value in moves:
             self._release(value)
         for value, index in moves.items():
             self._put(value, index)
-        instr.rename_uses({value: physical(self.file, self.where[value]) for value in sources})
-        for value in dying:
-            self._release(value)
-        for value in results:
-            self._put(value, step.places[value])
-        instr.rename_defs({value: physical(self.file, self.where[value]) for value in results})
-        return [copy, instr] if moves else [instr]
-
-    def _registers(self, places: Places, values: Places) -> list[Reg]:
-        return [physical(self.file, places[value]) for value in values]
+        return [Instr("copy", (), targets, sources)] if moves else []
 
     def _groups(self, instr: Instr) -> list[_Group]:
         """Tuples and ties, united where they share a value. The widest come first."""
