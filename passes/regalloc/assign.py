@@ -11,7 +11,6 @@ first group in another round, which also packs more tightly. What is still left 
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import accumulate
 from operator import itemgetter
@@ -56,10 +55,10 @@ def find_shadows(function: Function, ranges: Ranges, timing: Timing) -> Shadows:
 class Assigner:
     def __init__(self, bundles: Bundles, ranges: Ranges, rivals: Rivals, shadows: Shadows) -> None:
         self.bundles = bundles
+        self.ranges = ranges
         self.rivals = rivals
         self.banks = choose_banks(bundles, rivals)
         self.points = ranges.points + max(_SHADOW_POINTS, *_FIT_WINDOWS)
-        self.tops = list(ranges.top.values())
         work = sum(ranges.frequencies[block] * len(block.instrs) for block in ranges.top)
         self.negligible = work * _NEGLIGIBLE
         self.by_file: dict[str, list[Bundle]] = {}
@@ -71,7 +70,7 @@ class Assigner:
     def assign(self, file: str, usable: int, must_fit: bool) -> tuple[Homes, bool]:
         """Homes among the registers in the mask `usable`, and whether every value has one."""
         bundles = sorted(self.by_file[file], key=self.extents.__getitem__)
-        early = {bundle: 0 for bundle in bundles if self._crosses_blocks(bundle)}
+        early = {bundle: 0 for bundle in bundles if self._goes_early(bundle)}
         spare = max(0, usable.bit_count() - self._peak(bundles))
         results = []
         for attempt in range(_ROUNDS):
@@ -101,12 +100,11 @@ class Assigner:
                 steps[end] -= 1
         return max(accumulate(steps))
 
-    def _crosses_blocks(self, bundle: Bundle) -> bool:
+    def _goes_early(self, bundle: Bundle) -> bool:
         extents = self.extents[bundle]
         if len(extents) > 1 and len(bundle.lanes) == 1:
             return True
-        start, end = extents[0][0], max(map(_END, extents))
-        return bisect_right(self.tops, start) != bisect_right(self.tops, end - 1)
+        return self.ranges.crosses_blocks(extents[0][0], max(map(_END, extents)))
 
     def _urgency(self, bundle: Bundle, failures: int) -> tuple[float, ...]:
         width = len(bundle.lanes)

@@ -8,6 +8,7 @@ that nobody reads still occupies the one point after its instruction.
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Container, Iterator
 from itertools import accumulate
 
@@ -31,6 +32,7 @@ class Ranges:
         self.points = 0
         for block in function.blocks:
             self._add_block(block)
+        self._tops = list(self.top.values())
 
     def _add_block(self, block: Block) -> None:
         point = self.top[block] = self.points
@@ -67,6 +69,9 @@ class Ranges:
 
     def points_of(self, block: Block) -> slice:
         return slice(self.top[block], self.top[block] + len(block.instrs) - len(block.phis()) + 1)
+
+    def crosses_blocks(self, start: int, end: int) -> bool:
+        return bisect_right(self._tops, start) != bisect_right(self._tops, end - 1)
 
     def pressure(self, file: str, without: Container[Reg] = ()) -> list[int]:
         """How many values of one register file are live at each point."""

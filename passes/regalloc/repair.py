@@ -93,14 +93,14 @@ class Repair:
         """The points at which an owner arrives in each register, and insists on having it."""
         self.insisting: set[Reg] = set()
         self.crossing: set[Reg] = set()
-        tops = list(ranges.top.values())
+        """The values that are live in more than one block."""
         for value, spans in ranges.spans.items():
             if value.kind != file:
                 continue
             for _, end in spans:
                 self.ending.setdefault(end, []).append(value)
             bundle = bundles.of[value]
-            if bisect_right(tops, spans[0][0]) != bisect_right(tops, spans[-1][1] - 1):
+            if ranges.crosses_blocks(spans[0][0], spans[-1][1]):
                 self.crossing.add(value)
             if value in homes and (value in self.crossing or len(bundle.values) > 1):
                 self.insisting.add(value)
@@ -182,7 +182,8 @@ class Repair:
         previous = self.at_exit.get(earlier, {})
         as_before = {value: previous[old] for value, old in sources.items() if old in previous}
         self.where, self.holder, self.taken = {}, {}, 0
-        for wishes in (self.homes, as_before)[:: 1 if len(predecessors) > 1 else -1]:
+        is_join = len(predecessors) > 1
+        for wishes in (self.homes, as_before) if is_join else (as_before, self.homes):
             for value in sources:
                 if value in wishes and value not in self.where and wishes[value] not in self.holder:
                     self._put(value, wishes[value])
@@ -306,7 +307,8 @@ class Repair:
 
         # Straying costs moves later, if these have to meet others that are not here.
         bundle = self.bundles.of[group.values[0]]
-        matters = len(bundle.lanes) < len(bundle.values) or group.values[0] in self.crossing
+        has_company = len(bundle.lanes) < len(bundle.values) or group.values[0] in self.crossing
+        straying = 1.1 if has_company else 0.1
 
         def cost(base: int) -> tuple[int, float, float]:
             promised = step.before | step.after | (shape.before | shape.after) << base
@@ -317,11 +319,7 @@ class Repair:
             evicted = others & (shape.before << base | shape.after << base & ~dying)
             astray = sum(not self._wish(v) >> base + at & 1 for v, at in offsets.items())
             claim = min(self._next_claim(base + at, step.point) for at in offsets.values())
-            return (
-                registers,
-                moved + evicted.bit_count() + astray * (1.1 if matters else 0.1),
-                -claim,
-            )
+            return registers, moved + evicted.bit_count() + astray * straying, -claim
 
         first, offset = next(iter(offsets.items()))
         base = lowest(self._wish(first) >> offset & fits)
@@ -352,15 +350,13 @@ class Repair:
         entry = self.at_entry[block]
         for phi in block.phis():
             phi.srcs = phi_sources({p: self._at_end(p, v) for p, v in incoming(phi).items()})
-            phi.defs = [
-                physical(self.file, entry[v]) if v in entry else v for v in phi.defs[0].regs
-            ]
+            if (result := phi.defs[0].regs[0]) in entry:
+                phi.defs = [physical(self.file, entry[result])]
         for value in self.ranges.liveness.live_in[block]:
             if value in entry and any(self.at_exit[p][value] != entry[value] for p in predecessors):
                 sources = phi_sources({p: self._at_end(p, value) for p in predecessors})
-                block.instrs.insert(
-                    0, Instr("phi", (), [physical(self.file, entry[value])], sources)
-                )
+                place = physical(self.file, entry[value])
+                block.instrs.insert(0, Instr("phi", (), [place], sources))
 
     def _at_end(self, block: Block, operand: Operand) -> Operand:
         places = self.at_exit[block]

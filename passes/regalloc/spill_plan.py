@@ -112,6 +112,8 @@ class SpillPlan:
             share = 0.0
             for p, weight in weights.items():
                 source = phis[value][p] if value in phis else value
+                if source is not value and source in self.recipes:
+                    continue  # A phi of a constant needs its move in any case.
                 if source in self.next_uses.at_exit[p] and source not in self.blocks[p].held_out:
                     share += weight / total
             return share

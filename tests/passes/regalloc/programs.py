@@ -8,10 +8,14 @@ import random
 
 from gass.ir.edit import remove_unreachable, replace_uses
 from gass.ir.function import UNDEF, Function, Module, Variable, incoming
+from gass.ir.text import parse_module
+from gass.ir.validate import validate
+from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, RZ, STACK_POINTER, URZ, Const, Imm, Name, Reg, negated, ref
-from gass.isa.target import TARGETS
+from gass.isa.target import RESERVED_REGISTERS, TARGETS
 from gass.passes.context import Context
+from gass.passes.regalloc.allocate import allocate_registers
 
 REAL = {"real": 1}
 WORD = 0xFFFFFFFF
@@ -19,6 +23,35 @@ WORD = 0xFFFFFFFF
 
 def context_for(arch="sm_90", cap=None):
     return Context(Module(TARGETS[arch]), max_registers=cap)
+
+
+def parsed(body, attributes=""):
+    """A function from the text of its blocks. Every instruction but a copy becomes `real`."""
+    header = f'gass-mir 1\ntarget sm_90\nfunction "test" machine {attributes}\n'
+    (function,) = parse_module(header + body).functions
+    for instr in function.instrs():
+        if instr.op.isupper() and instr.op not in ("MOV", "LDC"):
+            instr.notes = REAL
+    return function
+
+
+def allocated(function, arch="sm_90", cap=None):
+    """Allocate, and compare runs before and after. The result lists the new instructions."""
+    context = context_for(arch, cap)
+    validate(function)
+    traces = [record(function, seed) for seed in range(2)]
+    allocate_registers(function, context)
+    validate(function)
+    for trace in traces:
+        replay(function, trace)
+    added = [i for i in function.instrs() if i.op.isupper() and "real" not in i.notes]
+    assert all(codec_for(context.target).accepts(instr) for instr in added)
+    return added
+
+
+def register_count(function):
+    written = (reg for instr in function.instrs() for reg in instr.written())
+    return max(reg.index for reg in written if reg.kind == "R") + 1 + RESERVED_REGISTERS
 
 
 def real(op, defs, srcs, guard=None, keep=()):
