@@ -11,8 +11,10 @@ from gass.ir.function import Function, State
 from gass.passes.context import Context
 from gass.passes.control.assign import assign_control
 from gass.passes.control.branches import lower_branches
+from gass.passes.control.warpgroup import settle_products
 from gass.passes.dead_code import remove_dead_code
 from gass.passes.generic.addresses import fold_addresses
+from gass.passes.generic.forward_loads import forward_loads
 from gass.passes.generic.legalise import legalise
 from gass.passes.generic.simplify import simplify
 from gass.passes.generic.unroll import unroll_loops
@@ -22,6 +24,7 @@ from gass.passes.machine.balance import balance_pipes
 from gass.passes.machine.combine import combine_logic, combine_predicates
 from gass.passes.machine.guard_selects import guard_selects
 from gass.passes.machine.hoist import hoist_invariants
+from gass.passes.machine.hold import hold_product_registers
 from gass.passes.machine.if_convert import if_convert
 from gass.passes.machine.layout import lay_out_blocks
 from gass.passes.machine.reconverge import reconverge
@@ -49,6 +52,7 @@ _PASSES: Final = (
     (0, Pass("simplify-legal", "generic", simplify)),
     (2, Pass("unroll-loops", "generic", unroll_loops)),
     (1, Pass("fold-addresses", "generic", fold_addresses)),
+    (1, Pass("forward-loads", "generic", forward_loads)),
     (1, Pass("vectorise", "generic", vectorise)),
     (0, Pass("select", "generic", select_instructions)),
     (1, Pass("combine-logic", "machine", combine_logic)),
@@ -63,8 +67,11 @@ _PASSES: Final = (
     (2, Pass("balance-pipes", "machine", balance_pipes)),
     (0, Pass("reconverge", "machine", reconverge)),
     (0, Pass("lay-out-blocks", "machine", lay_out_blocks)),
+    (0, Pass("hold-product-registers", "machine", hold_product_registers)),
     (1, Pass("schedule", "machine", schedule)),
     (0, Pass("allocate-registers", "machine", allocate_registers)),
+    (1, Pass("lay-out-moves", "physical", lay_out_blocks)),
+    (0, Pass("settle-products", "physical", settle_products)),
     (0, Pass("lower-branches", "physical", lower_branches)),
     (0, Pass("assign-control", "physical", assign_control)),
 )

@@ -21,6 +21,8 @@ class Effects:
     writes: frozenset[str] = frozenset()
     convergent: bool = False
     """It involves other lanes, so it stays under the same control flow, and in order."""
+    whole_warp: bool = False
+    """Every lane is there already, so none waits for another, and the order is free after all."""
     pinned: bool = False
     """Nothing with an effect moves across it."""
 
@@ -51,15 +53,16 @@ _TABLE: Final = {
     "ATOMS": Effects(_SHARED, _SHARED),
     **_rows("ATOM RED", Effects(_VISIBLE, _VISIBLE)),
     "LDGSTS": Effects(_GLOBAL, _SHARED),
-    "LDSM": Effects(_SHARED, convergent=True),
-    "STSM": Effects(writes=_SHARED, convergent=True),
+    "LDSM": Effects(_SHARED, convergent=True, whole_warp=True),
+    "STSM": Effects(writes=_SHARED, convergent=True, whole_warp=True),
     **_rows("MEMBAR ERRBAR CGAERRBAR CCTL FENCE LDGDEPBAR DEPBAR", Effects(_VISIBLE, _VISIBLE)),
     "ACQBULK": Effects(_ALL, _ALL, pinned=True),
     **_rows("BAR WARPSYNC SYNCS", Effects(_VISIBLE, _VISIBLE, convergent=True)),
-    **_rows("SHFL VOTE VOTEU MATCH REDUX ELECT HMMA IMMA DMMA MOVM", Effects(convergent=True)),
+    **_rows("SHFL VOTE VOTEU MATCH REDUX ELECT", Effects(convergent=True)),
+    **_rows("HMMA IMMA BMMA QMMA DMMA MOVM", Effects(convergent=True, whole_warp=True)),
     "B2R": Effects(_VISIBLE, _VISIBLE, convergent=True),
     **_rows(
-        "BSSY BSYNC BREAK BMOV ENDCOLLECTIVE WARPGROUP HGMMA IGMMA",
+        "BSSY BSYNC BREAK BMOV ENDCOLLECTIVE WARPGROUP HGMMA IGMMA QGMMA",
         Effects(_ALL, _ALL, convergent=True, pinned=True),
     ),
     **_rows("BRA BRX CALL RET EXIT BPT YIELD NANOSLEEP NOP raw", PINNED),

@@ -98,7 +98,7 @@ class DependenceGraph:
                 for name in sorted(found.reads | found.writes):
                     space = spaces.setdefault(name, _Space(self.instrs))
                     earlier += space.access(node, name in found.writes)
-            if found.convergent or "volatile" in instr.notes:
+            if (found.convergent and not found.whole_warp) or "volatile" in instr.notes:
                 earlier.append(last_convergent)
                 last_convergent = node
             for before in earlier:

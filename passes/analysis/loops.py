@@ -9,6 +9,7 @@ from gass.ir.function import Block, Function
 from gass.passes.analysis.dominators import Dominators
 
 _ASSUMED_TRIPS: Final = 8
+_DEEPEST: Final = 8
 _RARELY: Final = 1 / 256
 
 
@@ -78,19 +79,36 @@ class Loops:
         return loop.depth if loop else 0
 
     def frequencies(self) -> dict[Block, float]:
-        """A rough count of each block's runs: loops multiply it, and rare paths shrink it."""
+        """A rough count of each block's runs: loops multiply it, and branches share it out."""
         tree = self.dominators
-        rare: set[Block] = set()
-        for block in tree.order[1:]:
-            forward = (p for p in tree.predecessors[block] if tree.rank[p] < tree.rank[block])
-            if all(p in rare or rare_successor(p) is block for p in forward):
-                loop_exit = self.depth(block) < self.depth(tree.parent[block])
-                if not loop_exit or tree.parent[block] in rare:
-                    rare.add(block)
-        return {
-            block: _ASSUMED_TRIPS ** min(self.depth(block), 8) * (_RARELY if block in rare else 1)
-            for block in tree.order
-        }
+        found = dict.fromkeys(tree.order, 0.0)
+        found[tree.order[0]] = 1.0
+        entered: dict[Loop, float] = {}
+        for block in tree.order:
+            loop = self.innermost.get(block)
+            if loop and loop.header is block:
+                entered[loop] = found[block] / len(loop.exits() or [block])
+                found[block] *= _ASSUMED_TRIPS if loop.depth <= _DEEPEST else 1
+            found[block] = max(found[block], _RARELY**2)
+            successors, rare = block.successors(), rare_successor(block)
+            # Lanes that only leave are no reason to think less of the code that the rest run.
+            staying = [
+                s for s in successors if (not loop or s in loop) and s.instrs[0].op != "exit"
+            ]
+            usual = [successor for successor in staying if successor is not rare]
+            for successor in successors:
+                if tree.rank[successor] <= tree.rank[block]:
+                    continue
+                if loop and successor not in loop:
+                    left = loop
+                    while left.parent and successor not in left.parent:
+                        left = left.parent
+                    found[successor] += entered[left]
+                else:
+                    found[successor] += found[block] * (
+                        1 / len(usual) if successor in usual else _RARELY
+                    )
+        return found
 
 
 def rare_successor(block: Block) -> Block | None:

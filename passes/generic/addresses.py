@@ -36,6 +36,16 @@ def fold_addresses(function: Function, context: Context) -> None:
     remove_dead_code(function)
 
 
+def base_and_offset(address: Operand, definitions: dict[Reg, Instr]) -> tuple[Operand, int]:
+    """The two parts of a folded address. A constant one has the base 0."""
+    if type(address) is Imm:
+        return Imm(0, address.kind), address.value
+    inner = definitions[address.regs[0]]
+    if inner.op == "add" and type(offset := inner.srcs[1]) is Imm:
+        return inner.srcs[0], signed(offset.value, bit_width(offset.kind))
+    return address, 0
+
+
 def _address_arithmetic(function: Function, uses: Counter[Reg]) -> set[Instr]:
     """The sums and products that serve addresses alone, so that recasting them costs nothing."""
     definitions, unexplained = function.definitions(), uses.copy()

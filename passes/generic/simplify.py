@@ -19,6 +19,14 @@ from gass.passes.dead_code import remove_dead_code
 from gass.passes.generic.rewriter import Rewriter, Rule, constant, value_of
 
 _MIRRORED: Final = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+_ONE: Final = Imm(0x3F800000, "f32")
+_LEAST_NORMAL, _INFINITY = 0x00800000, 0x7F800000
+_BOUND_DEPTH: Final = 5
+_HUGE: Final = {  # from 65536 up to infinity, as bits
+    "f32": range(0x47800000, _INFINITY),
+    "f64": range(0x40F0 << 48, 0x7FF0 << 48),
+}
+_HINTS: Final = {"lt": "likely", "le": "likely", "gt": "unlikely", "ge": "unlikely"}
 
 
 def simplify(function: Function, context: Context) -> None:
@@ -202,6 +210,50 @@ def _double_negation(rw: Rewriter, instr: Instr) -> Operand | None:
     return inner.srcs[0] if inner else None
 
 
+def _huge_is_rare(rw: Rewriter, instr: Instr) -> None:
+    """A test such as |x| < 100000 guards a slow path, as in the argument reduction of sin."""
+    test = rw.made_by(instr.srcs[0], "fcmp")
+    if instr.mods or test is None or not rw.made_by(test.srcs[0], "fabs"):
+        return
+    limit, hint = test.srcs[1], _HINTS.get(test.mods[0][1:])
+    if hint and type(limit) is Imm and limit.value in _HUGE.get(limit.kind, ()):
+        instr.mods = (hint,)
+
+
+def _times_one(rw: Rewriter, instr: Instr) -> Operand | None:
+    exact = "ftz" not in instr.mods and "sat" not in instr.mods
+    return instr.srcs[0] if exact and instr.srcs[1] == _ONE else None
+
+
+def _never_below(rw: Rewriter, instr: Instr) -> Operand | None:
+    """Approximate functions test for subnormal arguments, which 1 + exp(x) or x * x + 1 never is."""
+    x, limit = instr.srcs
+    if instr.mods[0] != "olt" or type(limit) is not Imm or limit.kind != "f32":
+        return None
+    least = _least_bits(rw, x, _BOUND_DEPTH)
+    return Imm(0, "i1") if least is not None and least >= limit.value & 0x7FFFFFFF else None
+
+
+def _least_bits(rw: Rewriter, value: Operand, depth: int) -> int | None:
+    """If an f32 is never negative, the bits of a bound that it is never below. It may be NaN."""
+    if type(value) is Imm:
+        return (
+            value.value if value.value == 0 or _LEAST_NORMAL <= value.value <= _INFINITY else None
+        )
+    inner = rw.made_by(value, "fabs", "mufu", "fmul", "fma", "fadd", "select")
+    if inner is None or not depth or "sat" in inner.mods:
+        return None
+    if inner.op == "mufu":
+        return 0 if inner.mods == ("ex2",) else None
+    if inner.op in ("fmul", "fma") and inner.srcs[0] is not inner.srcs[1]:
+        return None
+    rest = inner.srcs[{"select": 1, "fmul": 2, "fma": 2}.get(inner.op, 0) :]
+    bounds = [b for src in rest if (b := _least_bits(rw, src, depth - 1)) is not None]
+    if len(bounds) < len(rest):
+        return 0 if inner.op == "fabs" else None
+    return min(bounds) if inner.op == "select" else max(bounds, default=0)
+
+
 RULES: Final[dict[str, list[Rule]]] = {
     "copy": [_copy],
     "phi": [_phi_of_one_value],
@@ -219,4 +271,7 @@ RULES: Final[dict[str, list[Rule]]] = {
     "unpack": [_unpack_of_pack],
     "pack": [_pack_of_unpack],
     "fneg": [_double_negation],
+    "fmul": [_times_one],
+    "branch": [_huge_is_rare],
+    "fcmp": [_never_below],
 }

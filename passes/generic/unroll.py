@@ -19,6 +19,7 @@ from gass.ir.function import Block, Function, incoming, phi_sources
 from gass.ir.generic import OPERATIONS
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Reg
+from gass.passes.analysis.loops import Loops
 from gass.passes.context import Context
 from gass.passes.generic.rewriter import is_movable
 from gass.passes.generic.simplify import simplify
@@ -29,6 +30,8 @@ _FREE: Final = frozenset({"sext", "zext", "trunc", "bitcast", "shl", "pack", "un
 _INSTRUCTIONS_PER_LOAD: Final = 20
 """A loop with more work than this for each load is not waiting for memory."""
 _LARGEST_RESULT: Final = 160
+_RARE: Final = 0.5
+"""A loop that is expected to run less often than this is on a slow path."""
 
 
 def unroll_loops(function: Function, context: Context) -> None:
@@ -38,6 +41,9 @@ def unroll_loops(function: Function, context: Context) -> None:
             counters = _counters(block)
             if block.terminator.srcs[0] in counters and (copies := _copies(block)) > 1:
                 loops[block] = counters, copies
+    if loops:
+        frequencies = Loops(function).frequencies()
+        loops = {block: plan for block, plan in loops.items() if frequencies[block] >= _RARE}
     if not loops:
         return
     outside = _uses_outside(function, list(loops))

@@ -11,15 +11,15 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from gass.ir.function import Block, Function
-from gass.ir.generic import OPERATIONS, bit_width, signed, type_of
+from gass.ir.generic import OPERATIONS, bit_width, type_of
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand, Reg
 from gass.passes.analysis.alignment import Alignment
 from gass.passes.context import Context
+from gass.passes.generic.addresses import base_and_offset
 
 _SPACES: Final = ("shared", "local")
 _WIDTHS: Final = (16, 8)
-_ORIGIN: Final = Imm(0, "i32")
 
 
 @dataclass(slots=True)
@@ -61,7 +61,7 @@ def _groups(block: Block, definitions: dict[Reg, Instr]) -> Iterator[_Group]:
             continue
         key = None
         if _is_candidate(instr):
-            base, offset = _split(instr.srcs[0], definitions)
+            base, offset = base_and_offset(instr.srcs[0], definitions)
             key = instr.op, instr.mods[0], base, type_of(_values(instr)[0])
         for other in [other for other in growing if other != key and _conflicts(instr, *other[:2])]:
             yield growing.pop(other)
@@ -88,15 +88,6 @@ def _overlaps(group: _Group, offset: int, access: Instr) -> bool:
 def _size(access: Instr) -> int:
     values = _values(access)
     return len(values) * bit_width(type_of(values[0])) // 8
-
-
-def _split(address: Operand, definitions: dict[Reg, Instr]) -> tuple[Operand, int]:
-    if type(address) is Imm:
-        return _ORIGIN, address.value
-    inner = definitions[address.regs[0]]
-    if inner.op == "add" and type(offset := inner.srcs[1]) is Imm:
-        return inner.srcs[0], signed(offset.value, 32)
-    return address, 0
 
 
 def _chunks(group: _Group, alignment: int) -> Iterator[tuple[int, int]]:
@@ -126,7 +117,7 @@ def _merge(function: Function, group: _Group, start: int, width: int) -> dict[In
         notes.pop("object", None)
     address: Operand = Imm(start & 0xFFFFFFFF, "i32")
     code = []
-    if group.base != _ORIGIN:
+    if type(group.base) is Reg:
         code.append(Instr("add", (), [function.new_reg("i32")], [group.base, address]))
         address = code[0].defs[0]
     if first.op == "load":

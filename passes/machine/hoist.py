@@ -40,7 +40,7 @@ def hoist_invariants(function: Function, context: Context) -> None:
         ceiling = min(limit, max(_MODEST, peak["R"] * 5 // 4 + _HEADROOM)) - _HEADROOM
         room = {"R": ceiling - peak["R"], "P": _PREDICATES - peak["P"]}
         before = dict(room)
-        hot = [block for block in loop.blocks if frequencies[block] >= frequencies[loop.header]]
+        hot = [block for block in loop.blocks if frequencies[block] > frequencies[preheader]]
         hoisted = _choose(loop, hot, room)
         for block in loop.blocks:
             block.instrs = [instr for instr in block.instrs if instr not in hoisted]

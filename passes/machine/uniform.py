@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import Final
 
-from gass.ir.function import UNDEF, Block, Function
+from gass.ir.function import Block, Function
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, RZ, UPT, URZ, Const, Operand, Reg, with_regs
@@ -146,19 +146,18 @@ class _Mover:
         twin.op = _TWINS[instr.op]
         twin.defs = [self._uniform(operand) for operand in instr.defs]
         twin.srcs = [self._uniform(operand) for operand in instr.srcs]
-        if instr.op == "LDC" or (instr.op == "MOV" and type(instr.srcs[0]) is Const):
-            twin.op, twin.srcs = "ULDC", twin.srcs[:1]
         if instr.op == "phi":
             return twin
-        # A pair that is put together from separate values would need copies.
-        scattered = any(len({self.definitions.get(r) for r in s.regs}) > 1 for s in instr.srcs)
-        return (
-            twin
-            if not scattered
-            and not (instr.op == "LDC" and instr.read())
-            and self.codec.accepts(twin)
-            else None
-        )
+        if self._gathers(instr) or (instr.op == "LDC" and instr.read()):
+            return None
+        if instr.op == "LDC" or (instr.op == "MOV" and type(instr.srcs[0]) is Const):
+            twin.op, twin.srcs = "ULDC", twin.srcs[:1]
+        return twin if self.codec.accepts(twin) else None
+
+    def _gathers(self, instr: Instr) -> bool:
+        """Whether it reads a pair of moving values that were made apart, which would take copies."""
+        pairs = (src.regs for src in instr.srcs if not self.names.keys().isdisjoint(src.regs))
+        return any(len({self.definitions.get(reg) for reg in pair}) > 1 for pair in pairs)
 
     def _uniform(self, operand: Operand) -> Operand:
         if not operand.regs:
@@ -170,22 +169,11 @@ class _Mover:
         """An ordinary instruction that reads the moved values, if there is a form for that."""
         if not any(reg in self.names for reg in instr.read()):
             return instr
+        as_is = [reg for operand in (instr.guard, *instr.keep) if operand for reg in operand.regs]
+        if instr.op.islower() or self._gathers(instr) or not self.names.keys().isdisjoint(as_is):
+            return None
         renamed = instr.copy()
         renamed.rename_uses(self.names)
-        if any(
-            reg.kind in _ROOM
-            for kept in (*renamed.keep, renamed.guard or UNDEF)
-            for reg in kept.regs
-        ):
-            return None
-        if instr.op.islower():
-            return None
-        if any(
-            len({self.definitions.get(r) for r in s.regs}) > 1
-            and not self.names.keys().isdisjoint(s.regs)
-            for s in instr.srcs
-        ):
-            return None
         if instr.op in ("LDS", "STS") and renamed.srcs[0].regs[0].kind == "UR":
             renamed.srcs[:2] = RZ, renamed.srcs[0]
         return next((v for v in commuted(renamed) if self.codec.accepts(v)), None)

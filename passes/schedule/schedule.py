@@ -99,7 +99,10 @@ class _Plan:
         self.lean = lean_order(region, products)
         # Wide results that come and go leave gaps between them that no wide result fits.
         self.gaps = max(map(len, graph.writes)) // 4 * 2
-        self.needed = max(region.pressures(self.lean)["R"]) + self.gaps
+        pressures = region.pressures(self.lean)
+        self.needed = max(pressures["R"]) + self.gaps
+        # If some predicates will be spilled anyway, setting others early would only add to them.
+        self.limits = _OTHER_LIMITS | ({"P": 4} if max(pressures["P"]) > _OTHER_LIMITS["P"] else {})
         self.load_lead = _PRODUCT_LOAD_LEAD if products else 1
         # Hold the products to their order, or each late load would scramble it.
         chosen = set(products)
@@ -114,7 +117,7 @@ class _Plan:
     def schedule(self, registers: int) -> Schedule:
         """Called with rising counts."""
         if self.latest is None or self.latest.cramped:
-            self.region.limits = {"R": registers - self.gaps, **_OTHER_LIMITS}
+            self.region.limits = {"R": registers - self.gaps, **self.limits}
             self.latest = list_schedule(self.region, self.lean, self.load_lead)
         return self.latest
 

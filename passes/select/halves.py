@@ -13,7 +13,7 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import NOT_PT, PT, RZ, Imm, Operand, modified, negated
 from gass.passes.select import floats
 from gass.passes.select.floats import flag, rounding
-from gass.passes.select.integers import shift
+from gass.passes.select.integers import logic, shift
 from gass.passes.select.selector import Selector, Words, rule, spelled, word
 
 _HALVES: Final = "f16 bf16 f16x2 bf16x2"
@@ -82,7 +82,9 @@ def _widen(s: Selector, instr: Instr) -> Words:
         return [s.emit(name, _NEGATIVE_ZERO, _source(s, value))]
     if _is_brain(value):  # the high half of an f32
         pair, lane = _lane(s, value)
-        single = s.emit("PRMT", RZ, word(0x7610 if lane else 0x5410), pair)
+        single = (
+            logic(s, "and", pair, word(0xFFFF0000)) if lane else shift(s, "shl", pair, word(16))
+        )
     else:
         single = s.emit("HADD2.F32", _NEGATIVE_ZERO, _source(s, value))
     return [single] if to == "f32" else s.emit_for("RR", "F2F.F64.F32", single)

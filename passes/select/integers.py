@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Final
 
 from gass.ir.function import UNDEF
 from gass.ir.generic import type_of
 from gass.isa.instruction import Instr
 from gass.isa.logic import A, B, C
-from gass.isa.operands import NOT_PT, PT, RZ, Imm, Operand, negated
+from gass.isa.operands import NOT_PT, PT, RZ, Imm, Operand, Reg, negated
 from gass.passes.generic.rewriter import value_of
 from gass.passes.select.selector import (
     MASK,
@@ -68,6 +69,8 @@ def compare_name(relation: str, *suffixes: str) -> str:
 
 @rule("add", "i32")
 def _add(s: Selector, instr: Instr) -> Operand:
+    if conditional := _maybe_applied(s, instr):
+        return conditional
     pairs = (instr.srcs, instr.srcs[::-1])
     for x, y in pairs:
         if (fused := _scaled_add(s, x, s.one(y))) is not None:
@@ -77,6 +80,17 @@ def _add(s: Selector, instr: Instr) -> Operand:
             first, second = s.sources(inner)
             return s.emit("IADD3", first, second if inner.op == "add" else minus(second), s.one(y))
     return add(s, *s.sources(instr))
+
+
+def _maybe_applied(s: Selector, instr: Instr) -> Operand | None:
+    """x + (p ? y : 0) as p ? x + y : x, which a later pass makes one guarded instruction."""
+    for x, term in (instr.srcs, instr.srcs[::-1]):
+        inner = s.absorbable(term, "select")
+        if inner and type(x) is Reg and s.uses[x] <= 2 and 0 in map(value_of, inner.srcs[1:]):
+            condition, *options = s.sources(inner)
+            apply = partial(add, s) if instr.op == "add" else partial(logic, s, instr.op)
+            return choose(s, condition, *(apply(s.one(x), option) for option in options))
+    return None
 
 
 def _scaled_add(s: Selector, product: Operand, addend: Operand) -> Operand | None:
@@ -115,15 +129,16 @@ def _multiply_high(s: Selector, instr: Instr) -> Words:
 
 @rule("and or xor")
 def _logic(s: Selector, instr: Instr) -> Operand | Words:
-    if instr.op == "and" and (extracted := _extract_bytes(s, instr)):
-        return extracted
+    special = _extract_bytes if instr.op == "and" else _maybe_applied
+    if type_of(instr.defs[0]) == "i32" and (found := special(s, instr)):
+        return found
     return [logic(s, instr.op, x, y) for x, y in zip(*map(s.words, instr.srcs))]
 
 
 def _extract_bytes(s: Selector, instr: Instr) -> Operand | None:
     """(x >> 8) & 0xff, and the like, as one byte permutation."""
     inner, mask = s.absorbable(instr.srcs[0], "lshr"), value_of(instr.srcs[1])
-    if inner is None or type_of(instr.defs[0]) != "i32":
+    if inner is None:
         return None
     selectors = {(8, 0xFF): 0x4441, (16, 0xFF): 0x4442, (8, 0xFFFF): 0x4421}
     selector = selectors.get((value_of(inner.srcs[1]) or 0, mask or 0))

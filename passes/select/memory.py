@@ -46,8 +46,10 @@ def _split(s: Selector, address: Operand, limit: int) -> tuple[Words, int]:
     return words, 0
 
 
-def address_operands(s: Selector, address: Operand) -> list[Operand]:
-    base, offset = _split(s, address, MAX_ACCESS_OFFSET)
+def address_operands(
+    s: Selector, address: Operand, reach: int = MAX_ACCESS_OFFSET
+) -> list[Operand]:
+    base, offset = _split(s, address, reach)
     return [s.tuple_of(base), URZ, Imm(offset)]
 
 

@@ -15,10 +15,20 @@ from gass.isa.instruction import NO_NOTES, Instr
 from gass.isa.operands import STACK_POINTER, Imm, Operand
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
-from gass.passes.select import floats, halves, integers, memory, threads, wide
+from gass.passes.select import floats, halves, integers, matrices, memory, threads, warpgroup, wide
 from gass.passes.select.selector import RULES, Selector, rule, word_count
 
-__all__ = ["floats", "halves", "integers", "memory", "select_instructions", "threads", "wide"]
+__all__ = [
+    "floats",
+    "halves",
+    "integers",
+    "matrices",
+    "memory",
+    "select_instructions",
+    "threads",
+    "warpgroup",
+    "wide",
+]
 
 _TYPED_BY_SECOND_SOURCE: Final = frozenset({"select"})
 

@@ -20,6 +20,7 @@ from gass.isa.operands import (
     NOT_PT,
     PT,
     RZ,
+    URZ,
     Const,
     Imm,
     Operand,
@@ -46,7 +47,7 @@ _RESULTS: Final = {
     "IADD3": "R _ _",
     "LOP3": "_ R",
 }
-_DISCARD: Final = {"_": PT, "0": RZ}
+_DISCARD: Final = {"_": PT, "0": RZ, "U0": URZ}
 
 
 def rule(ops: str, types: str = "*") -> Callable[[Rule], Rule]:

@@ -77,19 +77,19 @@ def _await_grids(s: Selector, instr: Instr) -> None:
         s.emit_for("", "ACQBULK")
 
 
-def _gather(s: Selector, mask: Operand) -> None:
+def gather(s: Selector, mask: Operand) -> None:
     """Wait for the lanes in `mask`."""
     s.emit_for("", "WARPSYNC", Imm(mask.value) if type(mask) is Imm else s.register(mask))
 
 
 @rule("warpsync")
 def _warp_sync(s: Selector, instr: Instr) -> None:
-    _gather(s, s.one(instr.srcs[0]))
+    gather(s, s.one(instr.srcs[0]))
     s.emit_for("", "NOP")  # keeps memory accesses on their side, even if the WARPSYNC goes
 
 
 def _barrier_operands(s: Selector, instr: Instr) -> list[Operand]:
-    _gather(s, word(MASK))
+    gather(s, word(MASK))
     number, count = s.sources(instr)[:2]
     if type(number) is not Imm and type(count) is not Imm:  # then one register holds both
         both = s.register(logic(s, "or", shift(s, "shl", count, word(16)), number))
@@ -116,7 +116,7 @@ def _barrier_reduce(s: Selector, instr: Instr) -> Words:
 def _shuffle(s: Selector, instr: Instr) -> Words:
     value, lane, clamp, mask = s.sources(instr)
     value = s.register(value)
-    _gather(s, mask)
+    gather(s, mask)
     results = "P R" if s.uses[instr.defs[1].regs[0]] else "_ R"
     return s.emit_for(results, f"SHFL.{instr.mods[0].upper()}", value, lane, clamp)[::-1]
 
@@ -124,7 +124,7 @@ def _shuffle(s: Selector, instr: Instr) -> Words:
 @rule("vote")
 def _vote(s: Selector, instr: Instr) -> Words:
     predicate, mask = s.sources(instr)
-    _gather(s, mask)
+    gather(s, mask)
     results = "R _" if instr.mods[0] == "ballot" else "0 P"
     return s.emit_for(results, f"VOTE.{_VOTES[instr.mods[0]]}", predicate)
 
@@ -138,7 +138,7 @@ def _active_mask(s: Selector, instr: Instr) -> Words:
 def _match(s: Selector, instr: Instr) -> Words:
     words = s.words(instr.srcs[0])
     value, kind = s.tuple_of(words), instr.mods[0].upper()
-    _gather(s, s.one(instr.srcs[1]))
+    gather(s, s.one(instr.srcs[1]))
     name = spelled("MATCH", kind, len(words) == 2 and "U64")
     return s.emit_for("_ R" if kind == "ALL" else "R", name, value)
 
@@ -147,5 +147,5 @@ def _match(s: Selector, instr: Instr) -> Words:
 def _reduce(s: Selector, instr: Instr) -> Operand:
     value, mask = s.sources(instr)
     value = s.register(value)
-    _gather(s, mask)
+    gather(s, mask)
     return s.emit("MOV", *s.emit_first("UR", [_REDUCTIONS[instr.mods[0]]], value))

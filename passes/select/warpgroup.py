@@ -1,0 +1,88 @@
+"""Rules for warpgroup multiplications.
+
+Such an instruction accumulates in place. Until registers are allocated it says so as a guarded
+instruction would: under a guard that is always true, it *keeps* the old sums, which ties each to
+its result. `passes.control.warpgroup` later makes them its addend.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+
+from gass.errors import CompileError
+from gass.ir.function import UNDEF
+from gass.isa import warpgroup
+from gass.isa.instruction import Instr
+from gass.isa.operands import NOT_PT, PT, RZ, UPT, Imm, Operand, Reg, negated, ref
+from gass.passes.generic.rewriter import value_of
+from gass.passes.select.matrices import FACTORS, dimensions, type_mods
+from gass.passes.select.selector import MASK, Selector, Words, rule, spelled, word
+from gass.passes.select.threads import gather
+
+_FLAGS: Final = {"nega": "negA", "negb": "negB", "transa": "tnspA", "transb": "tnspB"}
+
+
+@rule("wgmma")
+def _multiply(s: Selector, instr: Instr) -> Words:
+    count, flags = len(instr.defs), [_FLAGS[mod] for mod in _FLAGS if mod in instr.mods]
+    accumulates, right, *left = instr.srcs[:-count]
+    factor: list[Operand] = []
+    if len(left) > 1:
+        regs = [s.register(s.one(value)) for value in left]
+        regs = [s.emit("MOV", RZ) if reg is RZ else reg for reg in regs]
+        factor, flags = [ref(regs, neg="negA" in flags)], [f for f in flags if f != "negA"]
+    condition = s.one(accumulates)
+    kept = [] if condition == NOT_PT else [s.register(s.one(x)) for x in instr.srcs[-count:]]
+
+    gather(s, word(MASK))  # only a whole warp may write uniform registers
+    unread = [UNDEF, UNDEF]
+    words = [*(unread if factor else s.words(left[0])), *s.words(right)]
+    descriptors = ref([_uniform(s, part) for part in words], select=".".join(flags))
+    shape = "x".join(map(str, dimensions(instr)))
+    name = spelled(f"{FACTORS[instr.mods[2]][0]}GMMA", shape, type_mods(instr))
+    operands = [*factor, descriptors, ref([RZ] * count), _uniform_predicate(s, condition)]
+    if not s.offers("R" * count, name, *operands):
+        raise CompileError(f"{s.target.name} has no wgmma.{'.'.join(instr.mods[:4])}")
+    results = s.emit_for("R" * count, name, *operands)
+    if kept:
+        s.out[-1].guard, s.out[-1].keep = PT, [*kept]
+    return results
+
+
+def _uniform(s: Selector, part: Operand) -> Reg:
+    if part is UNDEF:
+        return s.emit_for("UR", "copy", UNDEF)[0]
+    if type(part) is Imm:
+        return s.emit_for("UR", "UMOV", Imm(part.value))[0]
+    return s.emit_for("_ UR", "R2UR", s.register(part))[0]
+
+
+def _uniform_predicate(s: Selector, condition: Operand) -> Operand:
+    if condition.regs == (PT,):
+        return negated(UPT) if condition.neg else UPT
+    (result,) = s.emit_for("U0 UP", "VOTEU.ANY", condition)
+    return result
+
+
+@rule("fence_products")
+def _fence(s: Selector, instr: Instr) -> None:
+    gather(s, word(MASK))
+    s.out.append(warpgroup.fence())
+
+
+@rule("commit_products")
+def _commit(s: Selector, instr: Instr) -> None:
+    """The latest multiplication closes the group, if it is at hand and hasn't closed one."""
+    earlier = (i for i in reversed(s.out) if i.op in warpgroup.PRODUCTS or i.op == "WARPGROUP")
+    last = next(earlier, None)
+    if last and last.op in warpgroup.PRODUCTS and not warpgroup.closes_group(last):
+        last.srcs.append(warpgroup.COUNTER)
+    else:
+        gather(s, word(MASK))
+        s.out.append(warpgroup.empty_product())
+
+
+@rule("await_products")
+def _wait(s: Selector, instr: Instr) -> None:
+    gather(s, word(MASK))
+    s.out.append(warpgroup.wait(value_of(instr.srcs[0]) or 0))
