@@ -40,7 +40,7 @@ def _shape(operand: Operand) -> Hashable:
         return operand.regs[0].fixed, operand.neg, operand.abs, operand.select, *kinds
     if type(operand) is Const:
         return operand.neg, operand.abs, operand.select
-    return operand if type(operand) is Name else type(operand)
+    return operand if type(operand) is Name else type(operand).__name__
 
 
 class Codec:

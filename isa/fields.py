@@ -1,8 +1,8 @@
 """The kinds of field that an instruction word is made of.
 
 A `Choice` holds a modifier. Every other field holds one operand, and answers three questions about
-it: is it of my shape (`admits`, which virtual registers can pass), what are its bits (`encode`), and
-which operand do these bits mean (`decode`). Calling a field gives a copy with some attributes
+it: is it of my shape (`admits`, which virtual registers can pass), what are its bits (`encode`),
+and which operand do these bits mean (`decode`). Calling a field gives a copy with some attributes
 changed, so the table writes `A(neg=72)`.
 """
 

@@ -35,6 +35,7 @@ _SUPPLIES: Final = {
     "B": {"immediate": 4, "constant": 5, "uniform": 6},
     "C": {"immediate": 2, "constant": 3, "uniform": 7},
 }
+_PLAIN_SECOND: Final = Register("R", 64)
 _SLOTS: Final = {"B": 2, "C": 4}
 
 
@@ -50,7 +51,7 @@ class Source(Value):
     letter: str
     at: int
     """Its place when all sources are registers."""
-    second: Register = Register("R", 64)
+    second: Register = _PLAIN_SECOND
     style: str = "hex"
     """The spelling of its immediate."""
     supplies: str = "immediate constant uniform"
@@ -93,6 +94,8 @@ class Form:
     """The register file of its guard."""
     scoreboards: str = "read write"
     """The scoreboards that its control code may raise."""
+    waits: bool = True
+    """Whether its control code may wait for scoreboards."""
     since: int = 0
     before: int = LAST
     specific: bool = False

@@ -107,6 +107,8 @@ class Layout:
             raise Misfit("it takes no write scoreboard")
         if control.read is not None and "read" not in self.form.scoreboards:
             raise Misfit("it takes no read scoreboard")
+        if control.wait and not self.form.waits:
+            raise Misfit("it cannot wait for a scoreboard")
 
 
 def encode_control(control: Control) -> int:

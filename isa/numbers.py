@@ -67,7 +67,8 @@ def _specials(style: str) -> dict[str, int]:
 
 def _format_float(bits: int, style: str, complete: bool) -> str:
     code, dropped, size, _ = _FLOATS[style]
-    (value,) = struct.unpack("<" + code, (bits << dropped).to_bytes((size + dropped) // 8, "little"))
+    whole = (bits << dropped).to_bytes((size + dropped) // 8, "little")
+    (value,) = struct.unpack("<" + code, whole)
     negative, magnitude = bits >> (size - 1), bits & ones(0, size - 1)
     if not math.isfinite(value):
         specials = _specials(style)

@@ -10,11 +10,33 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
-from gass.isa.fields import Constant, Distance, Field, Implied, Misfit, Number, Register, Value, signed
+from gass.isa.fields import (
+    Constant,
+    Distance,
+    Field,
+    Implied,
+    Misfit,
+    Number,
+    Register,
+    Value,
+    signed,
+)
 from gass.isa.instruction import Control, Instr
 from gass.isa.layout import RAW, Layout
 from gass.isa.numbers import parse_integer, parse_number, parts_of
-from gass.isa.operands import FILE_SIZES, PT, RZ, UPT, URZ, Const, Imm, Label, Operand, Reg, modified
+from gass.isa.operands import (
+    FILE_SIZES,
+    PT,
+    RZ,
+    UPT,
+    URZ,
+    Const,
+    Imm,
+    Label,
+    Operand,
+    Reg,
+    modified,
+)
 from gass.isa.printer import IMAD_ALIASES, alias_of
 from gass.isa.scanner import Atom, ParseError, Resolver, Scanner
 
@@ -62,7 +84,7 @@ def parse_instr(text: str, codec: Codec, resolve: Resolver | None) -> Instr:
         if instr:
             if alias and alias != alias_of(instr):
                 raise ParseError(f"these operands do not make an IMAD.{alias[0]}", column)
-            instr.guard = guard and _guard(layout, guard)
+            instr.guard = _guard(layout, guard) if guard else None
             return instr
     raise reader.error
 

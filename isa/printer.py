@@ -2,8 +2,8 @@
 
 Operands are printed in order, less those that have their field's default. A field's role joins it
 to its neighbours: "base", "uniform" and "offset" make an address, a "descriptor" goes before the
-last address, an "index" goes inside the constant before it, "gdesc" and "desc" are bracketed, and "joined"
-follows with no comma. A "hidden descriptor" is shown that way only if it has a selector;
+last address, an "index" goes inside the constant before it, "gdesc" and "desc" are bracketed, and
+"joined" follows with no comma. A "hidden descriptor" is shown that way only if it has a selector;
 otherwise only the complete text has it, as a last operand.
 """
 

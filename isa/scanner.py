@@ -51,7 +51,7 @@ class ParseError(CompileError):
 class Atom:
     column: int
     value: Operand | str | None
-    """An operand with no modifiers, the text of a number, or None for an absent part of an address."""
+    """An unmodified operand, a number's text, or None for an absent part of an address."""
     role: str = ""
     sign: str = ""
     abs: bool = False

@@ -1,6 +1,6 @@
 """Derive the fields of instruction words by flipping their bits under nvdisasm.
 
-    python -m tools.probe_fields sm_90 0x000fe2000000000000000003020072210 ...
+    python -m tools.probe_fields sm_90 0x000fe200000000000000000302007221 ...
 
 Each seed should be a word that ptxas wrote. For each, this prints the bits that move each operand,
 every value of each modifier field, and the set bits that the text does not show.
@@ -15,6 +15,7 @@ from tests.support.disassembler import disassemble
 BITS = range(16, 105)  # between the guard and the control code
 LONGEST_FIELD = 6
 ILLEGAL = "!"
+VALUE = re.compile(r"0x\w+|(?<![\w.])\d[\d.e+-]*|(?<=[RPB])(\d+|Z|T)\b")
 
 
 def tokens(text, address):
@@ -65,7 +66,7 @@ def operand_changes(word, seed, flips):
         if old == new:
             return "hidden" if word >> bit & 1 else None
         at = next((i for i, (a, b) in enumerate(zip(old, new)) if a != b), min(len(old), len(new)))
-        shape = re.sub(r"0x\w+|(?<![\w.])\d[\d.e+-]*|(?<=[RPB])(\d+|Z|T)\b", "#", "".join(new[at : at + 1]))
+        shape = VALUE.sub("#", "".join(new[at : at + 1]))
         return f"{'+' * (len(new) > len(old))}{at}:{re.sub(r'SR.*', 'SR', shape)}"
 
     return [f"{span(list(bits))}={what}" for what, bits in groupby(BITS, effect) if what]
@@ -91,7 +92,10 @@ def probe(words, arch):
         if seed:
             found.append((word, seed, flips, modifier_fields(seed, flips, pairs)))
     sweeps = [
-        [word & ~((1 << len(field)) - 1 << field[0]) | v << field[0] for v in range(1 << len(field))]
+        [
+            word & ~((1 << len(field)) - 1 << field[0]) | v << field[0]
+            for v in range(1 << len(field))
+        ]
         for word, _, _, fields in found
         for field in fields
     ]

@@ -10,7 +10,17 @@ every target unless `since` or `before` says otherwise.
 
 from typing import Final
 
-from gass.isa.forms import asynchronous, convert, floating, flow, half, integer, memory, tensor, warp
+from gass.isa.forms import (
+    asynchronous,
+    convert,
+    floating,
+    flow,
+    half,
+    integer,
+    memory,
+    tensor,
+    warp,
+)
 
 FORMS: Final = [
     form

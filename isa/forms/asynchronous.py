@@ -6,20 +6,28 @@ from dataclasses import replace
 from gass.isa.fields import Choice, Field, Mods, always, choice, flag
 from gass.isa.form import LAST, UNIFORM_OPERAND, Form
 from gass.isa.forms.addresses import (
-    BASE, BASE_64, NO_BASE, NO_UNIFORM, OFFSET, SIGNED_OFFSET, uniform_only, with_descriptor,
-)  # fmt: skip
-from gass.isa.forms.common import PP_OPT, PU, RB, UA, UB, UC, UD, D, between, width_by
+    BASE,
+    BASE_64,
+    NO_BASE,
+    NO_UNIFORM,
+    OFFSET,
+    SIGNED_OFFSET,
+    uniform_only,
+    with_descriptor,
+)
+from gass.isa.forms.common import PP_OPT, PU, RB, UA, UB, UC, UD, D, between
 from gass.isa.forms.memory import ATOMIC_WIDE, DATA, DESCRIBED, EVICT, REDUCTION
 from gass.isa.operands import URZ
 
 WHOLE_WORDS = choice(73, "? ? ? ? - 64 128")
+PREFETCH = choice(71, "- LTC64B LTC128B LTC256B")
 SHARED_OFFSET = SIGNED_OFFSET(at=44, size=20)
 GLOBAL = [BASE_64, NO_UNIFORM, SIGNED_OFFSET(at=32, size=12)]
 # The shared address, the global address, and a predicate that, when false, stores zeros.
 LDGSTS = Form(
     "LDGSTS",
     0xFAE,
-    ["E", choice(81, "BYPASS -"), EVICT, choice(71, "- LTC64B LTC128B LTC256B"), WHOLE_WORDS, flag("ZFILL", 82)],
+    ["E", choice(81, "BYPASS -"), EVICT, PREFETCH, WHOLE_WORDS, flag("ZFILL", 82)],
     [],
     [BASE(at=16), NO_UNIFORM, SHARED_OFFSET, *GLOBAL, PP_OPT],
     bits=UNIFORM_OPERAND | ATOMIC_WIDE | DESCRIBED,
@@ -41,7 +49,9 @@ REMOTE = [BASE_64(zero=False), NO_UNIFORM, OFFSET, DATA]
 
 DIMENSIONS = choice(79, "1D 2D 3D 4D 5D")
 IM2COL = flag("IM2COL", 82)
-LOAD_OPTIONS = Choice({"IM2COL": 1 << 82, "MULTICAST": 1 << 75, "IM2COL.MULTICAST": 1 << 82 | 1 << 75})
+LOAD_OPTIONS = Choice(
+    {"IM2COL": 1 << 82, "MULTICAST": 1 << 75, "IM2COL.MULTICAST": 1 << 82 | 1 << 75}
+)
 BULK_TYPE = choice(81, "- S32 U64 S64 F16.RN F32.RN F32.FTZ.RN F64.RN BF16.RN")
 
 
@@ -52,8 +62,14 @@ def _coordinates(mods: Mods) -> int:
 # A tensor copy names a run of uniform registers, and then the address of its tensor map. The run
 # holds the shared address, the mbarrier if it is a load, and the coordinates.
 TENSOR_MAP = uniform_only(UA(width=2))
-LOADED_TILE = [*uniform_only(UB(alignment=1, width=lambda mods: 2 + _coordinates(mods))), *TENSOR_MAP]
-STORED_TILE = [*uniform_only(UB(alignment=1, width=lambda mods: 1 + _coordinates(mods))), *TENSOR_MAP]
+LOADED_TILE = [
+    *uniform_only(UB(alignment=1, width=lambda mods: 2 + _coordinates(mods))),
+    *TENSOR_MAP,
+]
+STORED_TILE = [
+    *uniform_only(UB(alignment=1, width=lambda mods: 1 + _coordinates(mods))),
+    *TENSOR_MAP,
+]
 # A bulk copy names where to, where from, and how many 16 bytes. A global address is a pair, and so
 # is a shared destination, with its mbarrier.
 TO_SHARED = [*uniform_only(UB(width=2)), *uniform_only(UA(width=2)), UC]
@@ -72,7 +88,8 @@ FORMS = [
     *with_descriptor(LDGSTS, UC),
     *with_descriptor(LDGSTS_UNIFORM, UC(skew=1)),
     Form("LDGDEPBAR", 0x9AF, since=80),
-    Form("ARRIVES", 0x9B0, [always("LDGSTSBAR.64", 73, 5), choice(70, "- ARVCNT@90 TRANSCNT@90")], [],
+    Form("ARRIVES", 0x9B0, [always("LDGSTSBAR.64", 73, 5), choice(70, "- ARVCNT@90 TRANSCNT@90")],
+         [],
          MBARRIER, bits=UNIFORM_OPERAND, scoreboards="read", since=80),
 
     *between(90, LAST, [

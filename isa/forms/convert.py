@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gass.isa.fields import Choice, always, choice, flag
 from gass.isa.form import LAST, Form
-from gass.isa.forms.common import FTZ, RA, RC, ROUND, SLOW_B, SLOW_FB, A, B, D
+from gass.isa.forms.common import FTZ, RA, RC, ROUND, SLOW_B, SLOW_FB, A, B, D, between
 from gass.isa.forms.floating import SLOW_BF16, SLOW_F16
 from gass.isa.operands import RZ
 
@@ -64,7 +64,8 @@ def _general() -> Iterator[Form]:
 
 # The packing forms run on the integer pipe, at a fixed latency. A goes above B in the result, and a
 # merged C above both.
-LIMITS = [flag("SATFINITE", 77), flag("RELU", 75)]
+RELU = flag("RELU", 75)
+LIMITS = [flag("SATFINITE", 77), RELU]
 TO_ZERO = choice(79, "- ? ? RZ")
 HALF_80 = flag("BF16", 76)
 HALF = choice(76, "F16.F32 BF16.F32")
@@ -77,39 +78,52 @@ UNPACK_B_MERGE_C = Choice({"F16.UNPACK_B_MERGE_C": 1 << 73 | 1 << 90})
 UNPACK_B = always("UNPACK_B", 89)
 SINGLE, SIGNED = B(style="f32"), B(style="signed")
 TO_F32, NEAREST_OR_ZERO = always("F32", 75, 2), choice(78, "- ? ? RZ")
+HALVES = B(supplies=NO_IMMEDIATE)
+BYTES = HALVES(select=choice(88, "- H1"))
 MERGED = RC(slot=4, select=choice(72, "- H1"))
 NO_A, NO_C = {RA: RZ}, {RC: RZ}
 NARROW = choice(76, "U8 S8 U16 S16")
-SATURATE = choice(74, "SAT - SATRELU")
-SATURATE_90 = choice(74, "- SAT SATRELU")
+
+
+def _packed_integers(saturate: Choice) -> list[Form]:
+    """Below eight bits, C's suffix says how many of its bits are kept."""
+    kinds = [
+        (NARROW, MERGED, 0),
+        (choice(76, "? ? ? ? U2 S2"), RC(slot=4, suffix=".28"), 3 << 72),
+        (choice(76, "? ? ? ? ? ? U4 S4"), RC(slot=4, suffix=".24"), 2 << 72),
+    ]
+    return [
+        Form("I2IP", 0x039, [types, "S32", saturate], [D], [A, SIGNED, merged], bits=bits)
+        for types, merged, bits in kinds
+    ]
+
 
 # fmt: off
 FORMS = [
     *_general(),
-    Form("I2FP", 0x045, [TO_F32, "U32", NEAREST_OR_ZERO],             [D], [B], bits=2 << 84, since=86),
-    Form("I2FP", 0x045, [TO_F32, always("S32", 74), NEAREST_OR_ZERO], [D], [SIGNED], bits=2 << 84, since=86),
+    Form("I2FP", 0x045, [TO_F32, "U32", NEAREST_OR_ZERO],             [D], [B], bits=2 << 84,
+         since=86),
+    Form("I2FP", 0x045, [TO_F32, always("S32", 74), NEAREST_OR_ZERO], [D], [SIGNED], bits=2 << 84,
+         since=86),
     Form("I2I",  0x038, [NARROW, "S32.SAT"], [D], [SIGNED]),
     Form("F2IP", 0x043, [choice(76, "U8 S8"), "F32", choice(78, "- ? ? TRUNC"), flag("NTZ", 74),
-                         flag("RELU", 75)], [D], [A, SINGLE, MERGED], since=86),
-    *(
-        Form("I2IP", 0x039, [types, "S32", saturate], [D], [A, SIGNED, merged], bits=bits,
-             since=since, before=before)
-        for saturate, since, before in ((SATURATE, 0, 90), (SATURATE_90, 90, LAST))
-        for types, merged, bits in (
-            (NARROW,                        MERGED,                   0),
-            (choice(76, "? ? ? ? U2 S2"),   RC(slot=4, suffix=".28"), 3 << 72),
-            (choice(76, "? ? ? ? ? ? U4 S4"), RC(slot=4, suffix=".24"), 2 << 72),
-        )
-    ),
+                         RELU], [D], [A, SINGLE, MERGED], since=86),
+    *between(0, 86, _packed_integers(always("SAT"))),
+    *between(86, 90, _packed_integers(choice(74, "SAT - SATRELU"))),
+    *between(90, LAST, _packed_integers(choice(74, "- SAT SATRELU"))),
 
-    Form("F2FP", 0x03E, [*LIMITS, HALF_80, PACK_AB, TO_ZERO], [D], [A, SINGLE], NO_C, since=80, before=89),
-    Form("F2FP", 0x03E, [*LIMITS, HALF_80, MERGE_C, TO_ZERO], [D], [SINGLE, MERGED], NO_A, since=80, before=89),
-    Form("F2FP", 0x03E, [*LIMITS, HALF, PACK_AB, TO_ZERO],    [D], [A, SINGLE], NO_C, since=89),
-    Form("F2FP", 0x03E, [*LIMITS, HALF, MERGE_C, TO_ZERO],    [D], [SINGLE, MERGED], NO_A, since=89),
-    Form("F2FP", 0x03E, [LIMITS[1], PACK_B, TO_ZERO],           [D], [SINGLE], NO_A | NO_C, since=90),
-    Form("F2FP", 0x03E, [*LIMITS, BYTE, PACK_AB_MERGE_C],     [D], [A, SINGLE, MERGED], since=89),
-    Form("F2FP", 0x03E, [*LIMITS, BYTE, UNPACK_B_MERGE_C],    [D], [B(supplies=NO_IMMEDIATE), MERGED], NO_A, since=89),
-    Form("F2FP", 0x03E, [LIMITS[1], "F16", FROM_BYTE, UNPACK_B], [D],
-         [B(select=choice(88, "- H1"), supplies=NO_IMMEDIATE)], NO_A | NO_C, since=89),
+    *between(80, 89, [
+        Form("F2FP", 0x03E, [*LIMITS, HALF_80, PACK_AB, TO_ZERO], [D], [A, SINGLE], NO_C),
+        Form("F2FP", 0x03E, [*LIMITS, HALF_80, MERGE_C, TO_ZERO], [D], [SINGLE, MERGED], NO_A),
+    ]),
+    *between(89, LAST, [
+        Form("F2FP", 0x03E, [*LIMITS, HALF, PACK_AB, TO_ZERO], [D], [A, SINGLE], NO_C),
+        Form("F2FP", 0x03E, [*LIMITS, HALF, MERGE_C, TO_ZERO], [D], [SINGLE, MERGED], NO_A),
+        Form("F2FP", 0x03E, [*LIMITS, BYTE, PACK_AB_MERGE_C],  [D], [A, SINGLE, MERGED]),
+        Form("F2FP", 0x03E, [*LIMITS, BYTE, UNPACK_B_MERGE_C], [D], [HALVES, MERGED], NO_A),
+        Form("F2FP", 0x03E, [RELU, "F16", FROM_BYTE, UNPACK_B], [D], [BYTES], NO_A | NO_C),
+        Form("F2FP", 0x03E, [RELU, PACK_B, TO_ZERO],           [D], [SINGLE], NO_A | NO_C,
+             since=90),
+    ]),
 ]
 # fmt: on

@@ -3,8 +3,21 @@
 from gass.isa.fields import Choice, always, choice, flag
 from gass.isa.form import Form
 from gass.isa.forms.common import (
-    COMBINE, FA, FB, FC, FLOAT_TEST, FTZ, FTZ_OR_FMZ, PP, PU, PV, ROUND, SAT, SLOW_FB, D,
-)  # fmt: skip
+    COMBINE,
+    FA,
+    FB,
+    FC,
+    FLOAT_TEST,
+    FTZ,
+    FTZ_OR_FMZ,
+    PP,
+    PU,
+    PV,
+    ROUND,
+    SAT,
+    SLOW_FB,
+    D,
+)
 
 # An addition's second source counts as C, although its register may sit in B's place.
 ADDEND = FC(at=32)

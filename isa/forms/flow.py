@@ -2,7 +2,18 @@
 
 from dataclasses import replace
 
-from gass.isa.fields import Choice, Constant, Distance, Implied, Named, Number, Register, always, choice, flag
+from gass.isa.fields import (
+    Choice,
+    Constant,
+    Distance,
+    Implied,
+    Named,
+    Number,
+    Register,
+    always,
+    choice,
+    flag,
+)
 from gass.isa.form import LAST, UNIFORM_OPERAND, Form
 from gass.isa.forms.common import PP, PP_OPT, RA, RB, UA, D, between
 from gass.isa.operands import PT, Imm
@@ -16,6 +27,8 @@ SAVED_PC = Named(choice(31, "Rpc.LO Rpc.HI"))
 NOINC, NODEC = flag("NOINC", 86), flag("NODEC", 86)
 BRANCH = choice(32, "- U DIV CONV") | Choice({"U.ANY@90": 1 << 32 | 1 << 84})
 SLEEP = [flag("RAND", 86), flag("WARP", 85), flag("SYNCS@90", 84)]
+UNLINKED = Implied(Imm(0))
+"""An absolute address, which stays zero until a relocation fills it in."""
 ALWAYS = {PP: PT}
 
 
@@ -45,7 +58,9 @@ CONTROL = [
     *between(0, 90, _jumps(LABEL)),
     *between(90, LAST, _jumps(LABEL_90)),
     Form("CALL",  0x343, ["ABS", NOINC],             [], [PP_OPT, ADDRESS]),
-    Form("RET",   0x950, [always("ABS", 85), NODEC], [], [PP_OPT, ADDRESS, Implied(Imm(0), role="joined")]),
+    Form("CALL",  0x943, ["ABS", NOINC],             [], [PP_OPT, UNLINKED]),
+    Form("RET",   0x950, [always("ABS", 85), NODEC], [],
+         [PP_OPT, ADDRESS, UNLINKED(role="joined")]),
     Form("EXIT",  0x94D, [], [], [PP_OPT]),
     Form("BPT",   0x95C, [choice(84, "? ? ? TRAP INT")], [], [Number(34, 3, least=1)]),
     Form("YIELD", 0x946, unused=ALWAYS),
@@ -64,7 +79,8 @@ CONTROL = [
 
     # Waits until the scoreboard counts at most this many operations, and for all those in the set.
     Form("DEPBAR", 0x91A, [always("LE", 47)], [], [SCOREBOARD, Number(38, 6)]),
-    Form("DEPBAR", 0x91A, [always("LE", 47)], [], [SCOREBOARD, Number(38, 6), Number(32, 6, "set", least=1)]),
+    Form("DEPBAR", 0x91A, [always("LE", 47)], [],
+         [SCOREBOARD, Number(38, 6), Number(32, 6, "set", least=1)]),
     Form("DEPBAR", 0x91A, [],                 [], [Number(32, 6, "set", least=1)]),
 
     Form("NANOSLEEP", 0x35D, SLEEP, [], [RB], ALWAYS),

@@ -3,8 +3,19 @@
 from gass.isa.fields import Choice, always, choice, flag
 from gass.isa.form import LAST, Form
 from gass.isa.forms.common import (
-    FA, FB, FLOAT_TEST, FTZ, FTZ_OR_FMZ, PP, PU, PV, RC, SAT, D, between,
-)  # fmt: skip
+    FA,
+    FB,
+    FLOAT_TEST,
+    FTZ,
+    FTZ_OR_FMZ,
+    PP,
+    PU,
+    PV,
+    RC,
+    SAT,
+    D,
+    between,
+)
 from gass.isa.forms.floating import NAN_RULES
 from gass.isa.operands import PT
 
@@ -22,6 +33,7 @@ ADDEND_75 = FB(letter="C", style="f16x2", select=choice(60, NARROWING))
 RELU = always("RELU", 79)
 FLUSH = FTZ_OR_FMZ | Choice({"OOB@90": 1 << 76 | 1 << 80})
 WIDEN = [always("F32", 78), FTZ, SAT]
+UNWIDENED = FA(abs=None, slot=0)
 COMBINE = choice(69, "AND OR XOR")
 TEST = [FLOAT_TEST, FTZ, COMBINE]
 PAIR_TEST = [FLOAT_TEST, flag("H_AND", 71), FTZ, COMBINE]
@@ -32,7 +44,7 @@ def _rows(style: str, kind: Choice, test_kind: Choice, since: int) -> list[Form]
     b, mma_b = HB(style=style), MMA_B(style=style)
     c, mma_c = b(letter="C", at=64), mma_b(letter="C", at=64)
     addend = c(at=32)
-    mma = [always("MMA"), kind, FTZ_OR_FMZ]
+    mma, mma_srcs = [always("MMA"), kind, FTZ_OR_FMZ], [FA, mma_b, mma_c]
     # fmt: off
     return [
         Form("HFMA2",  0x031, [kind, FLUSH, SAT],      [D], [HA, b, c]),
@@ -41,8 +53,8 @@ def _rows(style: str, kind: Choice, test_kind: Choice, since: int) -> list[Form]
         *between(since, LAST, [
             Form("HADD2",  0x030, [kind, FTZ, SAT],        [D], [HA, addend], since=80),
             Form("HMUL2",  0x032, [kind, FTZ_OR_FMZ, SAT], [D], [HA, b]),
-            Form("HFMA2",  0x035, [*mma, SAT],             [D], [FA, mma_b, mma_c], since=80),
-            Form("HFMA2",  0x035, [*mma, RELU],            [D], [FA, mma_b, mma_c], {PP: PT}, since=80),
+            Form("HFMA2",  0x035, [*mma, SAT],             [D], mma_srcs, since=80),
+            Form("HFMA2",  0x035, [*mma, RELU],            [D], mma_srcs, {PP: PT}, since=80),
             Form("HSET2",  0x033, [test_kind, flag("BF", 71), *TEST], [D], [HA, addend, PP]),
             Form("HSETP2", 0x034, [test_kind, *PAIR_TEST], [PU, PV], [HA, addend, PP]),
         ]),
@@ -56,5 +68,8 @@ FORMS = [
     Form("HADD2", 0x030, [FTZ, SAT], [D], [HA_75, ADDEND_75], before=80),
     # The sum of two halves as one single-precision number, which is the way to widen a half.
     Form("HADD2", 0x030, WIDEN, [D], [HA, HB(letter="C", style="f16x2")], before=80),
-    Form("HADD2", 0x030, WIDEN, [D], [FA, HB(letter="C", style="f16")], since=80),
+    Form(
+        "HADD2", 0x030, WIDEN, [D], [UNWIDENED, HB(letter="C", style="f16x2")], since=80, before=86
+    ),
+    Form("HADD2", 0x030, WIDEN, [D], [UNWIDENED, HB(letter="C", style="f16")], since=86),
 ]

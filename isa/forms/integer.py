@@ -2,11 +2,27 @@
 
 from dataclasses import replace
 
-from gass.isa.fields import Choice, Implied, Number, always, choice, flag
+from gass.isa.fields import Choice, Field, Implied, Number, always, choice, flag
 from gass.isa.form import UNIFORM_OPERAND, Form, uniform_twin
 from gass.isa.forms.common import (
-    COMBINE, PP, PQ, PR, PU, PU_OPT, PV, PV_OPT, RC, SLOW_B, UA, UB, UD, A, B, C, D,
-)  # fmt: skip
+    COMBINE,
+    PP,
+    PQ,
+    PR,
+    PU,
+    PU_OPT,
+    PV,
+    PV_OPT,
+    RC,
+    SLOW_B,
+    UA,
+    UB,
+    UD,
+    A,
+    B,
+    C,
+    D,
+)
 from gass.isa.operands import NOT_PT, PT, RZ, Imm, Name
 
 # Sources whose immediates print as signed, sources that can be negated, and, in the .X forms that
@@ -35,7 +51,7 @@ MIN_MAX = [choice(72, "U32 - U16x2 S16x2"), flag("RELU", 76)]
 PREDICATES, UPREDICATES = Implied(Name("PR")), Implied(Name("UPR"))
 ALL_BY_DEFAULT = Number(32, 32, default=Imm(0xFF))
 BYTE = choice(76, "- B1 B2 B3")
-NO_CARRY = {PP: NOT_PT}
+NO_CARRY, NO_CARRIES = {PP: NOT_PT}, {PP: NOT_PT, PQ: NOT_PT}
 DOT = Choice(
     {
         f"{shape}.{a}{bits}.{b}8": mode << 76 | (a == "S") << 73 | (b == "S") << 74
@@ -45,13 +61,15 @@ DOT = Choice(
     }
 )
 
+
+def _pairs(*fields: Field) -> list[Field]:
+    return [field(width=2) for field in fields]
+
+
 # fmt: off
-ADD = [
-    Form("IADD3", 0x010, [],  [D, PU_OPT, PV_OPT], [NA, NB, NC_REG], {PP: NOT_PT, PQ: NOT_PT}),
-    Form("IADD3", 0x010, [X], [D, PU_OPT, PV_OPT], [XA, XB, XC_REG, PP, PQ]),
-]
 TWINNED = [
-    *ADD,
+    Form("IADD3", 0x010, [],  [D, PU_OPT, PV_OPT], [NA, NB, NC_REG], NO_CARRIES),
+    Form("IADD3", 0x010, [X], [D, PU_OPT, PV_OPT], [XA, XB, XC_REG, PP, PQ]),
     Form("IMAD", 0x024, [U32],            [D],          [A, SB, NC], {PU: PT, PP: NOT_PT}),
     Form("IMAD", 0x024, [U32, X],         [D],          [A, SB, XC, PP], {PU: PT}),
     Form("IMAD", 0x025, ["WIDE", U32],    [D2, PU_OPT], [A, SB, NC2], NO_CARRY),
@@ -71,6 +89,13 @@ TWINNED = [
     Form("SHF",   0x019, FUNNEL,                     [D],         [A, B, C]),  # low, amount, high
     Form("SGXT",  0x01A, [flag("W", 75), U32],       [D],         [A, B]),
     Form("BMSK",  0x01B, [flag("W", 75)],            [D],         [A, B]),
+]
+# These exist only as their twins.
+ADD_64 = [
+    Form("IADD3", 0x017, ["64"],    [D2, PU_OPT, PV_OPT], _pairs(NA, NB, NC_REG), NO_CARRIES,
+         since=90),
+    Form("IADD3", 0x017, ["64", X], [D2, PU_OPT, PV_OPT], [*_pairs(XA, XB, XC_REG), PP, PQ],
+         since=90),
 ]
 # Finishes a wider comparison, given the result for the lower words.
 ISETP_EX = Form("ISETP", 0x00C, [TEST, U32, COMBINE, always("EX", 72)], [PU, PV], [A, SB, PP, PR])
@@ -100,8 +125,10 @@ FORMS = [
     Form("P2R",   0x003, [BYTE], [D],       [PREDICATES, A, B], since=90),
     Form("R2P",   0x004, [], [PREDICATES],  [A(select=BYTE), B(supplies="constant uniform")]),
     Form("R2P",   0x804, [], [PREDICATES],  [A(select=BYTE), ALL_BY_DEFAULT]),
-    Form("UP2UR", 0x883, [BYTE], [UD],      [UPREDICATES, UA, Number(32, 32)], bits=UNIFORM_OPERAND, guard="UP"),
-    Form("UR2UP", 0x884, [], [UPREDICATES], [UA(select=BYTE), ALL_BY_DEFAULT], bits=UNIFORM_OPERAND, guard="UP"),
+    Form("UP2UR", 0x883, [BYTE], [UD],      [UPREDICATES, UA, Number(32, 32)], bits=UNIFORM_OPERAND,
+         guard="UP"),
+    Form("UR2UP", 0x884, [], [UPREDICATES], [UA(select=BYTE), ALL_BY_DEFAULT], bits=UNIFORM_OPERAND,
+         guard="UP"),
 
     # A true predicate asks for the minimum, and a false one for the maximum.
     Form("IMNMX",     0x017, [U32],   [D], [A, SB, PP], before=90),
@@ -110,19 +137,12 @@ FORMS = [
     Form("VIADDMNMX", 0x046, MIN_MAX, [D], [A, NB(style="hex"), C, PP], since=90),
     Form("VIADD",     0x036, [flag("16x2", 73)], [D], [A, NB(style="hex")], since=90),
 
+    # The uniform datapath.
     *map(uniform_twin, [*TWINNED, ISETP_EX, replace(PRMT, mods=[], srcs=[A, B, C_REG])]),
-    *(replace(uniform_twin(form), opcode=opcode) for form, opcode in zip(COUNTS, (0xBD, 0xBE, 0xBF))),
+    *(replace(uniform_twin(form), opcode=0x0BD + index) for index, form in enumerate(COUNTS)),
+    *map(uniform_twin, ADD_64),
     replace(uniform_twin(PLOP3), bits=0),
     Form("UMOV", 0x882, [], [UD], [Number(32, 32)], guard="UP"),
     Form("UMOV", 0xC82, [], [UD], [UB], bits=UNIFORM_OPERAND, guard="UP"),
-    *(
-        replace(
-            uniform_twin(replace(form, defs=[D2, *form.defs[1:]], srcs=[
-                *(src(width=2) for src in form.srcs[:3]), *form.srcs[3:]
-            ])),
-            opcode=0x097, mods=["64", *form.mods], since=90,
-        )
-        for form in ADD
-    ),
 ]
 # fmt: on

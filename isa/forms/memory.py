@@ -10,8 +10,19 @@ from dataclasses import replace
 from gass.isa.fields import Choice, Constant, always, choice, flag
 from gass.isa.form import LAST, UNIFORM_OPERAND, Form
 from gass.isa.forms.addresses import (
-    BASE, BASE_64, LONG_PAIR, NO_OFFSET, NO_UNIFORM, OFFSET, PAIR, SCALED, described, narrow, paired, plus_uniform,
-)  # fmt: skip
+    BASE,
+    BASE_64,
+    LONG_PAIR,
+    NO_OFFSET,
+    NO_UNIFORM,
+    OFFSET,
+    PAIR,
+    SCALED,
+    described,
+    narrow,
+    paired,
+    plus_uniform,
+)
 from gass.isa.forms.common import PU, RA, RB, RC, UA, UB, UC, UD, D, between, width_by
 from gass.isa.operands import PT, RZ
 
@@ -34,6 +45,7 @@ TYPE = choice(73, "- S32 64 F32.FTZ.RN F16x2.RN S64 F64.RN")
 BITS_TYPE = choice(73, "- S32 64 ? 128@90")
 # sm_90 gives floating-point atomics their own opcodes.
 INTEGER_TYPE = choice(73, "- S32 64 S64")
+TYPE_90 = INTEGER_TYPE | BITS_TYPE
 FLOAT_ATOMIC = choice(88, "ADD MIN MAX")
 FLOAT_TYPE = choice(
     73,
@@ -85,18 +97,21 @@ LD  = Form("LD",  0x980, [E, EVICT, PREFETCH, SIZE], [LOADED])
 STG = Form("STG", 0x386, [E, EVICT, SIZE], [], [DATA], scoreboards="read")
 ST  = Form("ST",  0x385, [E, EVICT, SIZE], [], [DATA], scoreboards="read")
 REDUCTIONS = [
-    Form("RED",  0x98E, [E, REDUCTION, EVICT, TYPE],          [], [DATA], scoreboards="read", before=90),
-    Form("REDG", 0x98E, [E, REDUCTION, EVICT, INTEGER_TYPE],  [], [DATA], scoreboards="read", since=90),
-    Form("REDG", 0x9A6, [E, FLOAT_ATOMIC, EVICT, FLOAT_TYPE], [], [DATA], scoreboards="read", since=90),
+    Form("RED",  0x98E, [E, REDUCTION, EVICT, TYPE],          [], [DATA], before=90),
+    Form("REDG", 0x98E, [E, REDUCTION, EVICT, INTEGER_TYPE],  [], [DATA], since=90),
+    Form("REDG", 0x9A6, [E, FLOAT_ATOMIC, EVICT, FLOAT_TYPE], [], [DATA], since=90),
 ]
 ATOMICS = [
-    Form("ATOMG", 0x3A8, [E, ATOMIC, EVICT, TYPE],                     [PU, LOADED], [DATA], before=90),
-    Form("ATOM",  0x38A, [E, ATOMIC, EVICT, TYPE],                     [PU, LOADED], [DATA], before=90),
-    Form("ATOMG", 0x3A8, [E, ATOMIC, EVICT, INTEGER_TYPE | BITS_TYPE], [PU, LOADED], [DATA], since=90),
-    Form("ATOM",  0x38A, [E, ATOMIC, EVICT, INTEGER_TYPE | BITS_TYPE], [PU, LOADED], [DATA], since=90),
-    Form("ATOMG", 0x3A3, [E, FLOAT_ATOMIC, EVICT, FLOAT_TYPE],         [PU, LOADED], [DATA], since=90),
-    Form("ATOM",  0x3A2, [E, FLOAT_ATOMIC, EVICT, FLOAT_TYPE],         [PU, LOADED], [DATA], since=90),
+    Form("ATOMG", 0x3A8, [E, ATOMIC, EVICT, TYPE],             [PU, LOADED], [DATA], before=90),
+    Form("ATOM",  0x38A, [E, ATOMIC, EVICT, TYPE],             [PU, LOADED], [DATA], before=90),
+    Form("ATOMG", 0x3A8, [E, ATOMIC, EVICT, TYPE_90],          [PU, LOADED], [DATA], since=90),
+    Form("ATOM",  0x38A, [E, ATOMIC, EVICT, TYPE_90],          [PU, LOADED], [DATA], since=90),
+    Form("ATOMG", 0x3A3, [E, FLOAT_ATOMIC, EVICT, FLOAT_TYPE], [PU, LOADED], [DATA], since=90),
+    Form("ATOM",  0x3A2, [E, FLOAT_ATOMIC, EVICT, FLOAT_TYPE], [PU, LOADED], [DATA], since=90),
 ]
+ATOMS, ATOMS_UNIFORM = narrow(
+    Form("ATOMS", 0x38C, [ATOMIC, BITS_TYPE], [LOADED], [DATA]), SCALED, UC
+)
 QSPC = Form("QSPC", 0x3AA, [E, choice(73, "G L S D@90")], [PU, D])
 CACHE = choice(87, "PF1 PF2 WB IV ? RS")
 SHARED_SUM = [SCALED, UC(role="uniform"), OFFSET]
@@ -108,12 +123,14 @@ FORMS = [
     *_access("load",  LD,  replace(LD, srcs=LONG_PAIR)),
     *_access("store", STG, paired(STG)),
     *_access("store", ST,  replace(ST, srcs=[*LONG_PAIR, DATA2])),
-    *(row for form in REDUCTIONS for row in _atomic(form, WIDE)),
+    *(row for form in REDUCTIONS for row in _atomic(replace(form, scoreboards="read"), WIDE)),
     *(row for form in ATOMICS for row in _atomic(form, ATOMIC_WIDE)),
     # Compare and swap takes the expected value and then the new one, and no descriptor.
     *ordered("atomic", [
-        Form("ATOMG", 0x3A9, [E, "CAS", EVICT, BITS_TYPE], [PU, LOADED], [*PAIR, DATA, DATA2], since=80),
-        Form("ATOMG", 0x3A9, [E, "CAS", EVICT, BITS_TYPE], [PU, LOADED], [*PAIR, DATA(zero=False), DATA2], before=80),
+        Form("ATOMG", 0x3A9, [E, "CAS", EVICT, BITS_TYPE], [PU, LOADED], [*PAIR, DATA, DATA2],
+             since=80),
+        Form("ATOMG", 0x3A9, [E, "CAS", EVICT, BITS_TYPE], [PU, LOADED],
+             [*PAIR, DATA(zero=False), DATA2], before=80),
         Form("ATOM",  0x38B, [E, SWAP, EVICT, BITS_TYPE],  [PU, LOADED], [*PAIR, DATA, DATA2]),
     ]),
     # Asks whether a generic address is global, local, shared, or shared across the cluster.
@@ -123,12 +140,12 @@ FORMS = [
     # Shared and local memory.
     *narrow(Form("LDS",   0x984, [flag("U", 76), SIZE], [LOADED], before=80), SCALED, UB),
     *narrow(Form("LDS",   0x984, [SIZE],                [LOADED], since=80), SCALED, UB),
-    *narrow(Form("STS",   0x388, [SIZE],                [], [DATA], scoreboards="read"), SCALED, UC),
+    *narrow(Form("STS",   0x388, [SIZE], [], [DATA], scoreboards="read"), SCALED, UC),
     *narrow(Form("LDL",   0x983, [EVICT, SIZE],         [LOADED]), BASE, UB),
     *narrow(Form("STL",   0x387, [EVICT, SIZE],         [], [DATA], scoreboards="read"), BASE, UC),
-    replace(narrow(Form("ATOMS", 0x38C, [ATOMIC, BITS_TYPE], [LOADED], [DATA], before=80), SCALED, UC)[0], unused={RC: RZ}),
-    narrow(Form("ATOMS", 0x38C, [ATOMIC, BITS_TYPE], [LOADED], [DATA], before=80), SCALED, UC)[1],
-    *narrow(Form("ATOMS", 0x38C, [ATOMIC, BITS_TYPE],   [LOADED], [DATA], since=80), SCALED, UC),
+    replace(ATOMS, unused={RC: RZ}, before=80),
+    replace(ATOMS, since=80),
+    ATOMS_UNIFORM,
     Form("ATOMS", 0x38D, [SWAP, BITS_TYPE], [LOADED], [SCALED, NO_UNIFORM, OFFSET, DATA, DATA2]),
     # POPC.INC adds the number of active lanes that name each address. ARRIVE is for an mbarrier.
     Form("ATOMS", 0xF8C, [Choice({"POPC.INC.32": 10 << 87, "ARRIVE.64": 9 << 87 | 2 << 73})],

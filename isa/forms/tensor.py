@@ -3,10 +3,21 @@
 import re
 from collections.abc import Callable, Sequence
 
-from gass.isa.fields import Choice, Field, Implied, Mods, Number, always, choice, flag, flags
+from gass.isa.fields import (
+    Choice,
+    Field,
+    Implied,
+    Mods,
+    Number,
+    Register,
+    always,
+    choice,
+    flag,
+    flags,
+)
 from gass.isa.form import LAST, UNIFORM_OPERAND, Form
+from gass.isa.forms.addresses import BASE, OFFSET, SIGNED_OFFSET, narrow
 from gass.isa.forms.common import PP, RA, RB, RC, ROUND, UA, UB, UC, A, D, between, width_by
-from gass.isa.forms.addresses import BASE, SIGNED_OFFSET, narrow
 from gass.isa.operands import UPT, Name
 
 MATRICES = choice(72, "- 2 4")
@@ -17,20 +28,36 @@ LDSM = Form("LDSM", 0x83B, ["16", TRANSPOSE, MATRICES], [D(width=PER_MATRIX)])
 F32 = always("F32", 76)
 BF16, TF32 = always("BF16", 82), always("TF32", 83)
 BYTES = [choice(76, "U8 S8"), choice(78, "U8 S8"), flag("SAT", 82)]
-NIBBLES = [Choice({"U4": 1 << 83, "S4": 1 << 83 | 1 << 76}), Choice({"U4": 1 << 84, "S4": 1 << 84 | 1 << 78}), flag("SAT", 82)]
+NIBBLES = [
+    Choice({"U4": 1 << 83, "S4": 1 << 83 | 1 << 76}),
+    Choice({"U4": 1 << 84, "S4": 1 << 84 | 1 << 78}),
+    flag("SAT", 82),
+]
+STEP = [
+    A(width=2, select=choice(73, "ROW COL")),
+    RB(width=2, slot=2, select=choice(74, "ROW COL")),
+    RC(width=2),
+]
 XOR_POPC, AND_POPC = [always("XOR.POPC", 80)], [always("AND.POPC", 78, 5)]
 
 
-def _eighths(at: int) -> Choice:
+def _fp8(at: int) -> Choice:
     """The types of A and B, as 8-bit floats."""
     return choice(at, "E4M3.E4M3 E5M2.E4M3 E4M3.E5M2 E5M2.E5M2")
 
 
 def _mma(
-    op: str, shape: str, bits: int, types: Sequence[Choice], widths: tuple[int, int, int], since: int, before: int = LAST
+    op: str,
+    shape: str,
+    bits: int,
+    types: Sequence[Choice],
+    widths: tuple[int, int, int],
+    since: int,
+    before: int = LAST,
+    a: Register = A,
 ) -> Form:
     """D = A B + C across a warp. `widths` are those of A, B and C, in registers for each lane."""
-    a, b, c = A(width=widths[0]), RB(width=widths[1], slot=2), RC(width=widths[2])
+    a, b, c = a(width=widths[0]), RB(width=widths[1], slot=2), RC(width=widths[2])
     if op in ("IMMA", "BMMA", "QMMA"):
         a, b, bits = a(suffix=".ROW"), b(suffix=".COL"), bits | 1 << 74
     opcode = {"HMMA": 0x23C, "IMMA": 0x237, "BMMA": 0x23D, "DMMA": 0x23F, "QMMA": 0x27A}[op]
@@ -54,11 +81,13 @@ ACCUMULATE = PP(file="UP", flip=7, default=UPT)
 EVERY_8 = range(8, 257, 8)
 HALF_TILES = _tiles(16, lambda index: index, EVERY_8)
 TF32_TILES = _tiles(8, lambda index: 32 + index, EVERY_8)
-EIGHTH_TILES = _tiles(32, lambda index: index, EVERY_8)
+FP8_TILES = _tiles(32, lambda index: index, EVERY_8)
 BYTE_TILES = _tiles(32, lambda index: 3 * index, [8, 16, 24, *range(32, 257, 16)])
 
 
-def _gmma(op: str, opcode: int, mods: Sequence[Choice], a: Field, both: Choice, b: Choice) -> list[Form]:
+def _gmma(
+    op: str, opcode: int, mods: Sequence[Choice], a: Field, both: Choice, b: Choice
+) -> list[Form]:
     """D = A B + C across a warpgroup, where a false predicate leaves C out.
 
     Four uniform registers hold the descriptors of A and of B in shared memory. If A is in
@@ -70,28 +99,34 @@ def _gmma(op: str, opcode: int, mods: Sequence[Choice], a: Field, both: Choice, 
         0xC00: [a, UB(width=4, role="gdesc", select=b)],
     }
     return [
-        Form(op, opcode | kind, mods, [d], [*inputs, c, ACCUMULATE, *group], specific=True, scoreboards="",
-             bits=UNIFORM_OPERAND | (0 if group else 7 << 84))
+        Form(op, opcode | kind, mods, [d], [*inputs, c, ACCUMULATE, *group], specific=True,
+             scoreboards="", bits=UNIFORM_OPERAND | (0 if group else 7 << 84))
         for kind, inputs in operands.items()
         for group in ([], [GROUP])
     ]  # fmt: skip
 
 
-_FLOAT_INPUTS = RA(width=4, neg=72), flags(negA=72, negB=63, tnspA=61, tnspB=62), flags(negB=63, tnspB=62)
-_EIGHTH_INPUTS = RA(width=4, neg=72), flags(negA=72, negB=63), flags(negB=63)
+_FLOAT_INPUTS = (
+    RA(width=4, neg=72),
+    flags(negA=72, negB=63, tnspA=61, tnspB=62),
+    flags(negB=63, tnspB=62),
+)
+_FP8_INPUTS = RA(width=4, neg=72), flags(negA=72, negB=63), flags(negB=63)
 _PLAIN_INPUTS = RA(width=4), flags(), flags()
 _SIGNS = Choice({"U8.U8": 0, "S8.U8": 1 << 76, "U8.S8": 1 << 82, "S8.S8": 1 << 76 | 1 << 82})
 
 # fmt: off
 FORMS = [
-    *between(0, 80, narrow(LDSM, BASE, UB)),
+    *between(0, 80, narrow(LDSM, BASE, UB, OFFSET(size=23, style="hex"))),
     *between(80, LAST, narrow(LDSM, BASE, UB, SIGNED_OFFSET)),
     *narrow(Form("STSM", 0x844, ["16", TRANSPOSE, MATRICES], [], [RB(width=PER_MATRIX)],
                  scoreboards="read", since=90), BASE, UC, SIGNED_OFFSET),
     Form("MOVM", 0x23A, ["16.MT88"], [D], [RA]),
 
-    _mma("HMMA", "1688",  0,       [always("F16")], (2, 1, 2), since=75),
-    _mma("HMMA", "1688",  0,       [F32],           (2, 1, 4), since=75),
+    _mma("HMMA", "1688",  0,       [always("F16")], (2, 1, 2), since=75, before=80, a=RA),
+    _mma("HMMA", "1688",  0,       [F32],           (2, 1, 4), since=75, before=80, a=RA),
+    _mma("HMMA", "1688",  0,       [always("F16")], (2, 1, 2), since=80),
+    _mma("HMMA", "1688",  0,       [F32],           (2, 1, 4), since=80),
     _mma("HMMA", "1688",  0,       [F32, BF16],     (2, 1, 4), since=80),
     _mma("HMMA", "16816", 1 << 75, [always("F16")], (4, 2, 2), since=80),
     _mma("HMMA", "16816", 1 << 75, [F32],           (4, 2, 4), since=80),
@@ -103,7 +138,7 @@ FORMS = [
     _mma("IMMA", "16832", 1 << 86 | 1 << 75, BYTES, (4, 2, 4), since=80),
     _mma("IMMA", "8832",  1 << 85,           NIBBLES, (1, 1, 2), since=75, before=90),
     _mma("IMMA", "16832", 1 << 86 | 1 << 75, NIBBLES, (2, 1, 4), since=80, before=90),
-    _mma("IMMA", "16864", 1 << 85 | 1 << 75, NIBBLES, (4, 2, 4), since=80, before=90),
+    _mma("IMMA", "16864", 3 << 85,           NIBBLES, (4, 2, 4), since=80, before=90),
     _mma("BMMA", "88128",  0,       XOR_POPC, (1, 1, 2), since=75, before=90),
     _mma("BMMA", "168128", 1 << 75, XOR_POPC, (2, 1, 4), since=80, before=90),
     _mma("BMMA", "168256", 2 << 75, XOR_POPC, (4, 2, 4), since=80, before=90),
@@ -115,19 +150,20 @@ FORMS = [
     _mma("DMMA", "16x8x4",  1 << 76, [ROUND], (4, 2, 8), since=90),
     _mma("DMMA", "16x8x8",  2 << 76, [ROUND], (8, 4, 8), since=90),
     _mma("DMMA", "16x8x16", 3 << 76, [ROUND], (16, 8, 8), since=90),
-    _mma("QMMA", "16832", 1 << 75, [always("F16"), _eighths(78)], (4, 2, 2), since=89, before=90),
-    _mma("QMMA", "16832", 1 << 75, [always("F32", 77), _eighths(78)], (4, 2, 4), since=89, before=90),
-    # Each step makes a part of the product of a quarter of the warp.
-    Form("HMMA", 0x236, ["884", Choice({"F16.F16": 0, "F32.F32": 1 << 76 | 1 << 78}), choice(79, "STEP0 STEP1")],
-         [D(width=2)], [A(width=2, select=choice(73, "ROW COL")), RB(width=2, slot=2, select=choice(74, "ROW COL")), RC(width=2)], before=80),
+    _mma("QMMA", "16832", 1 << 75, [always("F16"), _fp8(78)], (4, 2, 2), since=89, before=90),
+    _mma("QMMA", "16832", 1 << 75, [always("F32", 77), _fp8(78)], (4, 2, 4), since=89, before=90),
+    # Volta's shape, which takes several steps, each with a pair of the accumulators.
+    Form("HMMA", 0x236, ["884.F16.F16", choice(79, "STEP0 STEP1")], [D(width=2)], STEP, before=80),
+    Form("HMMA", 0x236, [always("884.F32.F32", 76, 5), choice(79, "STEP0 STEP1 STEP2 STEP3")],
+         [D(width=2)], STEP, before=80),
 
     *_gmma("HGMMA", 0x1F0, [HALF_TILES, choice(75, "F16 F32")], *_FLOAT_INPUTS),
     *_gmma("HGMMA", 0x1F0, [HALF_TILES, always("F32.BF16", 75, 3)], *_FLOAT_INPUTS),
     *_gmma("HGMMA", 0x1F0, [TF32_TILES, always("F32.TF32", 75, 5)], *_FLOAT_INPUTS),
-    *_gmma("QGMMA", 0x1F3, [EIGHTH_TILES, choice(75, "F16 F32"), _eighths(76)], *_EIGHTH_INPUTS),
+    *_gmma("QGMMA", 0x1F3, [FP8_TILES, choice(75, "F16 F32"), _fp8(76)], *_FP8_INPUTS),
     *_gmma("IGMMA", 0x1F1, [BYTE_TILES, _SIGNS, flag("SAT", 75)], *_PLAIN_INPUTS),
     Form("WARPGROUP", 0x9C5, ["ARRIVE"], scoreboards="", specific=True),
     Form("WARPGROUP", 0x9C5, [always("DEPBAR", 80), always("LE", 47)], [], [GROUP, Number(72, 3)],
-         scoreboards="", specific=True),
+         scoreboards="", waits=False, specific=True),
 ]
 # fmt: on

@@ -39,6 +39,7 @@ def _reads(special: Named) -> list[Form]:
 
 SHUFFLE = choice(58, "IDX UP DOWN BFLY")
 LANE, CLAMP = Number(53, 5), Number(40, 13)
+MATCHED = RA(width=width_by({"U64": 2}))
 VOTE = choice(72, "ALL ANY EQ")
 BARRIER, THREADS = Number(54, 4), Number(42, 12, least=1)
 # A barrier's number, and how many threads it counts if not all. One register can hold both.
@@ -68,13 +69,13 @@ FORMS = [
     Form("SHFL",  0xF89, [SHUFFLE], [PU, D], [RA, LANE, CLAMP]),
     Form("VOTE",  0x806, [VOTE], [D(default=RZ), PU], [PP]),
     Form("VOTEU", 0x886, [VOTE], [UD(default=URZ), PU(file="UP")], [PP]),
-    Form("MATCH", 0x3A1, [always("ANY", 79), flag("U64", 73)], [D], [RA(width=width_by({"U64": 2}))],
-         {PU: PT}),
-    Form("MATCH", 0x3A1, ["ALL", flag("U64", 73)], [PU, D], [RA(width=width_by({"U64": 2}))]),
-    Form("REDUX", 0x3C4, [choice(78, "- OR XOR SUM MIN MAX"), flag("S32", 73)], [UD], [RA], since=80),
+    Form("MATCH", 0x3A1, [always("ANY", 79), flag("U64", 73)], [D], [MATCHED], {PU: PT}),
+    Form("MATCH", 0x3A1, ["ALL", flag("U64", 73)], [PU, D], [MATCHED]),
+    Form("REDUX", 0x3C4, [choice(78, "- OR XOR SUM MIN MAX"), flag("S32", 73)], [UD], [RA],
+         since=80),
 
     Form("ELECT", 0x82F, [], [PU, UD], [PP], since=90),
-    Form("ELECT", 0x82F, [], [PU, UD], [UA(neg=30, sign="~")], bits=UNIFORM_OPERAND, since=90),
+    Form("ELECT", 0x82F, [], [PU, UD], [UA], bits=UNIFORM_OPERAND, since=90),
 
     *(
         Form("BAR", opcode, mods, [], [*srcs, *vote], scoreboards="read")
@@ -92,7 +93,8 @@ FORMS = [
     # Gives registers back to the block, or tries to take more.
     Form("USETMAXREG", 0x9C8, [always("DEALLOC.CTAPOOL", 72, 5)], [], [Number(32, 10)], {PU: PT},
          UNIFORM_OPERAND, guard="UP", specific=True),
-    Form("USETMAXREG", 0x9C8, [always("TRY_ALLOC.CTAPOOL", 72, 6)], [PU(file="UP")], [Number(32, 10)],
+    Form("USETMAXREG", 0x9C8, [always("TRY_ALLOC.CTAPOOL", 72, 6)], [PU(file="UP")],
+         [Number(32, 10)],
          bits=UNIFORM_OPERAND, guard="UP", specific=True),
     # Waits for the kernel before this one, and lets the next one start.
     Form("ACQBULK", 0x82E, since=90),

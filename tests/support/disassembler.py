@@ -4,10 +4,9 @@ import re
 import subprocess
 import tempfile
 
-from tests.support.nvidia import run_tool, tool
+from tests.support.nvidia import tool
 
 _LINE = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;")
-_WORD = re.compile(_LINE.pattern + r"\s*/\* 0x(\w{16}) \*/\s*/\* 0x(\w{16}) \*/")
 _NOP = 0x000FC00000000000_0000000000007918
 
 
@@ -29,9 +28,3 @@ def disassemble(words, arch):
         illegal |= named
     texts = {int(at, 16) // 16: " ".join(text.split()) for at, text in _LINE.findall(done.stdout)}
     return [None if index in illegal else texts.get(index) for index in range(len(words))]
-
-
-def listing(cubin):
-    """(address, text, word) for each instruction of a cubin."""
-    found = _WORD.findall(run_tool("nvdisasm", cubin, "-c", "-hex"))
-    return [(int(at, 16), " ".join(text.split()), int(hi + lo, 16)) for at, text, lo, hi in found]
