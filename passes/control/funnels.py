@@ -1,23 +1,26 @@
 """Let lanes that wait at different collectives meet, by sending them through one instruction.
 
 Each set of rivals gets a funnel, a little subroutine of plain branches. A site moves its operands
-and its own number into registers that lie above the allocator's, and jumps. The funnel syncs, runs
-the collective, and branches back by number. A site whose mask is the full warp first tests with
-BRA.DIV whether everyone is already there, and then runs its own instruction at full speed.
+and its own number into registers that are free at every site, and jumps. The funnel syncs, runs the
+collective, and branches back by number. But first a site tests with BRA.DIV whether the lanes that
+it needs are all there already, as they nearly always are, and if so runs its own instruction.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Final
 
 from gass.ir.function import Block, Function
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import (
+    FILE_SIZES,
     PT,
     RZ,
+    STACK_POINTER,
     Imm,
     Operand,
     Reg,
@@ -25,6 +28,7 @@ from gass.isa.operands import (
     physical,
     ref,
 )
+from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.waits import FULL_MASK
 from gass.passes.context import Context
 from gass.passes.control.reductions import first_unused
@@ -46,7 +50,6 @@ class _Registers:
 @dataclass(frozen=True, slots=True)
 class _Site:
     collective: Instr
-    exclusive: bool
     leave: Block
     """Jumps to the funnel, once it has been filled in."""
     resume: Block
@@ -57,62 +60,71 @@ def build_funnels(function: Function, context: Context) -> None:
         return
     assert function.max_registers is not None
     function.max_registers += FUNNEL_REGISTERS
-    first = (first_unused(function, "R") + 1) & ~1
-    *operands, mask, site, scratch_value = (physical("R", first + i) for i in range(6))
-    registers = _Registers(operands, mask, site, scratch_value)
-    test = _test_for_missing_lanes(function, context)
-    for sites in _cut_out_sites(function, registers, test).values():
+    registers = _free_registers(function)
+    spare = physical("UR", first_unused(function, "UR"))
+    for sites in _cut_out_sites(function, registers, spare, context).values():
         function.blocks += _funnel(function, sites, registers)
 
 
-def _test_for_missing_lanes(function: Function, context: Context) -> list[Instr]:
-    """Code that ends in a BRA.DIV, still without its label. Empty if no register is left for it."""
-    mask = physical("UR", first_unused(function, "UR"))
-    if not codec_for(context.target).accepts(Instr("BRA", ("DIV",), srcs=[PT, mask, Block("")])):
-        return [Instr("BRA", ("DIV",), srcs=[PT])]
-    test = [Instr("UMOV", defs=[mask], srcs=[FULL_MASK]), Instr("BRA", ("DIV",), srcs=[PT, mask])]
-    return [] if mask.fixed else test
+def _free_registers(function: Function) -> _Registers:
+    """The lowest that hold nothing at any site. At worst, those that the allocator had to leave."""
+    busy = {STACK_POINTER}
+    for block, live_out in Liveness(function).live_out.items():
+        live, at_site = set(live_out), False
+        for instr in reversed(block.instrs):
+            if at_site or FUNNEL in instr.notes:
+                busy.update(live, instr.written(), instr.read())
+                at_site = not (FUNNEL in instr.notes and instr.op == "WARPSYNC")
+            live.difference_update(() if instr.guard else instr.written())
+            live.update(instr.read())
+    free = [reg for index in range(FILE_SIZES["R"]) if (reg := physical("R", index)) not in busy]
+    pair = next((a, b) for a, b in pairwise(free) if a.index % 2 == 0 and b.index == a.index + 1)
+    third, mask, site, scratch_value, *_ = (reg for reg in free if reg not in pair)
+    return _Registers([*pair, third], mask, site, scratch_value)
+
+
+def _branch_if_missing(mask: Operand, spare: Reg, target: Block, context: Context) -> list[Instr]:
+    """Go to `target` unless the lanes in `mask` are active. Empty if that can't be tested."""
+    branch = Instr("BRA", ("DIV",), srcs=[PT, spare, target])
+    if not codec_for(context.target).accepts(branch):  # then it tests for the whole warp
+        return [Instr("BRA", ("DIV",), srcs=[PT, target])]
+    if spare.fixed:
+        return []
+    op, mods = ("UMOV", ()) if type(mask) is Imm else ("REDUX", ("OR",))
+    return [Instr(op, mods, [spare], [mask]), branch]
 
 
 def _cut_out_sites(
-    function: Function, registers: _Registers, test: list[Instr]
+    function: Function, registers: _Registers, spare: Reg, context: Context
 ) -> dict[int | str, list[_Site]]:
     sites: dict[int | str, list[_Site]] = defaultdict(list)
     blocks: list[Block] = []
     for block in function.blocks:
         instrs, block.instrs = block.instrs, []
         blocks.append(block)
-        full = exclusive = False
         for instr in instrs:
             code = blocks[-1].instrs
             if FUNNEL not in instr.notes:
                 code.append(instr)
             elif instr.op == "WARPSYNC":
-                full, exclusive = instr.srcs in ([], [FULL_MASK]), "EXCLUSIVE" in instr.mods
-                mask = FULL_MASK if full else instr.srcs[0]
-                full = full and bool(test)
-                code += [] if full else [_move(registers.mask, mask)]
+                leave, in_turn = function.new_block(), "EXCLUSIVE" in instr.mods
+                mask = instr.srcs[0] if instr.srcs else FULL_MASK
+                (code if mask.regs else leave.instrs).append(_move(registers.mask, mask))
+                mask = registers.mask if mask.regs else mask
+                test = [] if in_turn else _branch_if_missing(mask, spare, leave, context)
             else:
-                leave, resume = function.new_block(), function.new_block()
-                if full:
-                    whole = function.new_block()
-                    whole.instrs = [instr, Instr("jump", srcs=[resume])]
-                    leave.instrs.append(_move(registers.mask, FULL_MASK))
-                    code += [step.copy() for step in test]
-                    code[-1].srcs.append(leave)
-                    code.append(Instr("jump", srcs=[whole]))
-                    blocks.append(whole)
-                else:
-                    code.append(Instr("jump", srcs=[leave]))
-                blocks.append(resume)
-                sites[instr.notes[FUNNEL]].append(_Site(instr, exclusive, leave, resume))
+                direct, resume = function.new_block(), function.new_block()
+                direct.instrs = [instr, Instr("jump", srcs=[resume])]
+                code += [*test, Instr("jump", srcs=[direct if test else leave])]
+                blocks += [direct, resume] if test else [resume]
+                sites[instr.notes[FUNNEL]].append(_Site(instr, leave, resume))
     function.blocks = blocks
     return sites
 
 
 def _funnel(function: Function, sites: list[_Site], registers: _Registers) -> list[Block]:
     entry = function.new_block()
-    mods = ("EXCLUSIVE",) if any(site.exclusive for site in sites) else ()
+    mods = ("EXCLUSIVE",) if sites[0].collective.op == "REDUX" else ()
     entry.instrs = [Instr("WARPSYNC", mods, srcs=[registers.mask])]
     entry.instrs += _shared_collective([site.collective for site in sites], registers)
     blocks, returns = [entry], []

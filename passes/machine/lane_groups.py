@@ -11,7 +11,7 @@ from typing import Final
 
 from gass.ir.function import Block, Function
 from gass.isa.instruction import Instr
-from gass.isa.operands import FILE_SIZES, NOT_PT, PT, RZ, Imm, Operand, Reg, negated, physical
+from gass.isa.operands import FILE_SIZES, NOT_PT, PT, RZ, Imm, Operand, negated, physical
 from gass.passes.analysis.waits import warp_syncs
 
 GROUP_BARRIER: Final = physical("B", FILE_SIZES["B"] - 1)
@@ -22,13 +22,13 @@ _NOT_BOTH: Final = Imm(0x3F)
 
 
 def mask_results(function: Function) -> None:
-    """Rewrite every vote and match whose mask is in a register."""
+    """Rewrite every vote and match whose mask is not known to be the full warp."""
     for block in function.blocks:
         rewritten: dict[Instr, list[Instr]] = {}
         for sync in warp_syncs(block):
             instr = sync.collective
-            if instr.op in ("VOTE", "MATCH") and any(r.kind == "R" for r in sync.masks):
-                group = _Group(function, sync.masks[0])
+            if instr.op in ("VOTE", "MATCH") and not sync.full:
+                group = _Group(function, sync.instr.srcs[0])
                 (group.vote if instr.op == "VOTE" else group.match)(instr)
                 rewritten[sync.instr], rewritten[instr] = [], group.code
         if rewritten:
@@ -36,7 +36,7 @@ def mask_results(function: Function) -> None:
 
 
 class _Group:
-    def __init__(self, function: Function, mask: Reg) -> None:
+    def __init__(self, function: Function, mask: Operand) -> None:
         self.new_reg = function.new_reg
         self.mask = mask
         self.code: list[Instr] = []

@@ -13,6 +13,7 @@ from collections.abc import Hashable
 from itertools import pairwise
 from typing import Final
 
+from gass.errors import CompileError
 from gass.ir.function import Block, Function
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
@@ -22,7 +23,7 @@ from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.analysis.waits import FULL_MASK, WarpSync
 from gass.passes.context import Context
 from gass.passes.machine.lane_groups import separate_groups
-from gass.passes.regalloc.budget import register_limit
+from gass.passes.regalloc.budget import MIN_REGISTERS, register_limit
 
 FUNNEL: Final = "funnel"
 """The note that numbers each set of rivals."""
@@ -93,7 +94,7 @@ def settle_warp_syncs(
     funnels = {sync: number for number, group in enumerate(rivals) for sync in group}
     partial = uniformity.divergence.partial
     if rivals:
-        function.max_registers = register_limit(function, context) - FUNNEL_REGISTERS
+        _leave_funnel_registers(function, context)
     exclusive: dict[Block, list[tuple[Instr, Instr]]] = defaultdict(list)
     for block, syncs in uniformity.syncs.items():
         spelled: dict[Instr, list[Instr]] = {}
@@ -116,6 +117,13 @@ def settle_warp_syncs(
         block.instrs = [new for instr in block.instrs for new in spelled.get(instr, (instr,))]
     if exclusive:
         separate_groups(function, exclusive)
+
+
+def _leave_funnel_registers(function: Function, context: Context) -> None:
+    function.max_registers = register_limit(function, context) - FUNNEL_REGISTERS
+    if function.max_registers < MIN_REGISTERS:
+        least = MIN_REGISTERS + FUNNEL_REGISTERS
+        raise CompileError(f"collectives that may meet across branches need {least} registers")
 
 
 def _make_private(reduction: Instr) -> None:
