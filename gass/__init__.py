@@ -6,9 +6,10 @@ Each name is imported when it is first used, so that a command loads only what i
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from gass.errors import CompileError, GassError, InternalError, LaunchError
+from gass.errors import CompileError, GassError, InternalError, LaunchError, PipelineError
 
 if TYPE_CHECKING:
+    from gass import plugin
     from gass.asm.assembler import assemble
     from gass.asm.builder import Builder
     from gass.compiler import Kernel, Module, compile
@@ -25,9 +26,11 @@ __all__ = [
     "LaunchError",
     "Module",
     "Pipeline",
+    "PipelineError",
     "assemble",
     "compile",
     "launch",
+    "plugin",
 ]
 
 _HOMES = {
@@ -43,6 +46,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "plugin":
+            return import_module("gass.plugin")
         if name not in _HOMES:
             raise AttributeError(f"module 'gass' has no attribute {name!r}")
         return getattr(import_module(_HOMES[name]), name)

@@ -25,7 +25,11 @@ class SourceError(CompileError):
 
 
 class InternalError(GassError):
-    """One of gass's own checks failed: a bug in gass, or in a plug-in."""
+    """One of gass's own checks failed: a bug in gass."""
+
+
+class PipelineError(GassError):
+    """A pipeline was put together wrongly, or a plug-in failed. The message names the pass."""
 
 
 class LaunchError(GassError):

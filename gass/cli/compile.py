@@ -4,60 +4,99 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-import gass
-from gass.cli.files import write_output
+from gass.cli.files import read_input, write_output
+from gass.cli.passes import PassOptions, make_pipeline, pass_options
+from gass.frontend.encoding import is_mir
 from gass.frontend.llvm import worker
 from gass.isa.target import TARGETS
+
+if TYPE_CHECKING:
+    from gass.compiler import Module
 
 
 @click.command("compile")
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("--arch", required=True, type=click.Choice(list(TARGETS)), help="The GPU generation.")
+@click.option(
+    "--arch", type=click.Choice(list(TARGETS)), help="The GPU generation. Required, except for MIR."
+)
 @click.option(
     "-o",
     "--output",
     type=click.Path(path_type=Path),
     help="Where to write.  [default: NAME.cubin here, or standard output for text]",
 )
-@click.option("-O", "opt", type=click.IntRange(0, 3), default=2, show_default=True, help="Effort.")
 @click.option(
-    "--emit", type=click.Choice(["cubin", "sass", "mir"]), default="cubin", show_default=True
+    "-O", "opt", type=click.IntRange(0, 3), help="Effort.  [default: 2, or what MIR says]"
+)
+@click.option(
+    "--emit",
+    type=click.Choice(["cubin", "sass", "mir"]),
+    help="[default: cubin, or mir with --stop-after]",
 )
 @click.option("--max-registers", type=int, metavar="N", help="Cap each kernel's register count.")
 @click.option("--fmad", is_flag=True, help="Fuse multiply-add even where the IR lacks `contract`.")
 @click.option("-v", "--verbose", is_flag=True, help="Report each kernel's resources.")
+@pass_options("Run these passes in this order, and of the rest only those that correct code needs.")
 def command(
     files: tuple[Path, ...],
-    arch: str,
+    arch: str | None,
     output: Path | None,
-    opt: int,
-    emit: str,
+    opt: int | None,
+    emit: str | None,
     max_registers: int | None,
     fmad: bool,
     verbose: bool,
+    **options: Any,
 ) -> None:
-    """Compile LLVM IR, as text or bitcode, to a cubin. Several files are linked."""
-    started = time.perf_counter()
+    """Compile LLVM IR (text or bitcode), PTX or MIR to a cubin. Several files are linked."""
+    started, wanted = time.perf_counter(), PassOptions(**options)
+    stops = wanted.stop_after is not None
+    emit = emit or ("mir" if stops else "cubin")
+    if stops and emit != "mir":
+        raise click.UsageError("with --stop-after, only MIR can be emitted")
+    if arch is None and not (files[0].is_file() and is_mir(read_input(files[0]))):
+        raise click.UsageError(f"Missing option '--arch'. Choose from: {', '.join(TARGETS)}")
     if output is None and emit == "cubin":
         output = Path(f"{files[0].stem}.cubin")
     if output and output.resolve() in [file.resolve() for file in files]:
         raise click.UsageError(f"the output would overwrite the input {output}")
     worker.start()  # LLVM loads while the compiler is imported
-    module = gass.compile(files, arch, opt, max_registers=max_registers, fmad=fmad)
-    data = module.cubin if emit == "cubin" else getattr(module, emit).encode()
+
+    from gass.compiler import finish
+    from gass.manager.reading import read_program
+    from gass.pipeline import passes_to_come
+
+    program = read_program(files, arch, opt, max_registers, fmad)
+    pipeline = make_pipeline(program.module.history.opt, wanted.plugins)
+    if wanted.passes:
+        program.suspects.append("the order that --passes gives")
+    wanted.run(program, passes_to_come(pipeline, program, wanted.passes))
+    if stops:
+        _write(output, program.text().encode())
+        return
+    module = finish(program)
+    _write(output, module.cubin if emit == "cubin" else getattr(module, emit).encode())
+    if verbose:
+        _print_resources(module)
+        click.echo(f"compiled for {module.arch} in {time.perf_counter() - started:.2f} s", err=True)
+
+
+def _write(output: Path | None, data: bytes) -> None:
     if output is None or str(output) == "-":
         click.echo(data, nl=False)
     else:
         write_output(output, data)
-    if verbose:
-        for kernel in module.kernels.values():
-            click.echo(
-                f"{kernel.name}: {kernel.instructions} instructions, {kernel.registers} registers, "
-                f"{kernel.shared_bytes} bytes shared, {kernel.local_bytes} bytes local "
-                f"({kernel.spill_bytes} spilled)",
-                err=True,
-            )
-        click.echo(f"compiled for {arch} in {time.perf_counter() - started:.2f} s", err=True)
+
+
+def _print_resources(module: Module) -> None:
+    for kernel in module.kernels.values():
+        click.echo(
+            f"{kernel.name}: {kernel.instructions} instructions, {kernel.registers} registers, "
+            f"{kernel.shared_bytes} bytes shared, {kernel.local_bytes} bytes local "
+            f"({kernel.spill_bytes} spilled)",
+            err=True,
+        )

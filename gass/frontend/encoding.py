@@ -5,6 +5,7 @@ import re
 
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _PTX_START = re.compile(r"(?:\s|//.*|/\*(?s:.*?)\*/)*+\.[a-z]")
+_MIR_START = re.compile(r"(?:\s|//.*)*+gass-mir\b|; gass-mir ")
 _LONGEST_PREAMBLE = 1 << 16
 
 
@@ -20,3 +21,7 @@ def decode(source: bytes) -> str:
 def is_ptx(source: bytes) -> bool:
     """PTX starts with a directive, which neither LLVM text nor bitcode does."""
     return _PTX_START.match(decode(source[:_LONGEST_PREAMBLE])) is not None
+
+
+def is_mir(source: bytes) -> bool:
+    return _MIR_START.match(decode(source[:_LONGEST_PREAMBLE])) is not None

@@ -179,8 +179,19 @@ class Function:
         return {r: i for i in self.instrs() for d in i.defs for r in d.regs if r.virtual}
 
 
+@dataclass(slots=True)
+class History:
+    """The options of a compile, and the passes that have run: enough to take it up again."""
+
+    opt: int = 2
+    max_registers: int | None = None
+    fmad: bool = False
+    passes: list[str] = field(default_factory=list)
+
+
 @dataclass(slots=True, eq=False)
 class Module:
     target: Target
     functions: list[Function] = field(default_factory=list)
     variables: dict[str, Variable] = field(default_factory=dict)
+    history: History = field(default_factory=History)

@@ -17,46 +17,54 @@ _PSEUDO: Final = frozenset({"phi", "copy", *_CONTROL_SOURCES})
 _REAL_TERMINATORS: Final = frozenset({"BRA", "BRX", "EXIT", "RET", "BPT"})
 
 
+class InvalidIRError(InternalError):
+    """A broken invariant. `place` is the instruction or the block, where there is one."""
+
+    def __init__(self, message: str, place: Instr | Block | None = None) -> None:
+        super().__init__(message)
+        self.place = place
+
+
 def validate(function: Function) -> None:
-    """Raise an `InternalError` that describes the first broken invariant."""
+    """Raise an `InvalidIRError` that describes the first broken invariant."""
     _check_blocks(function)
     check = {"generic": _check_generic, "machine": _check_machine, "physical": _check_physical}
     for block in function.blocks:
         for instr in block.instrs:
             if problem := check[function.state](instr):
-                _fail(block, problem, instr)
+                fail(block, problem, instr)
     if function.state != "physical":
         _check_ssa(function)
 
 
-def _fail(block: Block, problem: str, instr: Instr | None = None) -> NoReturn:
+def fail(block: Block, problem: str, instr: Instr | None = None) -> NoReturn:
     where = f" at `{print_instr(instr)}`" if instr else ""
-    raise InternalError(f"block {block.name}: {problem}{where}")
+    raise InvalidIRError(f"block {block.name}: {problem}{where}", instr or block)
 
 
 def _check_blocks(function: Function) -> None:
     if not function.blocks:
-        raise InternalError("the function has no blocks")
+        raise InvalidIRError("the function has no blocks")
     listed = set(function.blocks)
     if len({block.name for block in listed}) < len(function.blocks):
-        raise InternalError("two blocks have one name")
+        raise InvalidIRError("two blocks have one name")
     enders = TERMINATORS | _REAL_TERMINATORS if function.state == "physical" else TERMINATORS
     for block in function.blocks:
         if not block.instrs or block.terminator.op not in enders:
-            _fail(block, "no terminator")
+            fail(block, "no terminator")
         for instr in block.instrs[len(block.phis()) : -1]:
             if instr.op == "phi" or instr.op in TERMINATORS:
-                _fail(block, f"{instr.op} in the middle of a block", instr)
+                fail(block, f"{instr.op} in the middle of a block", instr)
         last = block.terminator
         if len(last.srcs) != _CONTROL_SOURCES.get(last.op, len(last.srcs)):
-            _fail(block, "wrong number of operands", last)
+            fail(block, "wrong number of operands", last)
         if last.op in ("jump", "branch") and len(block.successors()) != min(len(last.srcs), 2):
-            _fail(block, "the targets must be different blocks", last)
+            fail(block, "the targets must be different blocks", last)
         for successor in block.successors():
             if successor not in listed:
-                _fail(block, f"{successor.name} is not in the function", last)
+                fail(block, f"{successor.name} is not in the function", last)
             if successor is function.blocks[0] and function.state != "physical":
-                _fail(block, "a branch leads to the entry block", last)
+                fail(block, "a branch leads to the entry block", last)
 
 
 def _check_generic(instr: Instr) -> str | None:
@@ -131,19 +139,19 @@ def _check_ssa(function: Function) -> None:
         for at, instr in enumerate(block.instrs):
             for reg in instr.written():
                 if reg.virtual and reg in home:
-                    _fail(block, f"{reg} is defined twice", instr)
+                    fail(block, f"{reg} is defined twice", instr)
                 home[reg] = block, at
 
     def require(reg: Reg, block: Block, at: int, user: Instr) -> None:
         if not reg.virtual:
             return
         if reg not in home:
-            _fail(block, f"{reg} is never defined", user)
+            fail(block, f"{reg} is never defined", user)
         source, position = home[reg]
         if source is block and position < at:
             return
         if source is block or source not in tree.rank or not tree.dominates(source, block):
-            _fail(block, f"{reg} is not defined on every path", user)
+            fail(block, f"{reg} is not defined on every path", user)
 
     predecessors = function.predecessors()
     for block in tree.order:
@@ -154,7 +162,7 @@ def _check_ssa(function: Function) -> None:
                 continue
             values = incoming(instr)
             if len(instr.srcs) != 2 * len(values) or set(values) != set(predecessors[block]):
-                _fail(block, "a phi needs one value for each predecessor", instr)
+                fail(block, "a phi needs one value for each predecessor", instr)
             for predecessor, value in values.items():
                 for reg in value.regs if predecessor in tree.rank else ():
                     require(reg, predecessor, len(predecessor.instrs), instr)

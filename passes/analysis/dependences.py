@@ -54,12 +54,12 @@ class DependenceGraph:
         return bool(pending)
 
     def to_networkx(self) -> networkx.DiGraph[int]:
-        """The same graph, with each node's `instr` and each edge's `latency` as attributes."""
+        """The same graph, in which nodes have `instr`, `pipe` and `issue`, and edges `latency`."""
         import networkx
 
         graph: networkx.DiGraph[int] = networkx.DiGraph()
-        for node, instr in enumerate(self.instrs):
-            graph.add_node(node, instr=instr)
+        for node, (instr, unit) in enumerate(zip(self.instrs, self.units)):
+            graph.add_node(node, instr=instr, pipe=unit.pipe, issue=unit.issue)
         for node, successors in enumerate(self.successors):
             for successor, cycles in successors.items():
                 graph.add_edge(node, successor, latency=cycles)
@@ -71,7 +71,7 @@ class DependenceGraph:
             read_ports = dict(timing.reads(instr))
             for reg in self.reads[node]:
                 self.users.setdefault(reg, []).append(node)
-                if (producer := self.producer.get(reg)) is None:
+                if instr.op == "phi" or (producer := self.producer.get(reg)) is None:
                     continue
                 unit = self.units[producer]
                 if unit.variable:

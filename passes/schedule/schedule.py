@@ -7,7 +7,7 @@ the first few occupancy steps that the code fits in, and keep the one that the m
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from math import hypot
 from typing import Final
@@ -26,7 +26,7 @@ from gass.passes.schedule.list_scheduler import Schedule, list_schedule
 from gass.passes.schedule.products import order_products
 from gass.passes.schedule.region import Region, regions_of
 
-Strategy = Callable[[Region], Sequence[int]]
+Strategy = Callable[[Region], Iterable[int]]
 """Gives the nodes of `region.graph` in the order in which to issue them."""
 
 _OTHER_LIMITS: Final = {"P": 7, "UR": 56, "UP": 5}
@@ -62,10 +62,15 @@ def schedule(function: Function, context: Context, strategy: Strategy | None = N
     assert best is not None
     _, function.register_goal, schedules = best
 
-    for plan, found in zip(plans, schedules):
-        region = plan.region
-        region.limits["R"] = _usable(function, function.register_goal)
-        region.apply(found.order if strategy is None else _checked(region, strategy(region)))
+    if strategy is None:
+        for plan, found in zip(plans, schedules):
+            plan.region.apply(found.order)
+        return
+    # Another strategy gets fresh graphs, without the edges that only steer the list scheduler.
+    for block in function.blocks:
+        for region in regions_of(block, set(liveness.live_out[block]), timing):
+            region.limits = {"R": _usable(function, function.register_goal), **_OTHER_LIMITS}
+            region.apply(_checked(region, list(strategy(region))))
 
 
 def _usable(function: Function, registers: int) -> int:
@@ -75,7 +80,7 @@ def _usable(function: Function, registers: int) -> int:
 
 def _checked(region: Region, order: Sequence[int]) -> Sequence[int]:
     graph = region.graph
-    if sorted(order) != list(range(len(graph.instrs))):
+    if len(order) != len(graph.instrs) or set(order) != set(range(len(order))):
         raise InternalError("the strategy must give each node of the region's graph exactly once")
     place = {node: at for at, node in enumerate(order)}
     for node, successors in enumerate(graph.successors):

@@ -25,7 +25,7 @@ def read_llvm(sources: Sequence[bytes], target: Target, opt: int = 2, fmad: bool
 
     worker.start()
 
-    from gass.frontend.llvm.prepare import optimised_text
+    from gass.frontend.llvm.prepare import linked_text, optimise
     from gass.frontend.llvm.translate import translate_module
 
-    return translate_module(optimised_text(sources, target, opt), target, fmad)
+    return translate_module(optimise(linked_text(sources), target, opt), target, fmad)

@@ -19,14 +19,19 @@ from gass.isa.target import Target
 _BITCODE_MAGIC: Final = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 
 
-def optimised_text(sources: Sequence[bytes], target: Target, opt: int) -> str:
+def linked_text(sources: Sequence[bytes]) -> str:
     header, texts = dialects.retargeted([_text(s, index) for index, s in enumerate(sources)])
-    text = _linked(header, texts)
+    return _linked(header, texts)
+
+
+def optimise(text: str, target: Target, opt: int) -> str:
+    """`text` is as `linked_text` gives it."""
     if not re.search(r"^define [^@]*\bptx_kernel ", text, re.MULTILINE):
         raise CompileError("no kernel: mark one `ptx_kernel`, or list it in !nvvm.annotations")
     text = libdevice.with_library_calls(_mark_convergent(_inline_everything(text)))
     library = libdevice.definitions_for(text)
-    library = library and header + _inline_everything(library, "linkonce_odr")
+    if library:
+        library = dialects.retargeted([text])[0] + _inline_everything(library, "linkonce_odr")
     return worker.ask("optimise", text, library, target.name, 3 if opt else 1)
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 import re
+from itertools import pairwise
 from typing import Final, NoReturn, cast, get_args
 
-from gass.errors import CompileError
+from gass.errors import CompileError, SourceError
 from gass.ir.function import (
     UNDEF,
     Block,
     Function,
+    History,
     Module,
     Parameter,
     Space,
@@ -19,7 +21,7 @@ from gass.ir.function import (
     Variable,
 )
 from gass.ir.text.printer import CONTROL_FIELDS, FORMAT_VERSION, FUNCTION_NUMBERS, FUNCTION_SHAPES
-from gass.isa.instruction import NO_NOTES, Control, Instr
+from gass.isa.instruction import MAX_STALL, NO_NOTES, SCOREBOARDS, Control, Instr
 from gass.isa.operands import (
     CONSTANT_NAMES,
     FILE_SIZES,
@@ -38,8 +40,14 @@ _TOKEN: Final = re.compile(
     r'//.*|"(?:[^"\\]|\\.)*"|-?(?:0x[0-9a-fA-F]+|\d+)\b|%\w+|[$.]?[A-Za-z_][\w.]*|\S', re.ASCII
 )
 _PHYSICAL: Final = re.compile(r"(R|P|UR|UP|B)(\d+)", re.ASCII)
-_KIND: Final = re.compile(r"R|P|UR|UP|B|i[1-9]\d*|b?f16(x2)?|f32|f64", re.ASCII)
+_KIND: Final = re.compile(r"R|P|UR|UP|B|i[1-9]\d{0,5}|b?f16(x2)?|f32|f64", re.ASCII)
 _FIXED: Final = {name: physical(file, FILE_SIZES[file]) for file, name in CONSTANT_NAMES.items()}
+_LARGEST_SIZE: Final = (1 << 32) - 1
+_CONTROL_LIMITS: Final = dict(
+    zip(
+        CONTROL_FIELDS, (MAX_STALL, 1, SCOREBOARDS - 1, SCOREBOARDS - 1, (1 << SCOREBOARDS) - 1, 15)
+    )
+)
 
 
 class _Line:
@@ -53,7 +61,7 @@ class _Line:
 
     def fail(self, message: str, back: int = 1) -> NoReturn:
         match = self.matches[max(0, min(self.at - back, len(self.matches) - 1))]
-        raise CompileError(f"line {self.number}, column {match.start() + 1}: {message}")
+        raise SourceError(message, 0, self.number, match.start() + 1)
 
     def peek(self) -> str:
         return self.tokens[self.at] if self.at < len(self.tokens) else ""
@@ -80,6 +88,11 @@ class _Line:
         except ValueError:
             self.fail("expected a number")
 
+    def bounded(self, least: int = 0, most: int = _LARGEST_SIZE) -> int:
+        if not least <= (number := self.number_()) <= most:
+            self.fail(f"expected a number from {least} to {most}")
+        return number
+
     def string(self) -> str:
         token = self.take()
         try:
@@ -102,8 +115,9 @@ class _Line:
             self.fail(f"unexpected {self.peek()!r}", back=0)
 
 
-def parse_module(text: str) -> Module:
-    numbered = enumerate(text.removeprefix("\ufeff").splitlines(), 1)
+def parse_module(text: str, places: dict[object, int] | None = None) -> Module:
+    """`places` receives the line of each function, block and instruction."""
+    numbered = enumerate(text.removeprefix("\ufeff").split("\n"), 1)
     lines = [line for number, raw in numbered if (line := _Line(number, raw)).tokens]
     if len(lines) < 2 or lines[0].tokens[:-1] != ["gass", "-", "mir"]:
         raise CompileError(f"MIR text starts with 'gass-mir {FORMAT_VERSION}' and a 'target' line")
@@ -112,14 +126,37 @@ def parse_module(text: str) -> Module:
         lines[0].fail(f"this gass reads MIR version {FORMAT_VERSION}, not {version}")
     lines[1].expect("target")
     module = Module(TARGETS[lines[1].expect(*TARGETS)])
+    lines[1].finish()
 
     starts = [at for at, line in enumerate(lines) if line.peek() == "function"] + [len(lines)]
     for line in lines[2 : starts[0]]:
+        if line.accept("history"):
+            module.history = _history(line)
+            continue
         variable = _variable(line)
-        module.variables[variable.name] = variable
-    for start, end in zip(starts, starts[1:]):
-        module.functions.append(_FunctionParser(lines[start]).parse(lines[start + 1 : end]))
+        if module.variables.setdefault(variable.name, variable) is not variable:
+            line.fail(f"the variable {variable.name!r} is defined twice", back=line.at - 1)
+    for start, end in pairwise(starts):
+        parser = _FunctionParser(lines[start], {} if places is None else places)
+        if any(other.name == parser.function.name for other in module.functions):
+            parser.header.fail("another function has this name", back=parser.header.at - 1)
+        module.functions.append(parser.parse(lines[start + 1 : end]))
     return module
+
+
+def _history(line: _Line) -> History:
+    history = History()
+    while line.peek():
+        match line.key("opt", "max_registers", "fmad", "passes"):
+            case "opt":
+                history.opt = line.bounded(0, 3)
+            case "max_registers":
+                history.max_registers = line.bounded()
+            case "fmad":
+                history.fmad = bool(line.bounded(0, 1))
+            case "passes":
+                history.passes = [name for name in line.string().split(",") if name]
+    return history
 
 
 def _variable(line: _Line) -> Variable:
@@ -133,18 +170,25 @@ def _variable(line: _Line) -> Variable:
             except ValueError:
                 line.fail("expected hexadecimal bytes")
         elif key == "pointer":
-            offset, _, name, _ = line.number_(), line.expect(","), line.string(), line.expect(",")
+            offset, _, name, _ = line.bounded(), line.expect(","), line.string(), line.expect(",")
             variable.pointers.append((offset, name, line.number_()))
+        elif key == "dynamic":
+            variable.dynamic = bool(line.bounded(0, 1))
         else:
-            setattr(variable, key, bool(line.number_()) if key == "dynamic" else line.number_())
+            setattr(variable, key, line.bounded(0, 1 << 40))
+    if variable.align.bit_count() != 1:
+        line.fail("an alignment must be a power of two")
+    if len(variable.data or b"") > variable.size:
+        line.fail("the data is longer than the variable")
     return variable
 
 
 class _FunctionParser:
-    def __init__(self, line: _Line) -> None:
-        self.header = line
+    def __init__(self, line: _Line, places: dict[object, int]) -> None:
+        self.header, self.places = line, places
         line.expect("function")
         self.function = Function(line.string(), cast(State, line.expect(*get_args(State))))
+        places[self.function] = line.number
         self.values: dict[str, Reg] = {}
         self.blocks: dict[str, Block] = {}
         while line.peek():
@@ -154,13 +198,13 @@ class _FunctionParser:
         key = line.key("params", *FUNCTION_SHAPES, *FUNCTION_NUMBERS)
         if key == "params":
             while not self.function.params or line.accept(","):
-                offset, _ = line.number_(), line.expect(":")
-                self.function.params.append(Parameter(offset, line.number_()))
+                offset, _ = line.bounded(), line.expect(":")
+                self.function.params.append(Parameter(offset, line.bounded()))
         elif key in FUNCTION_SHAPES:
-            x, _, y, _ = line.number_(), line.expect(","), line.number_(), line.expect(",")
-            setattr(self.function, key, (x, y, line.number_()))
+            x, _, y, _ = line.bounded(1), line.expect(","), line.bounded(1), line.expect(",")
+            setattr(self.function, key, (x, y, line.bounded(1)))
         else:
-            setattr(self.function, key, line.number_())
+            setattr(self.function, key, line.bounded())
 
     def parse(self, lines: list[_Line]) -> Function:
         self._declare(lines)
@@ -169,10 +213,12 @@ class _FunctionParser:
             if line.tokens[1:] == [":"]:
                 block = self.blocks[line.peek()]
                 function.blocks.append(block)
+                self.places[block] = line.number
             elif block is None:
                 function.stack.append(_variable(line))
             else:
                 block.instrs.append(self._instr(line))
+                self.places[block.instrs[-1]] = line.number
         if block is None:
             self.header.fail("a function needs a block")
         return function
@@ -217,7 +263,8 @@ class _FunctionParser:
         control = Control() if line.accept("<") else None
         while control is not None and not line.accept(">"):
             key = line.key(*CONTROL_FIELDS)
-            setattr(control, key, bool(line.number_()) if key == "yields" else line.number_())
+            value = line.bounded(0, _CONTROL_LIMITS[key])
+            setattr(control, key, bool(value) if key == "yields" else value)
         line.finish()
         return Instr(op, tuple(mods), defs, srcs, guard, keep, notes or NO_NOTES, control)
 

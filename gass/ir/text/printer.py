@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Final
 
-from gass.ir.function import Function, Module, Symbol, Undefined, Variable
+from gass.ir.function import Function, History, Module, Symbol, Undefined, Variable
 from gass.isa.instruction import Control, Instr
 from gass.isa.operands import Const, Imm, Label, Name, Operand, Reg
 
@@ -25,6 +25,8 @@ CONTROL_FIELDS: Final = ("stall", "yields", "write", "read", "wait", "reuse")
 
 def print_module(module: Module) -> str:
     lines = [f"gass-mir {FORMAT_VERSION}", f"target {module.target.name}"]
+    if module.history != History():
+        lines.append(_history(module.history))
     lines += [_variable(variable) for variable in module.variables.values()]
     return "\n".join(lines) + "\n" + "".join(f"\n{print_function(f)}" for f in module.functions)
 
@@ -58,6 +60,13 @@ def print_instr(instr: Instr) -> str:
     if instr.control is not None:
         parts.append(_control(instr.control))
     return " ".join(parts)
+
+
+def _history(history: History) -> str:
+    text = f"history opt={history.opt}"
+    if history.max_registers is not None:
+        text += f" max_registers={history.max_registers}"
+    return f"{text}{' fmad=1' * history.fmad} passes={json.dumps(','.join(history.passes))}"
 
 
 def _variable(variable: Variable) -> str:

@@ -1,0 +1,45 @@
+"""`gass opt`: run passes on MIR text."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gass.cli.files import write_output
+from gass.cli.passes import PassOptions, make_pipeline, pass_options
+
+
+@click.command("opt")
+@click.argument("file", required=False, type=click.Path(path_type=Path, allow_dash=True))
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="[default: standard output]")
+@click.option("-O", "opt", type=click.IntRange(0, 3), help="Effort.  [default: the file's, or 2]")
+@click.option("--list", "listing", is_flag=True, help="List the passes, each with its state.")
+@pass_options("Run just these passes, in this order.  [default: those still to come]")
+def command(
+    file: Path | None, output: Path | None, opt: int | None, listing: bool, **options: Any
+) -> None:
+    """Run passes on MIR text, and write MIR. FILE may be `-`, for standard input."""
+    from gass.manager.reading import read_program
+    from gass.pipeline import passes_named, passes_to_come
+
+    wanted = PassOptions(**options)
+    if listing:
+        for step in make_pipeline(2 if opt is None else opt, wanted.plugins):
+            change = f" -> {step.becomes}" if step.becomes else ""
+            click.echo(f"{step.name:<27} {step.state}{change}")
+        return
+    if file is None:
+        raise click.UsageError("give a MIR file, or --list")
+    source = click.get_binary_stream("stdin").read() if str(file) == "-" else file
+    program = read_program(source, None, opt)
+    pipeline = make_pipeline(program.module.history.opt, wanted.plugins)
+    if wanted.passes:
+        wanted.run(program, passes_named(pipeline, wanted.passes))
+    else:
+        wanted.run(program, passes_to_come(pipeline, program))
+    if output is None or str(output) == "-":
+        click.echo(program.text(), nl=False)
+    else:
+        write_output(output, program.text().encode())

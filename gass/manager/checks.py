@@ -1,0 +1,123 @@
+"""The checks on IR that gass did not make: a plug-in's work, or MIR text.
+
+They go beyond `validate`, which trusts an instruction to be built from operands and knows nothing
+of the target. Each raises an `InvalidIRError`, and the caller says who is to blame.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Final
+
+from gass.cubin.build import build_kernel, lay_out, register_count
+from gass.cubin.image import Image
+from gass.errors import CompileError
+from gass.ir.function import Block, Function, Symbol
+from gass.ir.validate import InvalidIRError, fail, validate
+from gass.isa.codec import RAW, Codec, codec_for
+from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
+from gass.isa.operands import Operand
+from gass.passes.context import Context
+from gass.passes.regalloc.budget import register_limit
+from gass.verify import verify
+
+_PREDICATES: Final = ("P", "UP")
+
+
+def check_function(function: Function, context: Context) -> None:
+    """How much must hold depends on the passes that the module's history lists."""
+    done = context.module.history.passes
+    _check_classes(function)
+    validate(function)
+    if function.state == "generic":
+        _check_symbols(function, context, placed="place-variables" in done)
+        return
+    codec = codec_for(context.target)
+    fitted = "fit-operands" in done or function.state == "physical"
+    lay_out(function)
+    for block, instr in _instructions(function):
+        if instr.op.islower() and instr.op != RAW:
+            problem = _misshapen(instr)
+        else:
+            problem = _unencodable(instr, codec, fitted, block.address, function.state)
+        if problem:
+            fail(block, problem, instr)
+    if function.state == "physical":
+        _check_register_count(function, context)
+        if "assign-control" in done:
+            _check_hazards(function, context)
+
+
+def _instructions(function: Function) -> Iterator[tuple[Block, Instr]]:
+    return ((block, instr) for block in function.blocks for instr in block.instrs)
+
+
+def _check_classes(function: Function) -> None:
+    for block in function.blocks:
+        if not isinstance(block, Block):
+            raise InvalidIRError(f"{block!r} is not a Block")
+        for instr in block.instrs:
+            if not isinstance(instr, Instr):
+                fail(block, f"{instr!r} is not an Instr")
+            if not isinstance(instr.mods, tuple) or "." in instr.op:
+                fail(
+                    block, f"the modifiers of {instr.op} must be a tuple, apart from the operation"
+                )
+            if not isinstance(instr.control, Control | None):
+                fail(block, f"the control code of {instr.name} is not a Control")
+            guards = [] if instr.guard is None else [instr.guard]
+            for operand in (*instr.defs, *instr.srcs, *instr.keep, *guards):
+                if not isinstance(operand, Operand):
+                    fail(block, f"{operand!r}, in {instr.name}, is not an operand")
+
+
+def _check_symbols(function: Function, context: Context, placed: bool) -> None:
+    known = {*context.module.variables, *(variable.name for variable in function.stack)}
+    for block, instr in _instructions(function):
+        for source in instr.srcs:
+            if type(source) is Symbol and source.name not in known:
+                fail(block, f"there is no variable '{source.name}'", instr)
+            if type(source) is Symbol and placed:
+                fail(block, "no symbol may remain after place-variables", instr)
+
+
+def _misshapen(pseudo: Instr) -> str | None:
+    results = 1 if pseudo.op in ("phi", "copy") else 0
+    if len(pseudo.defs) != results or (pseudo.op == "copy" and len(pseudo.srcs) != 1):
+        return "wrong number of operands"
+    if pseudo.op == "branch" and not any(reg.kind in _PREDICATES for reg in pseudo.srcs[0].regs):
+        return "a branch needs a predicate"
+    if pseudo.guard is not None and pseudo.op != "copy":
+        return f"{pseudo.op} takes no guard"
+    return None
+
+
+def _unencodable(instr: Instr, codec: Codec, fitted: bool, address: int, state: str) -> str | None:
+    """Until operands are fitted, any source may stand anywhere, so only the name must be right."""
+    private = instr.op == "REDUX"  # may name an ordinary register until branches are lowered
+    if (private or not fitted) and any(codec.layouts(instr.op, instr.mods)):
+        return None
+    if state == "machine" and codec.accepts(instr):
+        return None
+    try:
+        codec.encode(instr, address)
+    except CompileError as error:
+        return str(error).partition(" of <")[0].replace("the operands", "these operands")
+    return None
+
+
+def _check_register_count(function: Function, context: Context) -> None:
+    count, limit = register_count(function.instrs()), register_limit(function, context)
+    if count > limit:
+        raise InvalidIRError(f"the kernel needs {count} registers, over its limit of {limit}")
+
+
+def _check_hazards(function: Function, context: Context) -> None:
+    try:
+        kernel = build_kernel(function, context.target)
+    except CompileError as error:
+        raise InvalidIRError(str(error)) from None
+    if hazards := verify(Image(context.target, {function.name: kernel})):
+        instrs, at = lay_out(function), hazards[0].consumer.address // INSTRUCTION_BYTES
+        problem = str(hazards[0]).removeprefix(f"{function.name}: ")
+        raise InvalidIRError(f"a hazard: {problem}", instrs[min(at, len(instrs) - 1)])

@@ -1,0 +1,42 @@
+"""The steps that work on LLVM IR: gass's two, and the way in for a plug-in's.
+
+The module travels as text, and LLVM runs in a child process. Only for a plug-in's pass is llvmlite
+loaded here, to parse that text.
+"""
+
+from __future__ import annotations
+
+from gass.errors import CompileError, InternalError
+from gass.frontend.llvm.prepare import linked_text, optimise
+from gass.frontend.llvm.translate import translate_module
+from gass.manager.program import Program
+
+
+def optimise_llvm(program: Program) -> None:
+    """Inline every call, link in libdevice, and run LLVM's optimiser."""
+    assert program.llvm is not None
+    program.llvm = optimise(program.llvm, program.module.target, program.module.history.opt)
+
+
+def translate_llvm(program: Program) -> None:
+    assert program.llvm is not None
+    history = program.module.history
+    program.module = translate_module(program.llvm, program.module.target, history.fmad)
+    program.module.history, program.llvm = history, None
+
+
+def lend_module(program: Program) -> object:
+    """The program as an llvmlite module, in a context of its own."""
+    import llvmlite.binding as llvm
+
+    return llvm.parse_assembly(program.llvm, llvm.create_context())
+
+
+def take_back_module(program: Program, module: object) -> None:
+    """Accept what a plug-in's pass made, once LLVM has verified it."""
+    if not (isinstance(module, str) or type(module).__module__.startswith("llvmlite.")):
+        raise InternalError(f"it gave a {type(module).__name__}, not a module, text or None")
+    try:
+        program.llvm = linked_text([str(module).encode(errors="replace")])
+    except CompileError as error:
+        raise InternalError(str(error)) from None

@@ -1,0 +1,116 @@
+"""Read the input, whichever language it is in, as a program for the pipeline."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final
+
+from gass.errors import CompileError, SourceError
+from gass.frontend.encoding import decode, is_mir, is_ptx
+from gass.frontend.llvm.prepare import linked_text
+from gass.frontend.ptx import read_ptx
+from gass.ir.function import History, Module
+from gass.ir.validate import InvalidIRError
+from gass.isa.target import Target, target_named
+from gass.manager.checks import check_function
+from gass.manager.program import Program
+from gass.manager.runner import blaming_gass
+
+_SUFFIXES: Final = (".ll", ".bc", ".ptx", ".mir")
+_HEADER_IN_COMMENTS: Final = re.compile(r"(?:; (?:gass-mir|target|history) .*\n)+")
+_UNLOWERED: Final = ("jump", "branch", "exit")
+
+
+def read_program(
+    source: object,
+    arch: str | None,
+    opt: int | None = None,
+    max_registers: int | None = None,
+    fmad: bool = False,
+) -> Program:
+    """An option that is None is taken from MIR's own header, or has its default."""
+    target = None if arch is None else target_named(arch)
+    names, contents = zip(*map(_load, _listed(source)))
+    program = Program(names, Module(target or target_named("sm_86")))
+    with program.located(), blaming_gass(program, "reading the input"):
+        if any(map(is_mir, contents)):
+            _read_mir(program, contents, target)
+        elif target is None:
+            raise CompileError("this is not MIR, which starts with 'gass-mir'")
+        elif all(map(is_ptx, contents)):
+            program.module = read_ptx(contents, target)  # PTX itself says which products may fuse
+        elif any(map(is_ptx, contents)):
+            raise CompileError("PTX and LLVM IR cannot be linked together")
+        else:
+            program.llvm = linked_text(contents)
+    _override(program.module.history, opt, max_registers, fmad)
+    return program
+
+
+def _override(history: History, opt: int | None, max_registers: int | None, fmad: bool) -> None:
+    history.opt = history.opt if opt is None else opt
+    history.max_registers = history.max_registers if max_registers is None else max_registers
+    history.fmad |= fmad
+
+
+def _listed(source: object) -> Sequence[object]:
+    if not isinstance(source, list | tuple):
+        return [source]
+    if not source:
+        raise CompileError("there is nothing to compile")
+    return source
+
+
+def _load(source: object) -> tuple[str, bytes]:
+    """A name for messages, and the contents."""
+    if isinstance(source, os.PathLike):
+        try:
+            return os.fspath(source), Path(source).read_bytes()
+        except OSError as error:
+            raise CompileError(f"cannot read {os.fspath(source)}: {error.strerror}") from None
+    if isinstance(source, bytes | bytearray | memoryview):
+        return "<bytes>", bytes(source)
+    if isinstance(source, str):
+        if "\n" not in source and source.endswith(_SUFFIXES):
+            return _load(Path(source))  # no program is one line that ends like this
+        return "<text>", source.encode(errors="replace")
+    if type(source).__module__.startswith("llvmlite."):
+        return "<llvmlite module>", str(source).encode()
+    raise CompileError(f"cannot compile a {type(source).__name__}: give a Path, text or bytes")
+
+
+def _read_mir(program: Program, contents: Sequence[bytes], target: Target | None) -> None:
+    from gass.ir.text.parser import parse_module
+
+    if len(contents) > 1:
+        raise CompileError("MIR cannot be linked with other files")
+    text = decode(contents[0])
+    lines: dict[object, int] = {}
+    if header := _HEADER_IN_COMMENTS.match(text):
+        program.module = parse_module(re.sub("(?m)^;", " ", header[0]))
+        program.llvm = linked_text(contents)
+    else:
+        program.module, program.from_text = parse_module(text, lines), True
+        _check_mir(program, lines)
+    if target not in (None, program.module.target):
+        assert target is not None
+        raise CompileError(f"this MIR is for {program.module.target.name}, not {target.name}")
+
+
+def _check_mir(program: Program, lines: dict[object, int]) -> None:
+    functions, history = program.module.functions, program.module.history
+    if not functions:
+        raise CompileError("this MIR has no function")
+    ends = [block.instrs[-1].op for f in functions for block in f.blocks if block.instrs]
+    if program.state == "physical" and not any(op in _UNLOWERED for op in ends):
+        history.passes = list(dict.fromkeys([*history.passes, "lower-branches"]))
+    for function in functions:
+        try:
+            if function.state != program.state:
+                raise InvalidIRError(f"every function must be in one state, here {program.state}")
+            check_function(function, program.context)
+        except InvalidIRError as error:
+            raise SourceError(str(error), 0, lines.get(error.place, lines[function])) from None

@@ -1,0 +1,91 @@
+"""Run passes over a program, one pass after another, and blame the right one for a failure."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from time import perf_counter
+
+from gass.errors import CompileError, GassError, InternalError, PipelineError
+from gass.ir.function import Function
+from gass.ir.validate import validate
+from gass.manager.checks import check_function
+from gass.manager.llvm import lend_module, take_back_module
+from gass.manager.loading import describe
+from gass.manager.passes import Pass
+from gass.manager.program import Program
+
+Observer = Callable[[Pass, Program, float], None]
+"""Told of each pass once it has run, with the seconds that it took."""
+
+
+def run_passes(program: Program, steps: Iterable[Pass], observer: Observer | None = None) -> None:
+    for step in steps:
+        if step.state != program.state:
+            raise PipelineError(
+                f"the pass '{step.name}' works on {step.state} IR, but gets {program.state} IR"
+            )
+        started = perf_counter()
+        program.module.history.passes += dict.fromkeys((step.name, step.role))
+        if step.state == "llvm":
+            with program.located():
+                _run_on_llvm(step, program)
+        else:
+            for function in program.module.functions:
+                with program.located(function):
+                    _run_on_function(step, function, program)
+        if step.plugin and step.plugin not in program.suspects:
+            program.suspects.append(step.plugin)
+        if observer:
+            observer(step, program, perf_counter() - started)
+
+
+def _run_on_llvm(step: Pass, program: Program) -> None:
+    if not step.plugin:
+        with blaming_gass(program, f"pass {step.name}"):
+            step.run(program)
+        return
+    module = lend_module(program)
+    with _blaming_plugin(step, "failed"):
+        result = step.run(module, program.context)
+    with _blaming_plugin(step, "left invalid IR"):
+        take_back_module(program, module if result is None else result)
+
+
+def _run_on_function(step: Pass, function: Function, program: Program) -> None:
+    if not step.plugin:
+        with blaming_gass(program, f"pass {step.name}"):
+            step.run(function, program.context)
+            if os.environ.get("GASS_VALIDATE"):
+                validate(function)
+        return
+    with _blaming_plugin(step, "failed"):
+        if isinstance(step.run(function, program.context), Function | list):
+            raise InternalError("it must change the function in place, and return nothing")
+    with _blaming_plugin(step, "left invalid IR"):
+        if function.state != step.leaves:
+            raise InternalError(f"the state must be '{step.leaves}', not {function.state!r}")
+        check_function(function, program.context)
+
+
+@contextmanager
+def blaming_gass(program: Program, what: str) -> Iterator[None]:
+    try:
+        yield
+    except InternalError as error:
+        raise program.failure(f"{what}: {error}") from error
+    except GassError:
+        raise
+    except Exception as error:
+        raise program.failure(f"{what}: {describe(error)}") from error
+
+
+@contextmanager
+def _blaming_plugin(step: Pass, how: str) -> Iterator[None]:
+    try:
+        yield
+    except CompileError as error:  # the pass's own way to refuse an input
+        raise CompileError(f"{step.plugin}: {error}") from error
+    except Exception as error:
+        raise PipelineError(f"{step.plugin} {how}: {describe(error)}") from error
