@@ -134,6 +134,29 @@ OPERATIONS: Final[dict[str, Operation]] = {
     "match": Operation("i32 = T i32", "convergent"),  # .any; .all gives the mask, or 0
     "redux": Operation("i32 = i32 i32", "convergent"),  # .add .and .or .xor .smin to .umax
     "activemask": Operation("i32 =", "convergent"),
+    # Matrices, as the words that each lane holds: see `gass.ir.fragments`. All lanes take part.
+    # A, B, then C. mma.m16n8k16.f32.f16.f16 names the sum's type, A's and B's; then .sat, a
+    # rounding, or for single bits .and or .xor.
+    "mma": Operation("i32 ... = i32 ...", "convergent"),
+    # PTX's ldmatrix, stmatrix and movmatrix, in shared memory. The first two may be .trans.
+    "load_tiles": Operation("i32 ... = i32", "convergent"),
+    "store_tiles": Operation("= i32 i32 ...", "convergent"),
+    "transpose_tile": Operation("i32 = i32", "convergent"),
+    # Address, and stride in elements. After the space comes the `Fragment`; then .rows if its tiles
+    # go row by row, and .trans if its columns, not its rows, are contiguous in memory.
+    "load_fragment": Operation("i32 ... = A i32", "convergent", legal=False),
+    "store_fragment": Operation("= A i32 i32 ...", "convergent", legal=False),
+    # Work in the background goes in groups: a commit closes one, and a wait leaves so many running.
+    # Shared address, global address, size, and how much of that to read: the rest becomes zeros.
+    "copy_async": Operation("= i32 i64 i32 i32", "writes"),  # .ca or .cg; .prefetch64 to 256
+    "commit_copies": Operation("=", "writes"),
+    "await_copies": Operation("= i32", "writes"),
+    "fence_async": Operation("=", "writes"),  # PTX's fence.proxy.async: .shared, .global or both
+    # Whether to add C, B's descriptor, A's descriptor or its words, then C. Named like `mma`, with
+    # any of .sat .nega .negb .transa .transb. Only another wgmma may use a result before the wait.
+    "wgmma": Operation("i32 ... = i1 i64 ...", "convergent"),
+    **dict.fromkeys(["fence_products", "commit_products"], Operation("=", "convergent")),
+    "await_products": Operation("= i32", "convergent"),
     # Control. The rest are in `gass.ir.function`.
     "copy": _UNARY,
     "switch": Operation("= T ...", "writes", legal=False),  # default, then constant, block, ...

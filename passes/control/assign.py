@@ -19,11 +19,13 @@ from gass.passes.control.reuse import assign_reuse
 from gass.passes.control.runs import split_into_runs, write_back
 from gass.passes.control.scoreboards import assign_scoreboards
 from gass.passes.control.stalls import assign_stalls
+from gass.passes.control.warpgroup import widen_fences
 
 
 def assign_control(function: Function, context: Context) -> None:
     timing = timing_for(context.target)
     runs = split_into_runs(function, timing)
+    widen_fences(runs, timing)
     assign_scoreboards(runs, timing)
     assign_stalls(runs, timing)
     assign_reuse(runs, codec_for(context.target))

@@ -21,6 +21,7 @@ from gass.isa.instruction import SCOREBOARDS
 from gass.isa.operands import Name
 from gass.isa.timing import Timing
 from gass.isa.units import GROUP_COUNTERS
+from gass.isa.warpgroup import groups_left
 from gass.passes.control.runs import Run, Step, nop
 from gass.passes.control.waits import Event, Waits, flow_forward, members
 
@@ -62,7 +63,7 @@ def assign_scoreboards(runs: list[Run], timing: Timing) -> None:
             if _is_untracked_load(step):
                 step.control.write = free[-1]
             mask = masks.get(step, 0) & ~step.control.wait
-            if mask and step.pinned:
+            if mask and (step.pinned or groups_left(step.instr) is not None):  # no room for it
                 steps.append(nop(timing))
                 steps[-1].control.wait = mask
             elif mask:

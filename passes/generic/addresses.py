@@ -24,7 +24,11 @@ from gass.passes.dead_code import remove_dead_code
 from gass.passes.generic.rewriter import Rewriter, is_movable, value_of
 from gass.passes.generic.simplify import RULES
 
-_ACCESSES: Final = frozenset({"load", "store", "atomic", "cas"})
+_ADDRESSES: Final = {
+    **dict.fromkeys(("load", "store", "atomic", "cas", "load_tiles", "store_tiles"), 1),
+    "copy_async": 2,
+}
+"""How many of an operation's first sources are addresses."""
 _LINEAR: Final = frozenset({"add", "sub", "mul", "shl", "sext", "zext"})
 _MOST_TERMS: Final = 6
 
@@ -50,7 +54,7 @@ def _address_arithmetic(function: Function, uses: Counter[Reg]) -> set[Instr]:
     """The sums and products that serve addresses alone, so that recasting them costs nothing."""
     definitions, unexplained = function.definitions(), uses.copy()
     found: set[Instr] = set()
-    pending = [instr.srcs[0] for instr in function.instrs() if instr.op in _ACCESSES]
+    pending = [src for i in function.instrs() for src in i.srcs[: _ADDRESSES.get(i.op, 0)]]
     while pending:
         for reg in pending.pop().regs:
             unexplained[reg] -= 1

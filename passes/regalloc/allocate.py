@@ -22,6 +22,7 @@ from typing import Final
 from gass.errors import CompileError, InternalError
 from gass.ir.edit import remove_unreachable
 from gass.ir.function import Block, Function
+from gass.isa import warpgroup
 from gass.isa.instruction import Instr
 from gass.isa.operands import FILE_SIZES, PT, RZ, STACK_POINTER, Const, Imm, Reg, physical
 from gass.isa.target import DRIVER_BANK, RESERVED_REGISTERS, Target
@@ -113,6 +114,7 @@ class _Attempt:
         self.names: dict[Reg, Reg] = {}
         self.entry_places: dict[str, dict[Block, Places]] = {}
         """For the files that needed repair, where each value is at the top of each block."""
+        self.products = [instr for instr in function.instrs() if instr.op in warpgroup.PRODUCTS]
         prepare(function)
         self.ranges = Ranges(function, self.frequencies)
 
@@ -144,6 +146,9 @@ class _Attempt:
         peak = max(self.ranges.pressure("R")) + spare
         goal = self.function.register_goal
         count = min(goal, self.limit) if goal else self._step_for(peak + _HEADROOM)
+        for product in self.products:
+            top = warpgroup.LOWEST_REGISTER + len(warpgroup.owned(product))
+            count = max(count, self._step_for(top + _HEADROOM))
         if peak > self._capacity(count):
             pressure = self.ranges.pressure("R", without=find_recipes(self.function, self.ranges))
             # After a first failure, see what rematerialising does before giving up occupancy.
@@ -180,7 +185,9 @@ class _Attempt:
         rivals = find_rivals(function, self.frequencies, self.timing)
         shadows = find_shadows(function, ranges, self.timing)
         bundles = coalesce(function, ranges, rivals)
-        assigner = Assigner(bundles, ranges, rivals, shadows)
+        owned = (reg for product in self.products for reg in warpgroup.owned(product))
+        floors = dict.fromkeys(owned, warpgroup.LOWEST_REGISTER)
+        assigner = Assigner(bundles, ranges, rivals, shadows, floors)
         slots = sum(len(bundle.lanes) for bundle in assigner.by_file.get(MEMORY, ()))
         self.usable[MEMORY] = (1 << 4 * slots) - 1
         for file in assigner.by_file:

@@ -53,8 +53,12 @@ def find_shadows(function: Function, ranges: Ranges, timing: Timing) -> Shadows:
 
 
 class Assigner:
-    def __init__(self, bundles: Bundles, ranges: Ranges, rivals: Rivals, shadows: Shadows) -> None:
+    def __init__(
+        self, bundles: Bundles, ranges: Ranges, rivals: Rivals, shadows: Shadows, floors: Homes
+    ) -> None:
+        """`floors` has the lowest register that some values should get."""
         self.bundles = bundles
+        self.floors = {bundles.of[value]: floor for value, floor in floors.items()}
         self.ranges = ranges
         self.rivals = rivals
         self.banks = choose_banks(bundles, rivals)
@@ -150,7 +154,7 @@ class _Round:
             if not self.tight:
                 busy |= self._disturbed(start, end, has_shadow) >> lane
         if len(bundle.lanes) > 1:
-            free = aligned_starts(free, bundle.align)
+            free = aligned_starts(free & -1 << self.assigner.floors.get(bundle, 0), bundle.align)
         else:
             free = self._better_bank(bundle, free & zone or free)
         base = self._settle(bundle, free, ~busy)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from gass.ir.function import Block, incoming
+from gass.isa import warpgroup
 from gass.isa.effects import effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Reg
@@ -78,6 +79,8 @@ def regions_of(block: Block, live_out: set[Reg], timing: Timing) -> Iterator[Reg
 
 
 def _closes(instr: Instr) -> bool:
+    if instr.op in warpgroup.PRODUCTS:  # a group's descriptors can be made between its members
+        return warpgroup.closes_group(instr)
     return (effects(instr).pinned and instr.op != "EXIT") or instr.op == "WARPSYNC"
 
 

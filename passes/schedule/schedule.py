@@ -103,7 +103,7 @@ class _Plan:
         products = order_products(graph)
         self.lean = lean_order(region, products)
         # Wide results that come and go leave gaps between them that no wide result fits.
-        self.gaps = max(map(len, graph.writes)) // 4 * 2
+        self.gaps = min(max(map(len, graph.writes)), 4) // 4 * 2
         pressures = region.pressures(self.lean)
         self.needed = max(pressures["R"]) + self.gaps
         # If some predicates will be spilled anyway, setting others early would only add to them.

@@ -2,7 +2,8 @@
 
 Such an instruction accumulates in place. Until registers are allocated it says so as a guarded
 instruction would: under a guard that is always true, it *keeps* the old sums, which ties each to
-its result. `passes.control.warpgroup` later makes them its addend.
+its result. `passes.control.warpgroup` later makes them its addend. Its descriptors are in
+ordinary registers until `passes.machine.descriptors`.
 """
 
 from __future__ import annotations
@@ -10,10 +11,9 @@ from __future__ import annotations
 from typing import Final
 
 from gass.errors import CompileError
-from gass.ir.function import UNDEF
 from gass.isa import warpgroup
 from gass.isa.instruction import Instr
-from gass.isa.operands import NOT_PT, PT, RZ, UPT, Imm, Operand, Reg, negated, ref
+from gass.isa.operands import NOT_PT, PT, RZ, UPT, URZ, Operand, negated, ref, with_regs
 from gass.passes.generic.rewriter import value_of
 from gass.passes.select.matrices import FACTORS, dimensions, type_mods
 from gass.passes.select.selector import MASK, Selector, Words, rule, spelled, word
@@ -33,28 +33,19 @@ def _multiply(s: Selector, instr: Instr) -> Words:
         factor, flags = [ref(regs, neg="negA" in flags)], [f for f in flags if f != "negA"]
     condition = s.one(accumulates)
     kept = [] if condition == NOT_PT else [s.register(s.one(x)) for x in instr.srcs[-count:]]
+    words = [*((RZ, RZ) if factor else s.words(left[0])), *s.words(right)]
+    descriptors = ref(map(s.register, words), select=".".join(flags))
 
-    gather(s, word(MASK))  # only a whole warp may write uniform registers
-    unread = [UNDEF, UNDEF]
-    words = [*(unread if factor else s.words(left[0])), *s.words(right)]
-    descriptors = ref([_uniform(s, part) for part in words], select=".".join(flags))
+    gather(s, word(MASK))
     shape = "x".join(map(str, dimensions(instr)))
     name = spelled(f"{FACTORS[instr.mods[2]][0]}GMMA", shape, type_mods(instr))
-    operands = [*factor, descriptors, ref([RZ] * count), _uniform_predicate(s, condition)]
-    if not s.offers("R" * count, name, *operands):
+    rest = [ref([RZ] * count), _uniform_predicate(s, condition)]
+    if not s.offers("R" * count, name, *factor, with_regs(descriptors, [URZ] * 4), *rest):
         raise CompileError(f"{s.target.name} has no wgmma.{'.'.join(instr.mods[:4])}")
-    results = s.emit_for("R" * count, name, *operands)
+    results = s.emit_for("R" * count, name, *factor, descriptors, *rest)
     if kept:
         s.out[-1].guard, s.out[-1].keep = PT, [*kept]
     return results
-
-
-def _uniform(s: Selector, part: Operand) -> Reg:
-    if part is UNDEF:
-        return s.emit_for("UR", "copy", UNDEF)[0]
-    if type(part) is Imm:
-        return s.emit_for("UR", "UMOV", Imm(part.value))[0]
-    return s.emit_for("_ UR", "R2UR", s.register(part))[0]
 
 
 def _uniform_predicate(s: Selector, condition: Operand) -> Operand:

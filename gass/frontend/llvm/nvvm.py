@@ -12,6 +12,7 @@ from gass.frontend.emitter import FALSE, i32, width_of
 from gass.frontend.llvm.scope import CALLS, Parts, Scope, rule
 from gass.frontend.llvm.syntax import Statement, Value
 from gass.frontend.ptx import inline
+from gass.frontend.ptx.meanings.matrices import BITS, WMMA_SHAPES
 from gass.frontend.ptx.meanings.threads import special_register
 from gass.frontend.ptx.use import Address, Argument, Use, fitted
 from gass.ir.generic import bit_width
@@ -80,6 +81,16 @@ ROWS: Final = [
     _Row(r"redux\.sync\.u(min|max)", "redux.sync.{0}.u32"),
     _Row(r"redux\.sync\.(\w+)", "redux.sync.{0}.s32"),
     _Row(r"griddepcontrol\.(.*)", "griddepcontrol.{0}"),
+    # Tensor cores
+    _Row(
+        r"wmma\.(\w+)\.(load\.[abc]|store\.d)\.(row|col)(?:\.stride)?\.(\w+)\.p\w+",
+        "wmma.{1}.{2}.{0}.{3}",
+    ),
+    _Row(r"((?:ld|st|mov)matrix\..*\.b16)(?:\.p\w+)?", "{0}"),
+    _Row(r"(wgmma\.\w+)\.sync\.aligned", "{0}"),
+    _Row(r"cp\.async\.(commit|wait)\.(group|all)", "cp.async.{0}_{1}"),
+    _Row(r"fence\.proxy\.async(\.global)?", "fence.proxy.async{0}"),
+    _Row(r"fence\.proxy\.async\.shared_(\w+)", "fence.proxy.async.shared::{0}"),
     # Memory
     _Row(r"isspacep\.(.*)", "isspacep.{0}"),
     _Row(r"(prefetchu?|applypriority|discard)\..*", "{0}"),
@@ -142,6 +153,29 @@ def _special_register(scope: Scope, call: Statement) -> Parts:
     name = call.callee.removeprefix(f"{_PREFIX}read.ptx.sreg.")
     name = name if name[-2:-1] == "." else name.replace(".", "_")
     return _returned(scope, call, [special_register(scope, name)])
+
+
+@rule(CALLS, "llvm.nvvm.mma", *(f"llvm.nvvm.wmma.{shape}.mma" for shape in WMMA_SHAPES))
+def _multiply(scope: Scope, call: Statement) -> Parts:
+    """The name leaves out the types that follow from the others."""
+    pieces = call.callee.removeprefix(_PREFIX).split(".")
+    types = [piece for piece in pieces if piece in BITS]
+    if types and types[0] in ("f16", "f32") and len(types) == 2:
+        types[1:1] = "f16", "f16"
+    elif 0 < len(types) <= 2:
+        total = {"f64": "f64", "bf16": "f32", "tf32": "f32"}.get(types[0], "s32")
+        types = [total, types[0], types[-1], total]
+    mods = [piece for piece in pieces[1:] if piece not in BITS and piece != "mma"]
+    opcode = "wmma.mma" if pieces[0] == "wmma" else "mma"
+    return _apply(scope, call, ".".join((opcode, *mods, *types)), call.operands)
+
+
+@rule(CALLS, "llvm.nvvm.cp.async.ca.shared.global", "llvm.nvvm.cp.async.cg.shared.global")
+def _copy(scope: Scope, call: Statement) -> Parts:
+    instruction, _, size = call.callee.removeprefix(_PREFIX).removesuffix(".s").rpartition(".")
+    to, source, *amount = map(scope.scalar, call.operands)
+    Use(scope, instruction, [Address(to), Address(source), int(size), *amount]).apply()
+    return []
 
 
 @rule(CALLS, "llvm.nvvm.lohi.i2d")

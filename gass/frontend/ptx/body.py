@@ -190,7 +190,7 @@ class _Body:
         if meaning.writes and not terms:
             raise CompileError(f"too few operands for '{name}'")
         targets = self._destinations(terms[0]) if meaning.writes else []
-        terms = terms[meaning.writes :]
+        terms = terms[meaning.writes - meaning.updates :]
         if ".param" in name and self._access_call_parameter(statement, targets, terms):
             return
         if ".param" in name and not self.routine.is_kernel and name.startswith("ld"):

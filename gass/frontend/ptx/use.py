@@ -188,6 +188,8 @@ class Meaning:
     """Whether the first operand is a destination."""
     pure: bool
     """Whether it may run even where its guard is false."""
+    updates: bool = False
+    """Whether the destination is also the first source."""
 
 
 MEANINGS: Final[dict[str, Meaning]] = {}
@@ -197,12 +199,17 @@ _Expand = TypeVar("_Expand", bound=Callable[[Use], Results])
 
 
 def meaning(
-    *names: str, sources: int | tuple[int, int], writes: bool = True, pure: bool = True
+    *names: str,
+    sources: int | tuple[int, int],
+    writes: bool = True,
+    pure: bool = True,
+    updates: bool = False,
 ) -> Callable[[_Expand], _Expand]:
     counts = (sources, sources) if isinstance(sources, int) else sources
 
     def register(expand: _Expand) -> _Expand:
-        MEANINGS.update(dict.fromkeys(names, Meaning(expand, counts, writes, pure and writes)))
+        found = Meaning(expand, counts, writes, pure and writes, updates)
+        MEANINGS.update(dict.fromkeys(names, found))
         return expand
 
     return register

@@ -15,6 +15,7 @@ from gass.passes.generic.legalise.atomics import lower_atomics
 from gass.passes.generic.legalise.bits import expand_bit_operations
 from gass.passes.generic.legalise.conversions import expand_conversions
 from gass.passes.generic.legalise.floats import expand_floats
+from gass.passes.generic.legalise.fragments import expand_fragments
 from gass.passes.generic.legalise.halves import widen_halves
 from gass.passes.generic.legalise.integer_division import expand_integer_division
 from gass.passes.generic.legalise.memory import split_accesses
@@ -25,6 +26,7 @@ from gass.passes.generic.legalise.wide import split_wide_integers
 
 _STEPS: Final = (
     lower_switches,
+    expand_fragments,
     lower_atomics,
     split_accesses,
     widen_halves,

@@ -5,13 +5,25 @@ with `@meaning`. Control flow is not here: see `gass.frontend.ptx.body`.
 """
 
 from gass.frontend.ptx.meanings import (
+    asynchronous,
     comparisons,
     conversions,
     floating,
     integers,
+    matrices,
     memory,
     threads,
     video,
 )
 
-__all__ = ["comparisons", "conversions", "floating", "integers", "memory", "threads", "video"]
+__all__ = [
+    "asynchronous",
+    "comparisons",
+    "conversions",
+    "floating",
+    "integers",
+    "matrices",
+    "memory",
+    "threads",
+    "video",
+]

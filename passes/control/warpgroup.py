@@ -1,0 +1,104 @@
+"""Make warpgroup multiplications safe in the registers that they were given.
+
+The allocator is only asked to leave those alone while a multiplication is in flight. Where it has
+had to copy, spill or reuse one after all, the multiplication is waited for first: just before the
+intruder if that is on a straight way to a wait, and otherwise at once. An extra group is harmless
+to later waits, since it is complete before they count it.
+
+Then each multiplication gets a fence, if its registers have been touched since the last one.
+"""
+
+from __future__ import annotations
+
+from gass.ir.function import Block, Function
+from gass.isa import warpgroup
+from gass.isa.instruction import Instr
+from gass.isa.operands import Reg
+from gass.isa.timing import Timing
+from gass.passes.analysis.flights import Flight, Stretch, flights
+from gass.passes.context import Context
+from gass.passes.control.runs import Run, Step
+
+
+def settle_products(function: Function, context: Context) -> None:
+    if not any(i.op in warpgroup.PRODUCTS or i.op == "WARPGROUP" for i in function.instrs()):
+        return
+    for instr in function.instrs():
+        if instr.op == "WARPGROUP":
+            del instr.srcs[2:]  # the values that it held
+        elif instr.op in warpgroup.PRODUCTS and instr.guard is not None:
+            instr.srcs[warpgroup.descriptor_position(instr) + 1], instr.guard = instr.defs[0], None
+    for flight in flights(function):
+        _protect(flight)
+    for block in function.blocks:
+        _add_fences(block)
+
+
+def _protect(flight: Flight) -> None:
+    early: list[tuple[Block, int]] = []
+    for stretch in flight.stretches():
+        if (at := _intruder(flight.product, stretch)) is None:
+            continue
+        closed = stretch.age or any(
+            map(warpgroup.closes_group, stretch.block.instrs[stretch.start : at])
+        )
+        if not (closed and _leads_to_wait(stretch, flight)):
+            if not warpgroup.closes_group(flight.product):
+                flight.product.srcs.append(warpgroup.COUNTER)
+            early = [(flight.first.block, flight.first.start)]
+            break
+        early.append((stretch.block, at))
+    for block, at in early:
+        block.instrs.insert(at, warpgroup.wait(0))
+
+
+def _intruder(product: Instr, stretch: Stretch) -> int | None:
+    """The first instruction that touches what `product` owns, other than to go on accumulating."""
+    sums, owned = set(product.written()), set(warpgroup.owned(product))
+    for at in range(stretch.start, stretch.end):
+        instr = stretch.block.instrs[at]
+        if instr.op == product.op and (instr.mods, instr.defs) == (product.mods, product.defs):
+            if not sums.isdisjoint(warpgroup.register_factor(instr)):
+                return at
+        elif not (sums.isdisjoint(instr.read()) and owned.isdisjoint(instr.written())):
+            return at
+    return None
+
+
+def _leads_to_wait(stretch: Stretch, flight: Flight) -> bool:
+    """Whether the whole warp is sure to run this: it cannot branch before it lands."""
+    if stretch.landed:
+        return stretch is flight.first or len(flight.later) == 1
+    following = stretch.block.successors()
+    return len(following) == 1 and stretch is not flight.first and flight.later[following[0]].landed
+
+
+def _add_fences(block: Block) -> None:
+    touched: set[Reg] | None = None  # None: there has been no fence in this block
+    instrs: list[Instr] = []
+    for instr in block.instrs:
+        if warpgroup.is_fence(instr):
+            touched = set()
+        elif instr.op in warpgroup.PRODUCTS:
+            if touched is None or not touched.isdisjoint(warpgroup.owned(instr)):
+                instrs.append(warpgroup.fence())
+                touched = set()
+        elif warpgroup.groups_left(instr) == 0:
+            touched = None
+        elif touched is not None:
+            touched.update(instr.read(), instr.written())
+        instrs.append(instr)
+    block.instrs = instrs
+
+
+def widen_fences(runs: list[Run], timing: Timing) -> None:
+    """Let each fence wait for the registers of the multiplications that follow it."""
+    for run in runs:
+        fence: Step | None = None
+        for step in run.steps:
+            if step.instr.op == "WARPGROUP":
+                fence = step if warpgroup.is_fence(step.instr) and not step.pinned else fence
+            elif fence and step.instr.op in warpgroup.PRODUCTS:
+                owned = warpgroup.owned(step.instr)
+                reads = timing.reads(Instr("WARPGROUP", srcs=owned))
+                fence.reads = list(dict.fromkeys([*fence.reads, *reads]))

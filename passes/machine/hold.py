@@ -1,0 +1,50 @@
+"""Keep a warpgroup multiplication's registers allocated until it is waited for.
+
+It goes on reading its factor, and writing results that nobody may want, long after it issues. So
+the wait becomes a user of those values. Where the wait is in another block, phis carry them there,
+undefined on the paths that don't come from the multiplication.
+"""
+
+from __future__ import annotations
+
+from gass.ir.function import UNDEF, Block, Function, phi_sources
+from gass.isa import warpgroup
+from gass.isa.instruction import Instr
+from gass.isa.operands import Operand, Reg
+from gass.passes.analysis.flights import Flight, flights
+from gass.passes.analysis.uses import count_uses
+from gass.passes.context import Context
+
+
+def hold_product_registers(function: Function, context: Context) -> None:
+    if not (found := list(flights(function))):
+        return
+    uses, predecessors = count_uses(function), function.predecessors()
+    phis: dict[Block, list[Instr]] = {}
+    for flight in found:
+        unused = [reg for reg in flight.product.written() if not uses[reg]]
+        for value in dict.fromkeys(warpgroup.register_factor(flight.product) + unused):
+            for block, phi in _hold(function, flight, value, predecessors).items():
+                phis.setdefault(block, []).append(phi)
+    for block, added in phis.items():
+        block.instrs[:0] = added
+
+
+def _hold(
+    function: Function, flight: Flight, value: Reg, predecessors: dict[Block, list[Block]]
+) -> dict[Block, Instr]:
+    """Make each wait use `value`. Gives the phis that this needs."""
+    names = {block: function.new_reg("R") for block in flight.later}
+    leaving: dict[Block, Operand] = {}
+    for stretch in reversed(flight.stretches()):
+        name = value if stretch is flight.first else names[stretch.block]
+        if stretch.landed:
+            stretch.block.instrs[stretch.end].srcs.append(name)
+        else:
+            leaving[stretch.block] = name
+    return {
+        block: Instr(
+            "phi", (), [name], phi_sources({p: leaving.get(p, UNDEF) for p in predecessors[block]})
+        )
+        for block, name in names.items()
+    }
