@@ -9,7 +9,7 @@ from gass.ir.function import Block
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Reg
-from gass.passes.analysis.cycles import Cycles
+from gass.passes.analysis.cycles import Cycle, Cycles
 
 FULL_MASK: Final = Imm(0xFFFFFFFF)
 _POLLING_OPS: Final = frozenset({"LDG", "LDS", "LD", "ATOMG", "ATOMS", "ATOM"})
@@ -68,11 +68,26 @@ def polling_blocks(cycles: Cycles) -> dict[Block, bool]:
         pending += instr.read()
         if _polls(instr):
             cycle = cycles.innermost[block]
-            inputs = [home[r] for source in instr.srcs for r in source.regs if r in home]
-            spins = not any(i.read() and cycles.contains(cycle, b) for b, i in inputs)
             place = block if cycle.irreducible else cycle.header
-            found[place] = spins or found.get(place, False)
+            found[place] = found.get(place, False) or _repeats(instr, cycle, cycles, home)
     return found
+
+
+def _repeats(
+    read: Instr, cycle: Cycle, cycles: Cycles, home: dict[Reg, tuple[Block, Instr]]
+) -> bool:
+    """Whether the read's operands are the same in every iteration."""
+    pending = [reg for source in read.srcs for reg in source.regs]
+    seen: set[Reg] = set()
+    while pending:
+        reg = pending.pop()
+        if reg in home and reg not in seen and cycles.contains(cycle, home[reg][0]):
+            seen.add(reg)
+            source = home[reg][1]
+            if source.op == "phi" or effects(source) is not PURE:
+                return False
+            pending += source.read()
+    return True
 
 
 def _polls(instr: Instr) -> bool:

@@ -143,10 +143,12 @@ class _Placer:
     def __init__(self, function: Function, uniformity: Uniformity) -> None:
         self.function = function
         self.cycles = uniformity.cycles
+        self.successors = {block: block.successors() for block in function.blocks}
+        """As they were before any edge was split."""
         self.before: dict[Block, list[Block]] = defaultdict(list)
         self.after: dict[Block, list[Block]] = defaultdict(list)
-        self.entrances: dict[Block, Block] = {}
-        """For a head that also leads elsewhere, the new block on its edge into the region."""
+        self.entrances: dict[tuple[Block, Block], Block] = {}
+        """Where a head also leads elsewhere, the new block on its edge into the region."""
 
     def place(self, barriers: dict[Region, Reg], promised: list[Step], context: Context) -> None:
         for region, barrier in barriers.items():
@@ -174,11 +176,11 @@ class _Placer:
         head = region.head
         if not region.escapes or region.escapes[0][0] is not head:
             return head
-        if head not in self.entrances:
-            (inside,) = (block for block in head.successors() if block in region.blocks)
-            self.entrances[head] = split_edge(self.function, head, inside)
-            self.before[inside].append(self.entrances[head])
-        return self.entrances[head]
+        inside = next(block for block in self.successors[head] if block in region.blocks)
+        if (head, inside) not in self.entrances:
+            self.entrances[head, inside] = split_edge(self.function, head, inside)
+            self.before[inside].append(self.entrances[head, inside])
+        return self.entrances[head, inside]
 
     def _gather(self, join: Step, sources: list[Block]) -> Block:
         """A new block through which the edges from `sources` reach the join."""
@@ -188,7 +190,7 @@ class _Placer:
             self.after[join.blocks[-1]].append(meeting)
         else:
             self.before[target].append(meeting)
-        sources = [b if target in b.successors() else self.entrances[b] for b in sources]
+        sources = [self.entrances.get((source, target), source) for source in sources]
         for phi in target.phis():
             values = incoming(phi)
             gathered = {source: values.pop(source) for source in sources}

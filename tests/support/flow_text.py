@@ -4,8 +4,10 @@ The entry block starts with `%tid`, `%n`, the divergent predicates `%d`, `%e` an
 `work N` is N stores; `shuffle %x` is a synced shuffle; `poll %p` sets %p from a volatile load.
 """
 
+import random
 import re
 
+from gass.ir.edit import remove_unreachable
 from gass.ir.text import parse_module, print_instr
 from gass.ir.validate import validate
 from gass.passes.context import Context
@@ -60,3 +62,18 @@ class Flow:
 
     def text(self, name):
         return [print_instr(instr) for instr in self[name].instrs]
+
+
+def random_graph(seed, count=12):
+    """Any graph at all, but with mostly short edges, so that loops nest more than they tangle."""
+    pick = random.Random(seed)
+    lines = ["jump b0"]
+    for at in range(count):
+        first, second = at + pick.choice([1, 1, 1, 2]), at + pick.choice([-3, -1, 0, 0, 2, 3, 4, 7])
+        first, second = (min(max(target, 0), count) for target in (first, second))
+        branch = f"branch {pick.choice(['%d', '!%e', '%u'])}, b{second}, b{first}"
+        last = pick.choice([branch] * 8 * (first != second) + [f"jump b{first}"] * 3 + ["exit"])
+        lines.append(f"b{at}: work {pick.choice([0, 1, 30])}; {last}")
+    flow = Flow(";".join([*lines, f"b{count}: work 1; exit"]))
+    remove_unreachable(flow.function)
+    return flow

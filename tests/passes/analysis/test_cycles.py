@@ -1,26 +1,14 @@
-import random
 
 import networkx as nx
 import pytest
 
 from gass.passes.analysis.cycles import Cycles
-from tests.support.flow_text import Flow
-
-
-def random_graph(seed, count=12):
-    pick = random.Random(seed)
-    lines = ["jump b0"]
-    for at in range(count):
-        other = pick.choice([b for b in range(count + 1) if b != at + 1])
-        lines.append(
-            f"b{at}: " + pick.choice([f"jump b{at + 1}", f"branch %d, b{other}, b{at + 1}"])
-        )
-    return Flow(";".join([*lines, f"b{count}: exit"])).function
+from tests.support.flow_text import random_graph
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_cycles_are_contiguous_components_and_other_edges_lead_forwards(seed):
-    function = random_graph(seed)
+    function = random_graph(seed).function
     cycles = Cycles(function)
     graph = nx.DiGraph((b, to) for b in function.blocks for to in b.successors())
     components = {

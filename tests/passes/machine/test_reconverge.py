@@ -1,9 +1,12 @@
+import random
+
 import pytest
 
 from gass.isa.operands import negated
+from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.machine.reconverge import reconverge
 from gass.passes.machine.warp_syncs import FUNNEL
-from tests.support.flow_text import Flow
+from tests.support.flow_text import Flow, random_graph
 
 
 def regions(flow):
@@ -137,3 +140,81 @@ def test_groups_with_different_masks_reduce_in_turn():
 def test_loops_in_a_row_each_get_a_barrier():
     loops = "".join(f"t{i}: work 2; branch %d, t{i}, t{i + 1};" for i in range(40))
     assert len(Flow(f"jump t0; {loops} t40: work 1; exit").run(reconverge).all("BSSY")) == 40
+
+
+def test_each_arm_that_is_a_loop_enrols_its_own_lanes():
+    flow = Flow("""
+        branch %d, a, b
+        a: work 1; branch %e, a, after_a
+        after_a: work 20; exit
+        b: work 1; branch %e, b, after_b
+        after_b: work 20; exit
+    """).run(reconverge)
+    entered = {join: flow[head].successors()[0].name for join, head in heads(flow).items()}
+    assert entered == {"after_a": "a", "after_b": "b"}
+
+
+class Warp:
+    """Eight lanes that branch at random. Paths run in any order, and share the barriers."""
+
+    def __init__(self, function, converged, seed):
+        self.pick, self.converged = random.Random(seed), converged
+        self.alive = set(range(8))
+        self.paths = [(function.blocks[0], set(self.alive))]
+        self.members, self.waiting = {}, {}
+
+    def run(self):
+        for _ in range(300):  # some graphs never end
+            for barrier, (block, lanes) in list(self.waiting.items()):
+                if self.members[barrier] & self.alive == lanes:
+                    del self.waiting[barrier], self.members[barrier]
+                    self.go(block.successors()[0], lanes)
+            if not self.paths:
+                assert not self.alive, "deadlock"
+                return
+            self.step(*self.paths.pop(self.pick.randrange(len(self.paths))))
+
+    def go(self, block, lanes):
+        if block.instrs[0].op == "exit":
+            self.alive -= lanes
+        elif lanes:
+            self.paths.append((block, lanes))
+
+    def step(self, block, lanes):
+        assert block not in self.converged or lanes == self.alive, f"{block.name} is not converged"
+        last = block.terminator
+        taken = {lane for lane in lanes if self.pick.random() < 0.5}
+        if "uniform" in last.mods:
+            taken = self.pick.choice([lanes, set()])
+        for instr in block.instrs:
+            assert instr.op != "WARPSYNC"
+            if instr.op == "BSSY":
+                self.members.setdefault(instr.defs[0], set()).update(lanes)
+            elif instr.op == "BREAK":
+                assert lanes <= self.members[instr.srcs[1]]
+                leaving = taken if instr.guard == last.srcs[0] else lanes - taken
+                self.members[instr.srcs[1]] -= leaving
+            elif instr.op == "BSYNC":
+                assert lanes <= self.members[instr.srcs[0]]
+                place, others = self.waiting.setdefault(instr.srcs[0], (block, set()))
+                assert place is block
+                others |= lanes
+                return
+        if last.op == "exit":
+            self.alive -= lanes
+        for target, going in zip(block.successors(), (taken, lanes - taken)):
+            self.go(target, lanes if last.op == "jump" else going)
+
+
+def check_graph(seed):
+    flow = random_graph(seed, 6 + seed % 15)
+    facts = Uniformity(flow.function)
+    converged = set(filter(facts.converged, flow.function.blocks))
+    flow.run(reconverge)
+    for attempt in range(5):
+        Warp(flow.function, converged, attempt).run()
+
+
+def test_on_any_graph_barriers_never_deadlock_and_converged_blocks_are():
+    for seed in range(300):
+        check_graph(seed)
