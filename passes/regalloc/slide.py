@@ -16,7 +16,7 @@ from gass.passes.regalloc.files import MEMORY
 
 # How many instructions to move by, at most.
 _LOAD_LEAD: Final = 32
-_CONSTANT_LEAD: Final = 12
+_LONG_LEAD: Final = 12  # for a constant load, and for a predicate that may be a guard
 _MOVE_LEAD: Final = 3
 _STORE_LAG: Final = 8
 
@@ -47,12 +47,13 @@ def _pressure(block: Block, live: set[Reg], file: str) -> list[int]:
 def _reach(copy: Instr, file: str, upwards: bool) -> int:
     source = copy.srcs[0]
     if copy.defs[0].regs[0].kind != file:
-        return 0 if upwards or source.regs[:1] == () or source.regs[0].kind != file else _STORE_LAG
+        is_store = source.regs and source.regs[0].kind == file
+        return _STORE_LAG if is_store and not upwards else 0
     if not upwards:
         return 0
     if source.regs and source.regs[0].kind == MEMORY:
         return _LOAD_LEAD
-    return _CONSTANT_LEAD if isinstance(source, Const) else _MOVE_LEAD
+    return _LONG_LEAD if isinstance(source, Const) or file == "P" else _MOVE_LEAD
 
 
 def _slide(
