@@ -1,6 +1,7 @@
 """The truth tables of LOP3 and PLOP3.
 
-A table is the operation applied to the three constants below: `A & B | C` is the table of a & b | c.
+A table is the operation applied to the three constants below: `A & B | C` is the table of a & b |
+c.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ Node = TypeVar("Node")
 
 
 def reverse_postorder(entry: Node, successors: Callable[[Node], Sequence[Node]]) -> list[Node]:
-    """The reachable nodes, each before its successors but for back edges, first successors first."""
+    """The reachable nodes, each before its successors but for back edges. First choices lead."""
     order, seen = [], {entry}
     stack = [(entry, reversed(successors(entry)))]
     while stack:

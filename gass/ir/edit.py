@@ -33,7 +33,7 @@ def replace_uses(function: Function, values: Mapping[Reg, Operand]) -> None:
         while type(value) is Reg and value in values and value not in final:
             chain.append(value)
             value = values[value]
-        final.update(dict.fromkeys(chain, final.get(value, value)))  # type: ignore[call-overload]
+        final.update(dict.fromkeys(chain, final.get(value, value) if type(value) is Reg else value))
     for instr in function.instrs():
         instr.rename_uses(final)  # type: ignore[arg-type]
 

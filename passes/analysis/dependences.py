@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
+from gass.isa import warpgroup
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Reg
@@ -17,6 +18,8 @@ _ACCESS_BYTES: Final = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16
 _PLAIN_ACCESSES: Final = frozenset({"LDG", "STG", "LDS", "STS", "LDL", "STL", "LD", "ST"})
 _REMEMBERED_STORES: Final = 48
 """Past this many, a store is ordered after all before it, which keeps the graph linear in size."""
+_LANDING_CYCLES: Final = 64
+"""What a group of multiplications takes, besides a cycle for each register of their results."""
 
 
 class DependenceGraph:
@@ -33,6 +36,7 @@ class DependenceGraph:
         self.users: dict[Reg, list[int]] = {}
         self._link_values(timing)
         self._link_effects()
+        self._link_flights()
 
     def add_edge(self, before: int, after: int, cycles: int = 1) -> None:
         known = self.successors[before].get(after)
@@ -104,6 +108,21 @@ class DependenceGraph:
             for before in earlier:
                 if before >= 0:
                     self.add_edge(before, node)
+
+    def _link_flights(self) -> None:
+        """A warpgroup multiplication's results are there only after the wait, which takes time."""
+        last_wait, flying = -1, []
+        for node, instr in enumerate(self.instrs):
+            if instr.op in warpgroup.PRODUCTS:
+                flying.append(node)
+            elif instr.op == "WARPGROUP" and not warpgroup.is_fence(instr):
+                cycles = _LANDING_CYCLES
+                for product in reversed(flying):
+                    cycles += len(self.writes[product])
+                    self.add_edge(product, node, cycles)
+                last_wait, flying = node, []
+            elif last_wait >= 0 and warpgroup.AFTER_WAIT in instr.notes:
+                self.add_edge(last_wait, node)
 
 
 class _Space:

@@ -155,7 +155,7 @@ class _Sorter(Rewriter):
         return [total]
 
     def _rank(self, term: tuple[Operand, int]) -> tuple[int, bool, int]:
-        """A scaled term joins a sum for free, so an unscaled one starts it. Then the most shared."""
+        """Scaling is free in any term but the first. Of equals, the most shared goes first."""
         value, shift = term
         uses = self._uses[value] if type(value) is Reg else 0
         return self._depths.get(value, 0), shift > 0, -uses

@@ -1,7 +1,8 @@
 """Algebraic clean-up of generic IR: what readers and expansions leave behind.
 
-LLVM has done the deep work. These rules fold constants and identities, undo conversions that cancel,
-and bring equal things to one spelling so that value numbering and selection's patterns see them.
+LLVM has done the deep work. These rules fold constants and identities, undo conversions that
+cancel, and bring equal things to one spelling so that value numbering and selection's patterns see
+them.
 """
 
 from __future__ import annotations
@@ -226,7 +227,7 @@ def _times_one(rw: Rewriter, instr: Instr) -> Operand | None:
 
 
 def _never_below(rw: Rewriter, instr: Instr) -> Operand | None:
-    """Approximate functions test for subnormal arguments, which 1 + exp(x) or x * x + 1 never is."""
+    """Approximate functions test for a subnormal argument, which 1 + exp(x), say, never is."""
     x, limit = instr.srcs
     if instr.mods[0] != "olt" or type(limit) is not Imm or limit.kind != "f32":
         return None

@@ -25,8 +25,8 @@ def constant_offsets(module: Module) -> dict[str, int]:
 
 
 def address_slots(module: Module) -> list[str]:
-    """The global variables, in the order of their addresses in the address bank."""
-    return [name for name, variable in module.variables.items() if variable.space == "global"]
+    """The global variables and the driver's functions, in their order in the address bank."""
+    return [name for name, v in module.variables.items() if v.space in ("global", "driver")]
 
 
 def place_variables(function: Function, context: Context) -> None:

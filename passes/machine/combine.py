@@ -76,7 +76,7 @@ def _is_plain_logic(instr: Instr) -> bool:
 
 
 def _logic(instr: Instr, expand: dict[Operand, Instr] | None = None) -> Logic:
-    """What `instr` computes, looking through the sources in `expand`. Over three inputs: table 0."""
+    """What `instr` computes, looking through `expand`. The table holds for up to three inputs."""
     inputs: list[Operand] = []
 
     def table_of(operand: Operand, nested: bool) -> int:

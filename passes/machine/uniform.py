@@ -18,6 +18,7 @@ from gass.ir.function import Block, Function
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, RZ, UPT, URZ, Const, Operand, Reg, with_regs
+from gass.passes.analysis.driver_calls import has_returning_calls
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.loops import Loops
 from gass.passes.analysis.uniformity import Uniformity
@@ -36,6 +37,8 @@ _ROOM: Final = {"UR": 50, "UP": 4}
 
 
 def use_uniform_registers(function: Function, context: Context) -> None:
+    if has_returning_calls(function):
+        return
     mover = _Mover(function, context)
     mover.settle()
     mover.limit_pressure()
@@ -92,7 +95,7 @@ class _Mover:
         return [instr, *(user for reg in instr.written() for user in self.users[reg])]
 
     def limit_pressure(self) -> None:
-        """Withdraw values, those that serve loops least first, until the rest fit at every point."""
+        """Withdraw values, those that serve loops least first, until the rest fit."""
         while crowd := self._crowd():
             crowd.sort(key=lambda reg: max(self.depths[user] for user in self.users[reg]))
             for reg in crowd[: -(-len(crowd) // 4)]:
@@ -155,7 +158,7 @@ class _Mover:
         return twin if self.codec.accepts(twin) else None
 
     def _gathers(self, instr: Instr) -> bool:
-        """Whether it reads a pair of moving values that were made apart, which would take copies."""
+        """Whether it reads a pair of moving values that were made apart, and need copies."""
         pairs = (src.regs for src in instr.srcs if not self.names.keys().isdisjoint(src.regs))
         return any(len({self.definitions.get(reg) for reg in pair}) > 1 for pair in pairs)
 

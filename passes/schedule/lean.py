@@ -6,6 +6,7 @@ that whatever would only hold a register until it is needed, such as a load, wai
 
 from __future__ import annotations
 
+from gass.isa import warpgroup
 from gass.passes.schedule.region import Region
 
 
@@ -42,6 +43,7 @@ def _can_wait(region: Region, nodes: list[int], products: set[int]) -> set[int]:
         if (
             graph.writes[node]
             and node not in products
+            and graph.instrs[node].op not in warpgroup.PRODUCTS
             and (held <= results or is_load or not results)
         ):
             waiting.add(node)

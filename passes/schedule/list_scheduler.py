@@ -36,7 +36,7 @@ class Schedule:
 
 
 def list_schedule(region: Region, lean: list[int], load_lead: int = 1) -> Schedule:
-    """`load_lead` multiplies the time by which loads from shared memory try to precede their use."""
+    """`load_lead` multiplies the time by which shared loads try to precede their use."""
     graph = region.graph
     units, successors = graph.units, graph.successors
     pressure = _Pressure(region, lean)

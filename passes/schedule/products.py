@@ -31,7 +31,7 @@ def order_products(graph: DependenceGraph) -> list[int]:
         a, b, addend = (graph.producer.get(source.regs[0]) for source in instr.srcs[:3])
         if all(factor is None or graph.units[factor].variable for factor in (a, b)):
             depths[node] = depths[addend] + 1 if addend in depths else 0
-            chains[node] = chains[addend] if addend in chains else node
+            chains[node] = node if addend is None else chains.get(addend, node)
     steps: list[list[int]] = [[] for _ in range(max(depths.values(), default=0) + 1)]
     for node, depth in depths.items():
         steps[depth].append(node)
@@ -85,10 +85,10 @@ def _share_factors(graph: DependenceGraph, nodes: list[int]) -> list[int]:
 
     order: dict[int, None] = {}
     for start in nodes:
-        node: int | None = start
+        here: int | None = start
         along = int(len(sharing[factors[start][1]]) >= len(sharing[factors[start][0]]))
-        while node is not None and node not in order:
-            order[node] = None
-            ahead = next_with(factors[node][along])
-            node = ahead if ahead is not None else next_with(factors[node][1 - along])
+        while here is not None and here not in order:
+            order[here] = None
+            ahead = next_with(factors[here][along])
+            here = ahead if ahead is not None else next_with(factors[here][1 - along])
     return list(order)

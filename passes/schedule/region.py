@@ -79,8 +79,8 @@ def regions_of(block: Block, live_out: set[Reg], timing: Timing) -> Iterator[Reg
 
 
 def _closes(instr: Instr) -> bool:
-    if instr.op in warpgroup.PRODUCTS:  # a group's descriptors can be made between its members
-        return warpgroup.closes_group(instr)
+    if instr.op in warpgroup.PRODUCTS or instr.op == "WARPGROUP":
+        return False  # other work is best done while they are in flight
     return (effects(instr).pinned and instr.op != "EXIT") or instr.op == "WARPSYNC"
 
 

@@ -1,7 +1,7 @@
 """Rules for f16 and bf16, and their packed pairs.
 
-A lone half lives in the low 16 bits of a register, and the high bits hold anything. The machine only
-computes on pairs, so a lone half is read with a selector that puts it in both places.
+A lone half lives in the low 16 bits of a register, and the high bits hold anything. The machine
+only computes on pairs, so a lone half is read with a selector that puts it in both places.
 """
 
 from __future__ import annotations

@@ -37,9 +37,9 @@ _FLOAT_ATOMICS: Final = {
 def _split(s: Selector, address: Operand, limit: int) -> tuple[Words, int]:
     """An address as a base and the constant offset that the instruction can add."""
     bits = bit_width(type_of(address))
-    if (inner := s.made_by(address, "add")) and (raw := value_of(inner.srcs[1])) is not None:
-        if -limit <= signed(raw, bits) < limit:
-            return s.words(inner.srcs[0]), signed(raw, bits)
+    inner = s.made_by(address, "add")
+    if inner and (raw := value_of(inner.srcs[1])) and -limit <= signed(raw, bits) < limit:
+        return s.words(inner.srcs[0]), signed(raw, bits)
     words = s.words(address)
     if bits == 32 and type(words[0]) is Imm and words[0].value < limit:
         return [ZERO], words[0].value
@@ -135,9 +135,9 @@ def _atomic(s: Selector, instr: Instr) -> Words:
         type_ = f"S{bits}" if kind in ("smin", "smax") else _SIZES[bits // 32]
     operation = spelled(_ATOMICS[kind], type_)
     unused = not s.uses[instr.defs[0].regs[0]]
-    if unused and space == "shared" and (operation, value_of(value)) == ("ADD", 1):
-        if s.offers("0", count := "ATOMS.POPC.INC.32", RZ, URZ, Imm(0)):
-            return _access(s, instr, "0", count)  # one update for all the lanes at an address
+    counts = unused and (space, operation, value_of(value)) == ("shared", "ADD", 1)
+    if counts and s.offers("0", count := "ATOMS.POPC.INC.32", RZ, URZ, Imm(0)):
+        return _access(s, instr, "0", count)  # one update for all the lanes at an address
     data = s.tuple_of(s.words(value))
     if unused and space == "global" and kind != "xchg":
         reduce = "REDG" if s.codec.has("REDG") else "RED"

@@ -1,6 +1,7 @@
 """Walk a function's generic IR, and apply the rule for each instruction.
 
-Every instruction is selected, even one that a user absorbs into a pattern: it is then dead, and goes.
+Every instruction is selected, even one that a user absorbs into a pattern: it is then dead, and
+goes.
 """
 
 from __future__ import annotations
@@ -15,10 +16,21 @@ from gass.isa.instruction import NO_NOTES, Instr
 from gass.isa.operands import STACK_POINTER, Imm, Operand
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
-from gass.passes.select import floats, halves, integers, matrices, memory, threads, warpgroup, wide
+from gass.passes.select import (
+    calls,
+    floats,
+    halves,
+    integers,
+    matrices,
+    memory,
+    threads,
+    warpgroup,
+    wide,
+)
 from gass.passes.select.selector import RULES, Selector, rule, word_count
 
 __all__ = [
+    "calls",
     "floats",
     "halves",
     "integers",
@@ -72,7 +84,7 @@ def _select(selector: Selector, instr: Instr) -> None:
 
 
 def _split_phi(selector: Selector, phi: Instr, code: dict[Block, list[Instr]]) -> list[Instr]:
-    """One phi a word. A source that is neither a value nor a number is loaded in its predecessor."""
+    """One phi a word. A source that is no value or number is loaded in its predecessor."""
     results = selector.values[phi.defs[0]]
     sources: list[dict[Block, Operand]] = [{} for _ in results]
     for predecessor, value in incoming(phi).items():

@@ -151,7 +151,7 @@ class Selector:
         return self.emit_for(_RESULTS.get(name.partition(".")[0], "R"), name, *sources)[0]
 
     def emit_for(self, results: str, name: str, *sources: Operand) -> list[Reg]:
-        """An instruction with these results, spelled as in `_RESULTS`. Gives all the new registers."""
+        """An instruction with these results, spelled as in `_RESULTS`. Gives the new registers."""
         op, *mods = name.split(".")
         instr = Instr(op, tuple(mods), self._results(results), sources, notes=self.notes)
         self.out.append(instr)

@@ -1,0 +1,74 @@
+"""Selection finds the machine's combined instructions. tests/operations checks their results."""
+
+import pytest
+
+from gass.passes.dead_code import remove_dead_code
+from gass.passes.machine.combine import combine_logic
+from gass.passes.machine.guard_selects import guard_selects
+from gass.passes.machine.uniform import use_uniform_registers
+from gass.passes.select.operands import fit_operands
+from gass.passes.select.select import select_instructions
+from tests.support.mir import after, lines, names
+
+SELECT = [select_instructions, combine_logic, fit_operands, remove_dead_code]
+INPUTS = """%x:i32 = sreg.tid.x
+    %y:i32 = sreg.tid.y
+    %z:i32 = sreg.tid.z
+    %f:f32 = bitcast %x
+    %g:f32 = bitcast %y
+    %p:i64 = pack %y, %z
+"""
+
+
+def selected(code, arch="sm_86", more=()):
+    body = INPUTS + code.replace(";", "\n") + "\nstore.shared 0:i32, %r\nexit"
+    return after([*SELECT, *more], "generic", body, arch)
+
+
+def work(function):
+    return [name for name in names(function) if name.split(".")[0] not in ("S2R", "STS", "exit")]
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("%a:i32 = add %x, %y; %r:i32 = add %a, %z", ["IADD3"]),
+        ("%a:i32 = mul %x, %y; %r:i32 = add %z, %a", ["IMAD"]),
+        ("%a:i32 = shl %x, 3:i32; %r:i32 = add %a, %y", ["LEA"]),
+        ("%a:i32 = and %x, %y; %b:i32 = xor %a, %z; %r:i32 = or %b, %x", ["LOP3.LUT"]),
+        ("%a:i32 = lshr %x, 8:i32; %r:i32 = and %a, 255:i32", ["PRMT"]),
+        ("%a:i64 = sext %x; %b:i64 = shl %a, 2:i32; %r:i64 = add %p, %b", ["IMAD.WIDE"]),
+        ("%a:f32 = fmul.contract %f, %g; %r:f32 = fsub.contract %f, %a", ["FFMA"]),
+        ("%a:f32 = fmul %f, %g; %r:f32 = fadd.contract %f, %a", ["FMUL", "FADD"]),
+        ("%a:f32 = fabs %f; %b:f32 = fneg %a; %r:f32 = fmul %b, %g", ["FMUL"]),
+        ("%a:i32 = load.param 0:i32; %r:i32 = mul %a, %x", ["IMAD"]),
+        ("%a:i32 = add %x, 64:i32; %r:i32 = load.shared %a", ["LDS"]),
+        ("%a:i32 = add %x, 0x800000:i32; %r:i32 = load.shared %a", ["IADD3", "LDS"]),
+        (
+            "%a:i1 = icmp.slt %x, %y; %b:i1 = icmp.ult %y, %z; %c:i1 = or %a, %b; %r:i32 = zext %c",
+            ["ISETP.LT.AND", "ISETP.LT.U32.OR", "SEL"],
+        ),
+    ],
+)
+def test_pattern(code, expected):
+    assert work(selected(code)) == expected
+
+
+def test_constants_go_through_uniform_registers_where_arithmetic_cannot_read_them():
+    assert work(selected("%a:i32 = load.param 0:i32; %r:i32 = mul %a, %x", "sm_90")) == [
+        "ULDC",
+        "IMAD",
+    ]
+
+
+def test_a_select_becomes_a_guard():
+    code = "%c:i1 = icmp.slt %x, %y; %a:i32 = mul %z, %y; %r:i32 = select %c, %a, %z"
+    function = selected(code, more=[guard_selects])
+    assert work(function) == ["ISETP.LT.AND", "IMAD"]
+    assert any(line.startswith("@") and "keep" in line for line in lines(function))
+
+
+@pytest.mark.parametrize(("source", "shift"), [("ctaid.x", "USHF.L.U32"), ("laneid", "SHF.L.U32")])
+def test_only_shared_values_use_the_uniform_datapath(source, shift):
+    code = f"%b:i32 = sreg.{source}; %a:i32 = shl %b, 5:i32; %r:i32 = xor %a, %x"
+    assert shift in names(selected(code, more=[use_uniform_registers]))

@@ -1,0 +1,27 @@
+"""Run passes on a function written as MIR text."""
+
+from gass.ir.text import parse_module, print_instr
+from gass.ir.validate import validate
+from gass.passes.context import Context
+
+
+def after(passes, state, body, arch="sm_90", header=""):
+    """The function once `passes` have run on it. `body` starts inside the entry block."""
+    module = parse_module(
+        f'gass-mir 1\ntarget {arch}\nfunction "k" {state} {header}\nentry:\n{body}'
+    )
+    (function,) = module.functions
+    validate(function)
+    for run in passes:
+        run(function, Context(module))
+        validate(function)
+    return function
+
+
+def names(function):
+    """Each instruction's operation and modifiers, in order."""
+    return [instr.name for instr in function.instrs()]
+
+
+def lines(function):
+    return [print_instr(instr) for instr in function.instrs()]
