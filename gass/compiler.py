@@ -64,13 +64,18 @@ def compile(
     pipeline: Pipeline | None = None,
     *,
     max_registers: int | None = None,
-    fmad: bool = False,
+    fmad: bool | None = None,
+    stack_bytes: int | None = None,
 ) -> Module:
-    """Compile LLVM IR, PTX or MIR: a `Path`, text, bytes, an llvmlite module, or a list to link."""
+    """Compile LLVM IR, PTX or MIR: a `Path`, text, bytes, an llvmlite module, or a list to link.
+
+    `fmad` says whether multiplies and adds may fuse where the input leaves it open: by default,
+    they may in PTX and may not in LLVM IR. `stack_bytes` is each thread's room for recursion.
+    """
     default = Pipeline(opt)
     if not isinstance(pipeline, Pipeline | None):
         raise PipelineError(f"expected a gass.Pipeline, not a {type(pipeline).__name__}")
-    program = read_program(source, str(arch), opt, max_registers, fmad)
+    program = read_program(source, str(arch), opt, max_registers, fmad, stack_bytes)
     run_passes(program, passes_to_come(pipeline or default, program))
     return finish(program)
 

@@ -15,6 +15,7 @@ from gass.manager.passes import STATES, Pass, adopt, name_of
 from gass.manager.program import Program
 from gass.passes.control.assign import assign_control
 from gass.passes.control.branches import lower_branches
+from gass.passes.control.calls import link_returns, lower_calls
 from gass.passes.control.warpgroup import settle_products
 from gass.passes.dead_code import remove_dead_code
 from gass.passes.generic.addresses import fold_addresses
@@ -32,10 +33,12 @@ from gass.passes.machine.hoist import hoist_invariants
 from gass.passes.machine.hold import hold_product_registers
 from gass.passes.machine.if_convert import if_convert
 from gass.passes.machine.layout import lay_out_blocks
+from gass.passes.machine.recompute import recompute_after_loops
 from gass.passes.machine.reconverge import reconverge
 from gass.passes.machine.uniform import use_uniform_registers
 from gass.passes.machine.value_numbering import number_values
 from gass.passes.regalloc.allocate import allocate_registers
+from gass.passes.schedule.operand_slots import line_up_operands
 from gass.passes.schedule.schedule import Strategy, schedule
 from gass.passes.select.operands import fit_operands
 from gass.passes.select.select import select_instructions
@@ -61,6 +64,7 @@ _PASSES: Final = (
     (1, Pass("combine-predicates", "machine", combine_predicates)),
     (0, Pass("remove-dead-code", "machine", remove_dead_code)),
     (2, Pass("guard-selects", "machine", guard_selects)),
+    (2, Pass("recompute-after-loops", "machine", recompute_after_loops)),
     (2, Pass("use-uniform-registers", "machine", use_uniform_registers)),
     (0, Pass("place-descriptors", "machine", place_descriptors)),
     (2, Pass("balance-pipes", "machine", balance_pipes)),
@@ -68,11 +72,14 @@ _PASSES: Final = (
     (0, Pass("lay-out-blocks", "machine", lay_out_blocks)),
     (0, Pass("hold-product-registers", "machine", hold_product_registers)),
     (1, Pass("schedule", "machine", schedule)),
+    (2, Pass("line-up-operands", "machine", line_up_operands)),
     (0, Pass("allocate-registers", "machine", allocate_registers, becomes="physical")),
     (1, Pass("lay-out-moves", "physical", lay_out_blocks)),
     (0, Pass("settle-products", "physical", settle_products)),
     (0, Pass("lower-branches", "physical", lower_branches)),
+    (0, Pass("lower-calls", "physical", lower_calls)),
     (0, Pass("assign-control", "physical", assign_control)),
+    (0, Pass("link-returns", "physical", link_returns)),
 )
 OPT_LEVELS: Final = (0, 1, 2, 3)
 _REQUIRED: Final = frozenset(step.name for level, step in _PASSES if level == 0)

@@ -38,7 +38,17 @@ if TYPE_CHECKING:
     help="[default: cubin, or mir with --stop-after]",
 )
 @click.option("--max-registers", type=int, metavar="N", help="Cap each kernel's register count.")
-@click.option("--fmad", is_flag=True, help="Fuse multiply-add even where the IR lacks `contract`.")
+@click.option(
+    "--fmad/--no-fmad",
+    default=None,
+    help="Fuse multiply-add where the input leaves it open.  [default: in PTX only]",
+)
+@click.option(
+    "--stack-bytes",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Each thread's room for recursion.  [default: 2048]",
+)
 @click.option("-v", "--verbose", is_flag=True, help="Report each kernel's resources.")
 @pass_options("Run these passes in this order, and of the rest only those that correct code needs.")
 def command(
@@ -48,7 +58,8 @@ def command(
     opt: int | None,
     emit: str | None,
     max_registers: int | None,
-    fmad: bool,
+    fmad: bool | None,
+    stack_bytes: int | None,
     verbose: bool,
     **options: Any,
 ) -> None:
@@ -70,7 +81,7 @@ def command(
     from gass.manager.reading import read_program
     from gass.pipeline import passes_to_come
 
-    program = read_program(files, arch, opt, max_registers, fmad)
+    program = read_program(files, arch, opt, max_registers, fmad, stack_bytes)
     pipeline = make_pipeline(program.module.history.opt, wanted.plugins)
     if wanted.passes:
         program.suspects.append("the order that --passes gives")

@@ -9,6 +9,7 @@ from gass.cubin.container import Code, Format
 from gass.cubin.image import Image, Kernel
 from gass.ir.function import Function, Module
 from gass.isa.codec import codec_for
+from gass.isa.driver import LEAST_REGISTERS
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
 from gass.isa.operands import PT, Imm, Label, Name
 from gass.isa.target import RESERVED_REGISTERS, Target
@@ -16,8 +17,6 @@ from gass.isa.target import RESERVED_REGISTERS, Target
 _FETCH_LINE: Final = 8
 """Instructions. The front end fetches ahead, so a whole line of padding follows the code."""
 _BARRIERS: Final = 16
-_SYSCALL_REGISTERS: Final = 24
-"""The driver's functions assume that their caller has this many."""
 _IDLE: Final = Control(stall=0, yields=True)
 _NOP: Final = Instr("NOP", control=_IDLE)
 _BLOCK_Z: Final = Name("SR_CTAID.Z")
@@ -86,7 +85,7 @@ def describe_code(kernel: Kernel, instrs: Sequence[Instr], target: Target) -> No
             kernel.exits.append(index * INSTRUCTION_BYTES)
         elif op == "CALL" and "ABS" in instr.mods:
             kernel.syscalls.append(index * INSTRUCTION_BYTES)
-            kernel.registers = max(kernel.registers, _SYSCALL_REGISTERS)
+            kernel.registers = max(kernel.registers, LEAST_REGISTERS)
         elif op == "BAR":
             number = instr.srcs[0]
             needed = number.value + 1 if isinstance(number, Imm) else _BARRIERS

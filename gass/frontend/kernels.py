@@ -1,20 +1,11 @@
-"""What both readers say about a kernel: its parameters, its block, and the calls it cannot make."""
+"""What both readers say about a kernel: its parameters and its block."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Final, NoReturn
 
 from gass.errors import CompileError
 from gass.ir.function import Function, Parameter
-
-_REFUSED_CALLS: Final = {
-    "vprintf": "printf",
-    "__assertfail": "assert",
-    "malloc": "malloc",
-    "free": "free",
-    **dict.fromkeys(["cudaLaunchDevice", "cudaLaunchDeviceV2"], "dynamic parallelism"),
-}
 
 
 def add_parameter(function: Function, size: int, align: int) -> int:
@@ -31,10 +22,3 @@ def block_shape(extents: Sequence[int]) -> tuple[int, int, int] | None:
         raise CompileError(f"{tuple(extents)} is not the shape of a block")
     x, y, z = (*extents, 1, 1)[:3]
     return x, y, z
-
-
-def refuse_call(name: str) -> NoReturn:
-    """Report the call of a function that has no definition."""
-    if name in _REFUSED_CALLS:
-        raise CompileError(f"{_REFUSED_CALLS[name]} is not supported")
-    raise CompileError(f"the function '{name}' is called but never defined")

@@ -33,7 +33,7 @@ from gass.isa.operands import Label, Operand, Reg
 from gass.isa.target import Target
 
 State = Literal["generic", "machine", "physical"]
-Space = Literal["global", "shared", "constant", "local"]
+Space = Literal["global", "shared", "constant", "local", "driver"]
 
 TERMINATORS: Final = frozenset({"jump", "branch", "switch", "exit", "trap", "fallthrough"})
 _EDGE_OPS: Final = TERMINATORS | {"BRA", "BRX"}
@@ -41,7 +41,7 @@ _EDGE_OPS: Final = TERMINATORS | {"BRA", "BRX"}
 
 @dataclass(frozen=True, slots=True)
 class Symbol(Operand):
-    """In generic IR, a variable's address in its own space: i64 if global, else i32."""
+    """In generic IR, a variable's address in its own space: i64 if global or driver, else i32."""
 
     name: str
     kind: str
@@ -104,7 +104,10 @@ def phi_sources(values: dict[Block, Operand]) -> list[Operand]:
 
 @dataclass(slots=True)
 class Variable:
-    """Memory with a name: one of a module's variables, or one of a function's stack objects."""
+    """Memory with a name: one of a module's variables, or one of a function's stack objects.
+
+    A function that the driver supplies counts as a variable in the space "driver".
+    """
 
     name: str
     space: Space
@@ -186,6 +189,7 @@ class History:
     opt: int = 2
     max_registers: int | None = None
     fmad: bool = False
+    stack_bytes: int | None = None
     passes: list[str] = field(default_factory=list)
 
 

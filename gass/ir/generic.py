@@ -1,12 +1,13 @@
 """The generic operations: one meaning each, whichever front end asked for it.
 
-Values are scalars; readers take vectors and aggregates apart. A type is `i1`, `iN` for any N, `f16`,
-`bf16`, `f32`, `f64`, or a packed pair, `f16x2` or `bf16x2`. An address is an i64 in the generic and
-global spaces, and an i32 in the shared, local, constant and param spaces. A source is a plain `Reg`,
-an `Imm` with a type, or a `Symbol`; only a phi or a copy may have `UNDEF`.
+Values are scalars; readers take vectors and aggregates apart. A type is `i1`, `iN` for any N,
+`f16`, `bf16`, `f32`, `f64`, or a packed pair, `f16x2` or `bf16x2`. An address is an i64 in the
+generic and global spaces, and an i32 in the shared, local, constant and param spaces. A source is a
+plain `Reg`, an `Imm` with a type, or a `Symbol`; only a phi or a copy may have `UNDEF`.
 
 Selection takes *legal* IR: only the operations marked legal here, with no integer type other than
-i1, i32 and i64. On i1, only `and`, `or`, `xor`, `select`, `zext`, `sext`, `copy` and `phi` are legal.
+i1, i32 and i64. On i1, only `and`, `or`, `xor`, `select`, `zext`, `sext`, `copy` and `phi` are
+legal.
 
 Modifiers:
 
@@ -159,6 +160,8 @@ OPERATIONS: Final[dict[str, Operation]] = {
     "await_products": Operation("= i32", "convergent"),
     # Control. The rest are in `gass.ir.function`.
     "copy": _UNARY,
+    # One of the driver's functions, then its arguments. With .noreturn, a trap follows.
+    "call": Operation("... = i64 ...", "writes"),
     "switch": Operation("= T ...", "writes", legal=False),  # default, then constant, block, ...
     "trap": Operation("=", "writes"),  # a terminator
 }

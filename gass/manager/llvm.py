@@ -20,8 +20,8 @@ def optimise_llvm(program: Program) -> None:
 
 def translate_llvm(program: Program) -> None:
     assert program.llvm is not None
-    history = program.module.history
-    program.module = translate_module(program.llvm, program.module.target, history.fmad)
+    history, target = program.module.history, program.module.target
+    program.module = translate_module(program.llvm, target, history.fmad, history.stack_bytes)
     program.module.history, program.llvm = history, None
 
 

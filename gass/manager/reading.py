@@ -29,9 +29,12 @@ def read_program(
     arch: str | None,
     opt: int | None = None,
     max_registers: int | None = None,
-    fmad: bool = False,
+    fmad: bool | None = None,
+    stack_bytes: int | None = None,
 ) -> Program:
     """An option that is None is taken from MIR's own header, or has its default."""
+    if stack_bytes is not None and not (isinstance(stack_bytes, int) and stack_bytes > 0):
+        raise CompileError(f"the stack size must be a positive number, not {stack_bytes!r}")
     target = None if arch is None else target_named(arch)
     names, contents = zip(*map(_load, _listed(source)))
     program = Program(names, Module(target or target_named("sm_86")))
@@ -41,12 +44,14 @@ def read_program(
         elif target is None:
             raise CompileError("this is not MIR, which starts with 'gass-mir'")
         elif all(map(is_ptx, contents)):
-            program.module = read_ptx(contents, target)  # PTX itself says which products may fuse
+            fuses = fmad is None or fmad
+            program.module = read_ptx(contents, target, fmad=fuses, stack_bytes=stack_bytes)
         elif any(map(is_ptx, contents)):
             raise CompileError("PTX and LLVM IR cannot be linked together")
         else:
             program.llvm = linked_text(contents)
-    _override(program.module.history, opt, max_registers, fmad)
+    _override(program.module.history, opt, max_registers, bool(fmad))
+    program.module.history.stack_bytes = stack_bytes or program.module.history.stack_bytes
     return program
 
 

@@ -1,6 +1,6 @@
-"""The functions that the driver supplies: `vprintf` and `__assertfail`.
+"""The functions that the driver supplies: `vprintf`, `__assertfail`, `malloc` and `free`.
 
-Arguments come in registers from R4, a result goes in R4, and R20:R21 is the address to return to.
+Each leaves junk in all that `gass.isa.driver` lets it overwrite.
 """
 
 from __future__ import annotations
@@ -12,15 +12,19 @@ from typing import Final
 
 import numpy as np
 
+from gass.isa import driver
+from gass.isa.target import WARP_SIZE
 from gass.sim.binding import join_words
 from gass.sim.faults import Fault, unmodelled
 from gass.sim.floats import Array
 from gass.sim.lanes import Lanes
 from gass.sim.machine import Machine
 
-_FIRST_ARGUMENT: Final = 4
-_RETURN_ADDRESS: Final = 20
-_CLOBBERED: Final = [0, *range(3, 16)]
+HEAP_BYTES: Final = 8 << 20
+"""What `malloc` has to give, as on a GPU by default."""
+
+_HEAP_ALIGNMENT: Final = 16
+_JUNK: Final = 0xDEAD_BEEF
 _CONVERSION: Final = re.compile(
     r"%(?P<flags>[-+ #0]*)(?P<width>\*|\d*)(?:\.(?P<precision>\*|\d*))?"
     r"(?P<length>hh|h|ll|l|z|j|t)?(?P<kind>[diuoxXcpsfFeEgGaA%])"
@@ -36,7 +40,7 @@ class _Caller:
         self._lanes = Lanes(np.array([thread]))
 
     def argument(self, word: int, words: int = 2) -> int:
-        registers = self.machine.files["R"][_FIRST_ARGUMENT + word :, self.thread]
+        registers = self.machine.files["R"][driver.FIRST_ARGUMENT + word :, self.thread]
         return int.from_bytes(registers[:words].tobytes(), "little")
 
     def read(self, address: int, size: int) -> int:
@@ -106,9 +110,36 @@ def _assertfail(caller: _Caller) -> int:
     raise Fault(f"{file}:{line}: {function}: assertion `{text}` failed", caller.thread)
 
 
+def _malloc(caller: _Caller) -> int:
+    """After the last block if there is room, and otherwise in the first gap that will do."""
+    start, blocks = caller.machine.memory.heap, caller.machine.heap_blocks
+    size = -(-max(caller.argument(0), 1) // _HEAP_ALIGNMENT) * _HEAP_ALIGNMENT
+    address = sum(next(reversed(blocks.items()), (start, 0)))
+    if address + size > start + HEAP_BYTES:
+        address = start
+        for taken in blocks:
+            address = address if address + size <= taken else taken + blocks[taken]
+    if address + size > start + HEAP_BYTES:
+        return 0
+    in_order = address >= next(reversed(blocks), start)
+    blocks[address] = size
+    if not in_order:
+        caller.machine.heap_blocks = dict(sorted(blocks.items()))
+    return address
+
+
+def _free(caller: _Caller) -> int:
+    address = caller.argument(0)
+    if address and caller.machine.heap_blocks.pop(address, None) is None:
+        raise Fault(f"free of {address:#x}, which malloc did not give", caller.thread)
+    return 0
+
+
 _FUNCTIONS: Final[dict[str, Callable[[_Caller], int]]] = {
     "vprintf": _vprintf,
     "__assertfail": _assertfail,
+    "malloc": _malloc,
+    "free": _free,
 }
 
 
@@ -117,10 +148,14 @@ def call_external(machine: Machine, name: str, lanes: Lanes) -> Array:
     if name not in _FUNCTIONS:
         raise unmodelled(f"the driver's function {name}")
     registers = machine.files["R"]
-    if len(registers) < _RETURN_ADDRESS + 2:
+    if len(registers) < driver.RETURN_ADDRESS + 2:
         raise Fault(f"the kernel has too few registers to call {name}")
+    back = join_words(*registers[driver.RETURN_ADDRESS :][:2, lanes.ids])
     for thread in lanes.ids.tolist():
-        result = _FUNCTIONS[name](_Caller(machine, thread))
-        registers[_CLOBBERED, thread] = 0xDEAD_BEEF
-        registers[_FIRST_ARGUMENT, thread] = result
-    return join_words(*registers[_RETURN_ADDRESS : _RETURN_ADDRESS + 2, lanes.index])
+        high, low = divmod(_FUNCTIONS[name](_Caller(machine, thread)), 1 << 32)
+        warp = slice(thread - thread % WARP_SIZE, thread - thread % WARP_SIZE + WARP_SIZE)
+        machine.files["UR"][: driver.SCRATCH_UNIFORM_REGISTERS, warp] = _JUNK
+        machine.files["P"][:, thread] ^= True
+        registers[list(driver.SCRATCH_REGISTERS), thread] = _JUNK
+        registers[driver.FIRST_ARGUMENT :][:2, thread] = low, high
+    return back

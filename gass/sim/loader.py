@@ -11,6 +11,7 @@ import numpy as np
 from gass.cubin.image import ADDRESS_BYTES, KERNEL_BANK, Image
 from gass.errors import LaunchError
 from gass.isa.target import ADDRESS_BANK, DATA_BANK, DRIVER_BANK
+from gass.sim.external import HEAP_BYTES
 from gass.sim.floats import Array
 from gass.sim.machine import Launch
 from gass.sim.memory import STACK_TOP, Memory, junk
@@ -133,6 +134,9 @@ class Loader:
             else:
                 addresses[name], places[name] = memory.allocate(variable.size)
                 self._contents.append((places[name], variable.data or b""))
+
+        if "malloc" in image.addresses:
+            memory.heap, _ = memory.allocate(HEAP_BYTES)
 
         def address_of(name: str) -> int:
             if name not in addresses:

@@ -58,6 +58,8 @@ class Machine:
         self.memory = memory
         self.externals = externals
         """The driver's functions, by address."""
+        self.heap_blocks: dict[int, int] = {}
+        """The size of each block that `malloc` has given, in order of address."""
         self.block_lanes = launch.block_warps * WARP_SIZE
         self.size = blocks * self.block_lanes
         counts = {**FILE_SIZES, "R": max(launch.kernel.registers - RESERVED_REGISTERS, 0)}

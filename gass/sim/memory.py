@@ -46,6 +46,8 @@ class Memory:
             "constant": 0x7FE2_F900_0000,
         }
         """The generic address at which each space appears."""
+        self.heap = 0
+        """The address of what `malloc` hands out, if the module calls it."""
         self._shared_start = target.shared_start
         self._size = _ALIGNMENT
         self._allocations: list[tuple[int, int, int]] = []

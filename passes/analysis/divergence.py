@@ -20,6 +20,7 @@ from heapq import heappop, heappush
 from gass.ir.function import Block, Function
 from gass.passes.analysis.cycles import Cycle, Cycles, Step
 from gass.passes.analysis.dominators import Dominators
+from gass.passes.analysis.driver_calls import is_returning_call
 
 
 def is_bare_exit(block: Block) -> bool:
@@ -27,8 +28,9 @@ def is_bare_exit(block: Block) -> bool:
 
 
 def ends_at_once(block: Block) -> bool:
-    """Whether the lanes that enter do nothing but exit or trap."""
-    return block.instrs[0].op in ("exit", "BPT")
+    """Whether the lanes that enter do nothing but exit, trap or fail an assertion."""
+    first = block.instrs[0]
+    return first.op in ("exit", "BPT") or (first.op == "CALL" and not is_returning_call(first))
 
 
 def live_successors(block: Block) -> list[Block]:

@@ -9,7 +9,8 @@ Values start out uniform, and divergence spreads from its sources (lane numbers,
 A block is converged if all lanes pass through it, and none has *drifted*. The `reconverge` pass
 rejoins the warp after every divergent branch, but not for certain if lanes waited or yielded on
 the way: to make progress, the hardware may then release a convergence barrier early. From there
-on the lanes may be apart, until they all reach one full warp sync.
+on the lanes may be apart, until they all reach one full warp sync. So too after a call
+to the driver.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from gass.isa.operands import Imm, Name, Reg
 from gass.isa.target import WARP_SIZE
 from gass.passes.analysis.cycles import Cycle, Cycles, Step
 from gass.passes.analysis.divergence import Divergence, live_successors
+from gass.passes.analysis.driver_calls import is_returning_call
 from gass.passes.analysis.waits import WarpSync, polling_blocks, warp_syncs
 
 _UNIFORM_SPECIALS: Final = frozenset(
@@ -136,6 +138,7 @@ class Uniformity:
         partial = self.divergence.partial
         waiting = [block for block in (*self.syncs, *self.polling) if block in partial]
         pending = waiting + [block for block in self.syncs if self._leaves_apart(block, False)]
+        pending += filter(_calls_driver, self.cycles.blocks)
         drifted: set[Block] = set()
         while pending:
             for block in pending.pop().successors():
@@ -149,6 +152,11 @@ class Uniformity:
         for sync in self.syncs.get(block, ()):
             apart = not sync.full and (apart or self.takes_turns(sync))
         return apart
+
+
+def _calls_driver(block: Block) -> bool:
+    """By the time that this matters, such a call is the last thing in its block."""
+    return len(block.instrs) > 1 and is_returning_call(block.instrs[-2])
 
 
 def _inputs(instr: Instr, sync: Instr | None, specials: frozenset[str]) -> list[Reg] | None:

@@ -20,10 +20,12 @@ from typing import Final
 
 from gass.ir.edit import remove_unreachable, split_edge
 from gass.ir.function import Block, Function, incoming, phi_sources
+from gass.isa.driver import SCRATCH_BARRIERS
 from gass.isa.effects import effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, Operand, Reg, negated, physical
 from gass.passes.analysis.cycles import Cycle, Cycles, Step
+from gass.passes.analysis.driver_calls import is_returning_call
 from gass.passes.analysis.regions import Region, join_block, region_between, region_head
 from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.context import Context
@@ -36,12 +38,13 @@ _SMALL_BLOCK: Final = 8
 
 def reconverge(function: Function, context: Context) -> None:
     remove_unreachable(function)
+    calls = _end_blocks_at_calls(function)
     _separate_cycles(function)
     mask_results(function)
     uniformity = Uniformity(function)
     _mark_uniform_branches(function, uniformity)
     rivals = find_rivals(uniformity)
-    barriers = _choose_barriers(uniformity)
+    barriers = _choose_barriers(uniformity, SCRATCH_BARRIERS if calls else 0)
     guaranteed = {region.join for region in barriers if _is_certain(region, uniformity)}
     promised = [
         step
@@ -55,6 +58,20 @@ def reconverge(function: Function, context: Context) -> None:
             block.instrs.insert(len(block.phis()), Instr("YIELD"))
     _Placer(function, uniformity).place(barriers, promised, context)
     settle_warp_syncs(function, context, uniformity, rivals)
+
+
+def _end_blocks_at_calls(function: Function) -> bool:
+    """Cut each block after a call to the driver that returns. Tells whether there is any call."""
+    if all(instr.op != "CALL" for instr in function.instrs()):
+        return False
+    for block in function.blocks:  # cutting makes this list grow
+        if call := next(filter(is_returning_call, block.instrs), None):
+            rest, end = function.new_block(), block.instrs.index(call) + 1
+            rest.instrs, block.instrs[end:] = block.instrs[end:], [Instr("jump", srcs=[rest])]
+            for successor in rest.successors():
+                successor.rename_predecessor(block, rest)
+            function.blocks.append(rest)
+    return True
 
 
 def _separate_cycles(function: Function) -> None:
@@ -75,13 +92,13 @@ def _mark_uniform_branches(function: Function, uniformity: Uniformity) -> None:
                 last.mods += ("uniform",)
 
 
-def _choose_barriers(uniformity: Uniformity) -> dict[Region, Reg]:
-    """Hand out the barrier registers in one scan of the order, outer regions first."""
+def _choose_barriers(uniformity: Uniformity, first: int) -> dict[Region, Reg]:
+    """Hand out the barriers from `first` up, in one scan of the order, outer regions first."""
     cycles = uniformity.cycles
     joins = [step for step in reversed(cycles.steps) if _deserves_barrier(step, uniformity)]
     heads = {join: region_head(join, cycles, uniformity.divergence.dominators) for join in joins}
     needy = _blocks_that_need_others(uniformity)
-    busy_until: list[float] = [-1] * GROUP_BARRIER.index
+    busy_until: list[float] = [-1] * (GROUP_BARRIER.index - first)
     barriers: dict[Region, Reg] = {}
     for join in sorted(joins, key=lambda join: cycles.rank[heads[join]]):
         index = busy_until.index(min(busy_until))
@@ -97,7 +114,7 @@ def _choose_barriers(uniformity: Uniformity) -> dict[Region, Reg]:
             reach = max(end, *(cycles.rank[cycles.follow(*edge)] for edge in region.escapes))
             end = min((until for until in busy_until if until >= reach), default=inf)
         busy_until[index] = end
-        barriers[region] = physical("B", index)
+        barriers[region] = physical("B", first + index)
     return barriers
 
 

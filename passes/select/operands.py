@@ -16,6 +16,7 @@ from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.logic import INPUTS, apply_table
 from gass.isa.operands import RZ, Const, Imm, Operand, Reg, negated, ref, with_regs
+from gass.passes.analysis.driver_calls import has_returning_calls
 from gass.passes.context import Context
 from gass.passes.select.selector import MASK, is_loose
 
@@ -47,6 +48,7 @@ _MIRRORED: Final = {
 }
 _UNIFORM_CONSTANTS: Final = 40
 """Of the 63 uniform registers, how many may hold constants."""
+_UNIFORM_CONSTANTS_WITH_CALLS: Final = 12
 
 
 def fit_operands(function: Function, context: Context) -> None:
@@ -55,7 +57,7 @@ def fit_operands(function: Function, context: Context) -> None:
         instrs, block.instrs = block.instrs, []
         fitter.out = block.instrs
         for instr in instrs:
-            if instr.op not in ("LDC", "ULDC") and any(map(is_loose, instr.srcs)):
+            if instr.op not in ("LDC", "ULDC", "CALL") and any(map(is_loose, instr.srcs)):
                 instr = fitter.fit(instr)
             block.instrs.append(instr)
     function.blocks[0].instrs[:0] = fitter.prologue
@@ -99,6 +101,9 @@ class _Fitter:
         self.function = function
         self.codec = codec_for(context.target)
         self.reads_constants = context.target.alu_reads_constants
+        self.most_uniform = _UNIFORM_CONSTANTS
+        if has_returning_calls(function):
+            self.most_uniform = _UNIFORM_CONSTANTS_WITH_CALLS
         self.out: list[Instr] = []
         self.prologue: list[Instr] = []
         self.uniform: dict[tuple[int, int], Reg] = {}
@@ -153,7 +158,7 @@ class _Fitter:
             return source
         places = [(source.bank, source.offset + 4 * word) for word in range(width)]
         loaded = places[0] in (self.paired if width == 2 else self.uniform)
-        if not loaded and len(self.prologue) + len(self.paired) >= _UNIFORM_CONSTANTS:
+        if not loaded and len(self.prologue) + len(self.paired) >= self.most_uniform:
             return None
         if trial:
             return with_regs(source, self.trial["UR"][:width])

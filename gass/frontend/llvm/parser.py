@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Final
 
 from gass.errors import CompileError
 from gass.frontend.llvm.layout import VOID, Layout, Type
 from gass.frontend.llvm.syntax import (
     Argument,
+    Attributes,
     Definition,
     Global,
     Statement,
@@ -26,6 +28,11 @@ _TOKEN = re.compile(r'[%@!c$]?"[^"]*"|[^\s,()\[\]{}<>="]+|[()\[\]{}<>]')
 _NAME: Final = r'(?:"[^"]*"|[-\w.$]+)'
 _NAMED_LINE = re.compile(rf"^([%@!]{_NAME}|attributes #\d+) = (.*)", re.MULTILINE)
 _HEADER = re.compile(rf"^define ([^@\n]*)(@{_NAME})(.*)\{{$", re.MULTILINE)
+_EXPORTED_DATA = re.compile(
+    r"(?!private|internal|extern)(?:\w+ )*addrspace\([14]\) (?:\w+ )?(?:global|constant) "
+    r'(?:"[^"]*"|[^@"]+)*+'
+)
+_GLOBAL_NAME = re.compile(rf"(@{_NAME})(\(?)")
 _LABEL = re.compile(_NAME)
 _END: Final = "\n"
 
@@ -62,6 +69,28 @@ class Source:
 
     def kernels(self) -> Iterator[str]:
         return (name for name, header in self._headers.items() if "ptx_kernel " in header[1])
+
+    def exported_data(self) -> Iterator[str]:
+        """The variables that the host may look up, less those that hold addresses."""
+        return (name for name, line in self._lines.items() if _EXPORTED_DATA.fullmatch(line))
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Of the functions other than kernels."""
+        names = (name for name, header in self._headers.items() if "ptx_kernel " not in header[1])
+        return {name: position for position, name in enumerate(names)}
+
+    @cached_property
+    def address_taken(self) -> list[str]:
+        """The functions that are named other than to be called."""
+        named = {name for name, called in _GLOBAL_NAME.findall(self._text) if not called}
+        return [name for name in self.positions if name in named]
+
+    def signature(self, name: str) -> tuple[Type, list[Argument]]:
+        header = self._headers[name]
+        before = _Parser(self, header[1])
+        before.keywords()
+        return before.type(), _Parser(self, header[3]).arguments()
 
     def defines_function(self, name: str) -> bool:
         return name in self._headers
@@ -215,9 +244,9 @@ class _Parser:
                 operands.append(self.typed())
         return made
 
-    def attributes(self) -> dict[str, Type | int | None]:
+    def attributes(self) -> Attributes:
         """What stands between an argument's type and its value."""
-        found: dict[str, Type | int | None] = {}
+        found: Attributes = {}
         while True:
             word = self.tokens[self.at]
             if (
@@ -363,10 +392,10 @@ class _Parser:
             text, constraints = (unescaped(self.next()).decode(errors="replace") for _ in range(2))
             made.asm = text, constraints
         else:
-            callee = self.value(VOID).form
-            made.callee = callee if isinstance(callee, str) else "%"
+            made.pointer = self.value(self.source.layout.pointer(0))
+            made.callee = form if isinstance(form := made.pointer.form, str) else "%"
         self.at += 1
-        made.operands = operands = []
+        made.operands, made.attributes = operands, all_attributes = [], []
         aligns = []
         while not self.accept(")"):
             if self.accept("metadata"):
@@ -376,7 +405,11 @@ class _Parser:
             if type_.space:
                 aligns.append(align if isinstance(align := attributes.get("align"), int) else 1)
             operands.append(self.value(type_))
+            all_attributes.append(attributes)
         made.align = min(aligns, default=1)
+
+    def returned(self, made: Statement) -> None:
+        made.operands = [] if self.accept("void") else [self.typed()]
 
     def nothing(self, made: Statement) -> None:
         pass
@@ -391,7 +424,8 @@ _INSTRUCTIONS: Final[dict[str, Callable[[_Parser, Statement], None]]] = {
     **dict.fromkeys(["fneg", "freeze", "select", "insertelement", "insertvalue"], _Parser.listed),
     **dict.fromkeys(["extractelement", "extractvalue"], _Parser.extract),
     **dict.fromkeys(["br", "switch"], _Parser.branch),
-    **dict.fromkeys(["ret", "unreachable"], _Parser.nothing),
+    "ret": _Parser.returned,
+    "unreachable": _Parser.nothing,
     "shufflevector": _Parser.shuffle,
     "getelementptr": _Parser.element_pointer,
     "alloca": _Parser.alloca,

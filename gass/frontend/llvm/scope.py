@@ -1,4 +1,4 @@
-"""What the translation of one kernel knows: each LLVM value's scalars, and where pointers point."""
+"""What one function's translation knows: each LLVM value's scalars, and where pointers point."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class Scope(Emitter):
         denormals = definition.attributes.get("denormal-fp-math-f32", denormals)
         self.flushes = denormals.startswith("preserve-sign")
         self.values: dict[str, Parts] = {}
-        self.by_value: dict[str, Imm] = {}
+        self.by_value: dict[str, Operand] = {}
         """Each `byval` argument's address in the param space."""
         self.objects: dict[str, str] = {}
         """The `object` note for each `noalias` argument and each `alloca`."""
@@ -79,6 +79,8 @@ class Scope(Emitter):
     def _named(self, type_: Type, name: str) -> Parts:
         if name in BLANK or not type_.parts:
             return [undefined(kind) if name in UNDEFINED else Imm(0, kind) for kind in type_.parts]
+        if name[0] == "@" and not self.source.defines_variable(name):
+            return [Imm(self.variables.pointer_to(name), type_.kind)]
         if name[0] == "@":
             symbol, space = self.variables.symbol(name)
             return [self.cast_address(symbol, space, type_.space)]
@@ -126,7 +128,7 @@ class Scope(Emitter):
 
     def access_notes(self, pointer: Value, align: int) -> dict[str, int | str]:
         root = self.root(pointer)
-        if root[:1] == "@" and root not in self.objects:
+        if root[:1] == "@" and root not in self.objects and self.source.defines_variable(root):
             name = self.variables.symbol(root)[0].name
             # Every array of dynamic shared memory starts at the same address.
             self.objects[root] = "dynamic.shared" if self.module.variables[name].dynamic else name

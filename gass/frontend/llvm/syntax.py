@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from gass.frontend.llvm.layout import VOID, Type
 
+Attributes = dict[str, Type | int | None]
+
 
 class Value(NamedTuple):
     type: Type
@@ -34,6 +36,10 @@ class Statement:
     align: int = 1
     """Of an access; for a call, of the least aligned argument that states one."""
     callee: str = ""
+    pointer: Value | None = None
+    """The callee, as a value."""
+    attributes: Sequence[Attributes] = ()
+    """Of each argument of a call."""
     asm: tuple[str, str] | None = None
     """The text and the constraints of inline assembly."""
     metadata: Mapping[str, str] | None = None
@@ -42,7 +48,7 @@ class Statement:
 class Argument(NamedTuple):
     name: str
     type: Type
-    attributes: dict[str, Type | int | None]
+    attributes: Attributes
 
 
 @dataclass(slots=True)

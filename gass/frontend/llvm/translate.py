@@ -7,13 +7,14 @@ exceptions are phis: their results are made first, and each predecessor adds its
 from __future__ import annotations
 
 import re
-from functools import cache
+from functools import cache, partial
 from typing import Final
 
 from gass.errors import CompileError
+from gass.frontend.calls import link_calls
 from gass.frontend.emitter import i32
-from gass.frontend.kernels import add_parameter, block_shape, refuse_call
-from gass.frontend.llvm import arithmetic, intrinsics, memory, nvvm  # noqa: F401 (their rules)
+from gass.frontend.kernels import add_parameter, block_shape
+from gass.frontend.llvm import arithmetic, calls, intrinsics, memory, nvvm  # noqa: F401 (their rules)
 from gass.frontend.llvm.layout import Type
 from gass.frontend.llvm.parser import Source
 from gass.frontend.llvm.scope import CALLS, INSTRUCTIONS, Parts, Rule, Scope, rule, undefined
@@ -30,7 +31,9 @@ _STRONG_BIAS: Final = 50
 """How many times likelier one way of a branch must be, for the branch to say so."""
 
 
-def translate_module(text: str, target: Target, fmad: bool) -> Module:
+def translate_module(
+    text: str, target: Target, fmad: bool, stack_bytes: int | None = None
+) -> Module:
     source, module = Source(text), Module(target)
     variables = Variables(source, module)
     for name in source.kernels():
@@ -41,11 +44,23 @@ def translate_module(text: str, target: Target, fmad: bool) -> Module:
             _read_launch_bounds(function, definition.attributes)
             for argument in definition.arguments:
                 _read_argument(scope, argument)
-            _Body(scope, definition).translate()
+            _Body(scope, definition, is_kernel=True).translate()
+            link_calls(function, stack_bytes)
         except CompileError as error:
             raise CompileError(f"in '{function.name}': {error}") from None
         module.functions.append(function)
+    for name in source.exported_data():
+        variables.symbol(name)
     return module
+
+
+def _translate_callee(caller: Scope, name: str) -> Function:
+    function, definition = Function(plain_name(name)), caller.source.function(name)
+    scope = Scope(function, caller.module, caller.source, caller.variables, definition, caller.fmad)
+    calls.receive_arguments(scope, definition.arguments)
+    _Body(scope, definition, is_kernel=False).translate()
+    calls.move_parameters_to_stack(function)
+    return function
 
 
 def _read_launch_bounds(function: Function, attributes: dict[str, str]) -> None:
@@ -79,8 +94,9 @@ def _read_argument(scope: Scope, argument: Argument) -> None:
 
 
 class _Body:
-    def __init__(self, scope: Scope, definition: Definition) -> None:
+    def __init__(self, scope: Scope, definition: Definition, is_kernel: bool) -> None:
         self.scope = scope
+        self.is_kernel = is_kernel
         self.statements = definition.blocks
         self.blocks = {label: scope.function.new_block() for label in definition.blocks}
         self.phis: dict[str, list[tuple[list[Instr], dict[str, Value]]]] = {}
@@ -141,8 +157,10 @@ class _Body:
 
     def _terminate(self, last: Statement) -> None:
         scope, targets = self.scope, [self.blocks[label] for label in last.labels]
-        operands = [scope.scalar(operand) for operand in last.operands]
-        if not targets:
+        operands = [part for operand in last.operands for part in scope.parts(operand)]
+        if last.opcode == "ret" and not self.is_kernel:
+            scope.effect("return", *operands)
+        elif not targets:
             scope.effect("exit")
         elif len(set(targets)) == 1:
             scope.effect("jump", targets[0])
@@ -188,16 +206,12 @@ class _Body:
 def _call(scope: Scope, call: Statement) -> Parts:
     if call.asm:
         return nvvm.inline_assembly(scope, call)
-    if call.callee[0] != "@":
-        raise CompileError("calls through function pointers are not supported")
-    name = plain_name(call.callee)
+    name = plain_name(call.callee) if call.callee[0] == "@" else ""
     if translate := _rule_for(name):
         return translate(scope, call)
-    if scope.source.defines_function(call.callee):
-        raise CompileError(f"recursion is not supported: the call of '{name}' cannot be inlined")
     if name.startswith("llvm."):
         raise CompileError(f"the intrinsic {name} is not supported")
-    refuse_call(name)
+    return calls.call_function(scope, call, partial(_translate_callee, scope))
 
 
 @cache

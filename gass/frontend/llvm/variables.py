@@ -6,6 +6,7 @@ import struct
 from typing import Final, cast
 
 from gass.errors import CompileError
+from gass.frontend.calls import function_pointer, undefined_pointer
 from gass.frontend.emitter import address_type
 from gass.frontend.floats import float_bits
 from gass.frontend.llvm.layout import Type
@@ -73,12 +74,18 @@ class Variables:
             self._fill(*self._unfilled.pop())
         return Symbol(variable.name, address_type(variable.space)), variable.space
 
+    def pointer_to(self, function: str) -> int:
+        if function in self._source.positions:
+            return function_pointer(self._source.positions[function])
+        if self._source.defines_function(function):
+            plain = plain_name(function)
+            raise CompileError(f"the address of the kernel '{plain}' is not supported")
+        return undefined_pointer(plain_name(function))
+
     def _declare(self, name: str) -> Variable:
         if name in self._known:
             return self._known[name]
         plain = plain_name(name)
-        if not self._source.defines_variable(name):
-            raise CompileError(f"function pointers are not supported (the address of '{plain}')")
         found = self._source.variable(name)
         if found.space not in ("global", "shared", "constant"):
             raise CompileError(f"the variable '{plain}' is in the {found.space} space")
@@ -139,4 +146,6 @@ class Variables:
             addend += step
         if (number := literal_index(value)) is not None:
             return "", addend + number
-        return self._declare(str(value.form)).name, addend
+        if not self._source.defines_variable(name := str(value.form)):
+            return "", addend + self.pointer_to(name)
+        return self._declare(name).name, addend

@@ -1,7 +1,8 @@
-"""Translates the statements of a routine: operands, guards, branches, and calls, which are inlined.
+"""Translates the statements of a routine: operands, guards, branches, and calls.
 
 A `.param` of a call never reaches memory. It is held as 32-bit registers, and a call copies those
-of its arguments to those of the callee's parameters.
+of its arguments to those of the callee's parameters. A direct call is inlined unless the callee is
+recursive; the others are left to `gass.frontend.calls`.
 """
 
 from __future__ import annotations
@@ -10,8 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Final, Protocol
 
 from gass.errors import CompileError, SourceError
+from gass.frontend.calls import call_driver, driver_signature, emit_call
 from gass.frontend.emitter import TRUE, Emitter, constant, i32, width_of
-from gass.frontend.kernels import refuse_call
+from gass.frontend.ptx.calls import CallGraph, word_count
 from gass.frontend.ptx.meanings.memory import lanes_of
 from gass.frontend.ptx.meanings.threads import special_register
 from gass.frontend.ptx.registers import Registers, Stretch
@@ -34,7 +36,7 @@ from gass.isa.operands import Imm, Operand
 
 CARRY: Final = Register("i1")
 READS_CARRY: Final = frozenset({"addc", "subc", "madc"})
-_DEEPEST_CALLS: Final = 100
+_DEEPEST_INLINING: Final = 100
 
 
 class Surroundings(Protocol):
@@ -48,8 +50,15 @@ class Surroundings(Protocol):
 class Translator:
     """The state that a kernel shares with all that is inlined into it."""
 
-    def __init__(self, emitter: Emitter, surroundings: Surroundings, fmad: bool) -> None:
+    def __init__(
+        self,
+        emitter: Emitter,
+        surroundings: Surroundings,
+        fmad: bool,
+        calls: CallGraph | None = None,
+    ) -> None:
         self.e = emitter
+        self.calls = calls
         self.surroundings = surroundings
         self.fmad = fmad
         self.registers = Registers(emitter)
@@ -63,6 +72,18 @@ class Translator:
         self.active.append(routine)
         _Body(self, routine, returns_to).translate()
         self.active.pop()
+
+    def run_as_callee(self, routine: Routine) -> None:
+        """Translate a whole function that is really called."""
+        back = self.registers.new_stretch()
+        body, counts = _Body(self, routine, back), [*map(word_count, routine.parameters)]
+        words = self.e.emit("arguments", ["i32"] * sum(counts), ())
+        body.receive(words, counts, [*routine.parameters], routine.name)
+        self.run(routine, back)
+        self.registers.leave("jump", back)
+        self.registers.enter(back)
+        results = body.send([*routine.results], [*map(word_count, routine.results)], routine.name)
+        self.e.effect("return", *(word for group in results for word in group))
 
     def words_of(self, parameter: Storage) -> list[Register]:
         if parameter not in self.words:
@@ -141,10 +162,9 @@ class _Body:
             return found
         if term.name[0] == "%":
             return Address(special_register(self.e, term.name[1:]))
-        if self.shared.surroundings.function(term.name, self.routine):
-            raise CompileError(
-                f"function pointers are not supported (the address of '{term.name}')"
-            )
+        function = self.shared.surroundings.function(term.name, self.routine)
+        if function and self.shared.calls:
+            return Address(constant(self.shared.calls.pointer_to(function), "i64"))
         raise CompileError(f"'{term.name}' is not defined")
 
     def _own_address(self, storage: Storage) -> Address:
@@ -335,24 +355,74 @@ class _Body:
             self._operation(statement._replace(name="exit"))
 
     def _call(self, statement: Instruction) -> None:
-        terms = list(statement.operands)
+        terms, calls = list(statement.operands), self.shared.calls
         results = terms.pop(0) if terms and isinstance(terms[0], list) else []
-        if not terms or not isinstance(terms[0], Free):
-            raise CompileError("calls through function pointers are not supported")
-        name, arguments = terms[0].name, terms[1] if len(terms) > 1 else []
-        callee = self.shared.surroundings.function(name, self.routine)
-        if callee is None or callee.is_kernel:
-            refuse_call(name)
-        if callee in self.shared.active or len(self.shared.active) > _DEEPEST_CALLS:
-            raise CompileError(
-                f"recursion is not supported: the call of '{name}' cannot be inlined"
+        if calls is None:
+            raise CompileError("inline assembly cannot make calls")
+        if not terms or not isinstance(target := terms[0], Free | Register):
+            raise CompileError("a call needs a function, or a register that points to one")
+        arguments = terms[1] if len(terms) > 1 and isinstance(terms[1], list) else []
+        after = self._skip_unless(statement)
+        if isinstance(target, Register):
+            pointer = fitted(self.e, self.registers.read(target), "i64")
+            self._call_among(
+                calls, calls.candidates(arguments, results), pointer, arguments, results
             )
-        after, back = self._skip_unless(statement), self.registers.new_stretch()
-        self._pass(arguments, [*callee.parameters], name)
-        self.shared.run(callee, back)
-        self._continue_at(back)
-        self._pass([*callee.results], results, name)
+        elif not (callee := self.shared.surroundings.function(target.name, self.routine)):
+            self._call_driver(calls, target.name, arguments, results)
+        elif callee.is_kernel:
+            raise CompileError(f"the kernel '{callee.name}' cannot be called")
+        elif calls.is_recursive(callee) or len(self.shared.active) > _DEEPEST_INLINING:
+            pointer = constant(calls.pointer_to(callee), "i64")
+            self._call_among(calls, [callee], pointer, arguments, results)
+        else:
+            self._pass(arguments, [*callee.parameters], callee.name)
+            self.shared.run(callee, back := self.registers.new_stretch())
+            self._continue_at(back)
+            self._pass([*callee.results], results, callee.name)
         self._continue_at(after)
+
+    def _call_among(
+        self,
+        calls: CallGraph,
+        callees: list[Routine],
+        pointer: Operand,
+        arguments: Term,
+        results: Term,
+    ) -> None:
+        if not callees:
+            self.e.leave("trap")
+            return
+        model = callees[0]
+        sent = self.send(arguments, [*map(word_count, model.parameters)], model.name)
+        counts = [*map(word_count, model.results)]
+        words = [word for group in sent for word in group]
+        returned = emit_call(self.e, pointer, calls.callees(callees), words, ["i32"] * sum(counts))
+        self.receive(returned, counts, results, model.name)
+
+    def _call_driver(self, calls: CallGraph, name: str, arguments: Term, results: Term) -> None:
+        e, signature = self.e, driver_signature(name)
+        sent = self.send(arguments, [bit_width(k) // 32 for k in signature.parameters], name)
+        values = [e.pack(words, kind) for words, kind in zip(sent, signature.parameters)]
+        returned = call_driver(e, calls.module, name, values)
+        for value in returned if results else ():
+            self.receive(e.unpack(value, "i32"), [width_of(value) // 32], results, name)
+
+    def send(self, sources: Term, counts: list[int], callee: str) -> list[list[Operand]]:
+        """Each of `sources` as so many words."""
+        parcels = _parcels(counts)
+        self._pass(sources, [*parcels], callee)
+        return [[*map(self._word, self.shared.words_of(parcel))] for parcel in parcels]
+
+    def receive(self, words: list[Operand], counts: list[int], targets: Term, callee: str) -> None:
+        """The inverse of `send`."""
+        parcels = _parcels(counts)
+        held = (register for parcel in parcels for register in self.shared.words_of(parcel))
+        self._write_if(TRUE, dict(zip(held, words)))
+        self._pass([*parcels], targets, callee)
+
+    def _word(self, register: Register) -> Operand:
+        return self.e.bits(self.registers.read(register))
 
     def _pass(self, sources: Term, targets: Term, callee: str) -> None:
         if not (isinstance(sources, list) and isinstance(targets, list)):
@@ -379,6 +449,11 @@ _CONTROL: Final[dict[str, Callable[[_Body, Instruction], None]]] = {
     "ret": _Body._return,
     "call": _Body._call,
 }
+
+
+def _parcels(counts: list[int]) -> list[Storage]:
+    """Parameters that stand between a caller's and a callee's, which recursion makes the same."""
+    return [Storage("", "param", 4 * count, 4) for count in counts]
 
 
 def _label(term: Term) -> Label | None:

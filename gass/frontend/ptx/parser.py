@@ -52,6 +52,8 @@ class Unit:
 
     routines: dict[str, Routine] = field(default_factory=dict)
     exports: dict[str, Routine | Storage] = field(default_factory=dict)
+    held_functions: list[str] = field(default_factory=list)
+    """The names in initial values that are not those of variables."""
     architecture: tuple[str, int] | None = None
     """What `.target` names, and its token."""
 
@@ -62,11 +64,12 @@ class Parser:
         self._scopes = [_Scope(names or {})]
         self._labels: list[dict[str, Label]] = [{}]
         self._line = 0
+        self._unit = Unit()
 
     # Modules
 
     def module(self) -> Unit:
-        tokens, unit = self.tokens, Unit()
+        tokens, unit = self.tokens, self._unit
         if tokens.peek() != ".version":
             raise tokens.unexpected("'.version'")
         while tokens.peek() is not END:
@@ -195,6 +198,7 @@ class Parser:
             tokens.expect("]")
         element = lanes * -(-bit_width(kind) // 8)
         storage = Storage(name, space, element * math.prod(extents), max(align, element), external)
+        storage.source = tokens.source
         self._scopes[-1].names[name] = storage
         if tokens.accept("="):
             if space not in ("global", "constant") or storage.size > _LARGEST_INITIALISED:
@@ -267,6 +271,7 @@ class Parser:
         if noted:
             at = len(storage.data or b"")
             storage.pointers.append((at, target if isinstance(target, Storage) else name, addend))
+            self._unit.held_functions += [] if isinstance(target, Storage) else [name]
 
     # Statements
 

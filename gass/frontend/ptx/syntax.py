@@ -26,6 +26,8 @@ class Storage:
     data: bytearray | None = None
     pointers: list[tuple[int, Storage | str, int]] = field(default_factory=list)
     """(offset, the variable or function pointed to, addend)."""
+    source: int = 0
+    """The index of its file."""
 
 
 @dataclass(slots=True, eq=False)

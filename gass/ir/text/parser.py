@@ -147,11 +147,13 @@ def parse_module(text: str, places: dict[object, int] | None = None) -> Module:
 def _history(line: _Line) -> History:
     history = History()
     while line.peek():
-        match line.key("opt", "max_registers", "fmad", "passes"):
+        match line.key("opt", "max_registers", "stack_bytes", "fmad", "passes"):
             case "opt":
                 history.opt = line.bounded(0, 3)
             case "max_registers":
                 history.max_registers = line.bounded()
+            case "stack_bytes":
+                history.stack_bytes = line.bounded()
             case "fmad":
                 history.fmad = bool(line.bounded(0, 1))
             case "passes":

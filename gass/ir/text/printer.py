@@ -66,6 +66,8 @@ def _history(history: History) -> str:
     text = f"history opt={history.opt}"
     if history.max_registers is not None:
         text += f" max_registers={history.max_registers}"
+    if history.stack_bytes is not None:
+        text += f" stack_bytes={history.stack_bytes}"
     return f"{text}{' fmad=1' * history.fmad} passes={json.dumps(','.join(history.passes))}"
 
 
