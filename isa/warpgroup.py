@@ -19,6 +19,8 @@ MOST_GROUPS: Final = 7
 """The greatest number that a wait can leave in flight."""
 LOWEST_REGISTER: Final = 24
 """ptxas never gives a multiplication a register below this one."""
+AFTER_WAIT: Final = "after_wait"
+"""The note on an instruction that reads a multiplication's results."""
 
 
 def fence() -> Instr:

@@ -24,7 +24,7 @@ def settle_products(function: Function, context: Context) -> None:
     if not any(i.op in warpgroup.PRODUCTS or i.op == "WARPGROUP" for i in function.instrs()):
         return
     for instr in function.instrs():
-        if instr.op == "WARPGROUP":
+        if warpgroup.groups_left(instr) is not None:
             del instr.srcs[2:]  # the values that it held
         elif instr.op in warpgroup.PRODUCTS and instr.guard is not None:
             instr.srcs[warpgroup.descriptor_position(instr) + 1], instr.guard = instr.defs[0], None
@@ -74,12 +74,14 @@ def _leads_to_wait(stretch: Stretch, flight: Flight) -> bool:
 
 
 def _add_fences(block: Block) -> None:
-    touched: set[Reg] | None = None  # None: there has been no fence in this block
+    """The program's own fences move down to the next multiplication, where they cover most."""
+    touched: set[Reg] | None = None  # None: a fence is due whatever has been touched
     instrs: list[Instr] = []
     for instr in block.instrs:
         if warpgroup.is_fence(instr):
-            touched = set()
-        elif instr.op in warpgroup.PRODUCTS:
+            touched = None
+            continue
+        if instr.op in warpgroup.PRODUCTS:
             if touched is None or not touched.isdisjoint(warpgroup.owned(instr)):
                 instrs.append(warpgroup.fence())
                 touched = set()

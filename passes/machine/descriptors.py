@@ -16,6 +16,7 @@ from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, RZ, UPT, URZ, Imm, Operand, Reg, with_regs
 from gass.passes.analysis.uniformity import Uniformity
+from gass.passes.analysis.uses import count_uses
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
 
@@ -42,6 +43,7 @@ class _Placer:
         self.codec = codec_for(context.target)
         self.definitions = function.definitions()
         self.uniformity = Uniformity(function)
+        self.uses = count_uses(function)
         self.local: set[Instr] = set()
         self.known: dict[Reg, Reg] = {}
         """The uniform twins that are at hand, the most recently used last."""
@@ -49,28 +51,20 @@ class _Placer:
 
     def rewrite(self, block: Block) -> None:
         self.local, self.known = set(block.instrs), {}
-        whole, instrs = self.uniformity.converged(block), block.instrs
-        block.instrs = []
+        instrs, block.instrs = block.instrs, []
         for instr in instrs:
             if instr.op in warpgroup.PRODUCTS and instr.written():
                 self.code = []
                 at = warpgroup.descriptor_position(instr)
                 instr.srcs[at] = self._descriptors(instr.srcs[at], unread=2 * at)
-                place = self._place(block.instrs) if whole else len(block.instrs)
-                block.instrs[place:place] = self.code
-                recent = [item for item in self.known.items() if item[1].kind == "UR"]
+                block.instrs += self.code
+                recent = [
+                    (v, twin)
+                    for v, twin in self.known.items()
+                    if v.kind == "R" and self.uses[v] > 1
+                ]
                 self.known = {} if warpgroup.closes_group(instr) else dict(recent[-_REMEMBERED:])
             block.instrs.append(instr)
-
-    def _place(self, before: list[Instr]) -> int:
-        """Ahead of a fence that comes just before, so that the new code can be scheduled early."""
-        needed = {reg for instr in self.code for reg in instr.read()}
-        for at in reversed(range(len(before))):
-            if before[at].op in warpgroup.PRODUCTS or not needed.isdisjoint(before[at].written()):
-                break
-            if warpgroup.is_fence(before[at]):
-                return at - (at > 0 and before[at - 1].op == "WARPSYNC")
-        return len(before)
 
     def _descriptors(self, words: Operand, unread: int) -> Operand:
         regs = [self._emit("copy", UNDEF) for _ in range(unread)]

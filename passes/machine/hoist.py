@@ -10,11 +10,13 @@ from typing import Final
 
 from gass.ir.edit import simplify_cfg, split_edge
 from gass.ir.function import Block, Function
+from gass.isa import warpgroup
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Reg
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.loops import Loop, Loops
+from gass.passes.analysis.waits import FULL_MASK, warp_syncs
 from gass.passes.context import Context
 from gass.passes.regalloc.budget import register_limit
 
@@ -41,12 +43,15 @@ def hoist_invariants(function: Function, context: Context) -> None:
         room = {"R": ceiling - peak["R"], "P": _PREDICATES - peak["P"]}
         before = dict(room)
         hot = [block for block in loop.blocks if frequencies[block] > frequencies[preheader]]
-        hoisted = _choose(loop, hot, room)
+        broadcasts = _broadcasts(loop.header) if preheader.successors() == [loop.header] else set()
+        hoisted = _choose(loop, hot, room, broadcasts)
         for block in loop.blocks:
             block.instrs = [instr for instr in block.instrs if instr not in hoisted]
             for file in peaks:
                 peaks[file][block] += before[file] - room[file]
-        preheader.instrs[-1:-1] = reversed(hoisted)
+        for instr in reversed(hoisted):
+            gather = [Instr("WARPSYNC", srcs=[FULL_MASK])] if instr.op == "SHFL" else []
+            preheader.instrs[-1:-1] = [*gather, instr]
     simplify_cfg(function)
 
 
@@ -62,13 +67,24 @@ def _add_preheaders(function: Function) -> bool:
     return bool(loops.loops)
 
 
-def _choose(loop: Loop, hot: list[Block], room: dict[str, int]) -> dict[Instr, None]:
+def _broadcasts(header: Block) -> set[Instr]:
+    """Shuffles that may leave the loop, since its warpgroup multiplication shows that the whole
+    warp enters together. That is how a program tells that a descriptor is uniform."""
+    if not any(instr.op in warpgroup.PRODUCTS for instr in header.instrs):
+        return set()
+    shuffles = (sync.collective for sync in warp_syncs(header) if sync.full)
+    return {instr for instr in shuffles if instr.op == "SHFL" and instr.guard is None}
+
+
+def _choose(
+    loop: Loop, hot: list[Block], room: dict[str, int], broadcasts: set[Instr]
+) -> dict[Instr, None]:
     """The instructions to hoist, last first. Takes what they cost out of `room`."""
     varying = {reg for block in loop.blocks for instr in block.instrs for reg in instr.written()}
     invariant: dict[Instr, None] = {}
     for instr in (instr for block in hot for instr in block.instrs):
         movable = instr.op.isupper() and instr.guard is None and effects(instr) is PURE
-        if movable and varying.isdisjoint(instr.read()):
+        if (movable or instr in broadcasts) and varying.isdisjoint(instr.read()):
             written = instr.written()
             if all(reg.kind in room for reg in written):
                 invariant[instr] = None

@@ -3,6 +3,9 @@
 It goes on reading its factor, and writing results that nobody may want, long after it issues. So
 the wait becomes a user of those values. Where the wait is in another block, phis carry them there,
 undefined on the paths that don't come from the multiplication.
+
+For the scheduler's sake, the fence before it becomes a user of its inputs too, and whatever reads
+its results gets a note.
 """
 
 from __future__ import annotations
@@ -28,6 +31,38 @@ def hold_product_registers(function: Function, context: Context) -> None:
                 phis.setdefault(block, []).append(phi)
     for block, added in phis.items():
         block.instrs[:0] = added
+    for block in dict.fromkeys(flight.first.block for flight in found):
+        _fence_inputs(block)
+    _note_readers(function, found)
+
+
+def _fence_inputs(block: Block) -> None:
+    fence: Instr | None = None
+    later: set[Reg] = set()
+    for instr in block.instrs:
+        if warpgroup.is_fence(instr):
+            fence, later = instr, set()
+        elif fence and instr.op in warpgroup.PRODUCTS:
+            inputs = [reg for kept in instr.keep for reg in kept.regs if reg.virtual]
+            inputs += warpgroup.register_factor(instr)
+            fence.srcs += [reg for reg in inputs if reg not in later]
+        later.update(instr.written())
+
+
+def _note_readers(function: Function, found: list[Flight]) -> None:
+    users: dict[Reg, list[Instr]] = {}
+    for instr in function.instrs():
+        for reg in instr.read():
+            users.setdefault(reg, []).append(instr)
+    pending = [flight.product for flight in found]
+    seen = set(pending)
+    while pending:
+        for user in (user for reg in pending.pop().written() for user in users.get(reg, ())):
+            if user.op == "phi" and user not in seen:
+                pending.append(user)
+            elif user not in seen:
+                user.notes = {**user.notes, warpgroup.AFTER_WAIT: 1}
+            seen.add(user)
 
 
 def _hold(
