@@ -8,7 +8,7 @@ bit of the word. A word that no layout accounts for becomes a `raw` instruction 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Final
 
@@ -56,6 +56,7 @@ class Codec:
             self._by_operation.setdefault(form.opcode & _OPERATION, []).append(form)
         self._choices = Memo[Form, list[Choice]](lambda form: form.choices(target))
         self._variants = Memo[Form, list[tuple[int, list[Field]]]](lambda f: list(f.variants()))
+        self._by_name = Memo(self._layouts_named)
         self._by_shape: dict[Hashable, list[Layout]] = {}
         self._modifier_masks = Memo(self._modifier_mask)
         self._by_bits = Memo(self._layouts_with_bits)
@@ -63,10 +64,9 @@ class Codec:
     def has(self, op: str) -> bool:
         return op in self._by_op
 
-    def layouts(self, op: str, mods: Mods) -> Iterator[Layout]:
+    def layouts(self, op: str, mods: Mods) -> list[Layout]:
         """Every layout of `op.mods`."""
-        for form, fixed, srcs in self._spelled(op, mods):
-            yield Layout(form, mods, fixed, srcs)
+        return self._by_name[op, mods]
 
     def accepts(self, instr: Instr) -> bool:
         """Whether `instr` can be encoded, once it has registers and its labels have addresses."""
@@ -150,12 +150,14 @@ class Codec:
 
         return parse_instr(text, self, resolve)
 
-    def _spelled(self, op: str, mods: Mods) -> Iterator[tuple[Form, int, list[Field]]]:
-        for form in self._by_op.get(op, ()):
-            bits = spell(self._choices[form], mods)
-            if bits is not None:
-                for fixed, srcs in self._variants[form]:
-                    yield form, fixed | bits, srcs
+    def _layouts_named(self, name: tuple[str, Mods]) -> list[Layout]:
+        op, mods = name
+        return [
+            Layout(form, mods, fixed | bits, srcs)
+            for form in self._by_op.get(op, ())
+            if (bits := spell(self._choices[form], mods)) is not None
+            for fixed, srcs in self._variants[form]
+        ]
 
     def _shaped(self, instr: Instr) -> list[Layout]:
         """The layouts that admit the shapes of the instruction's operands."""
@@ -185,7 +187,7 @@ class Codec:
         """Raise the most exact reason why `instr` has no layout."""
         if not self.has(instr.op):
             raise Misfit(f"{self.target.name} has no such operation")
-        if not any(self._spelled(instr.op, instr.mods)):
+        if not self.layouts(instr.op, instr.mods):
             raise Misfit(f"{self.target.name} has no form with these modifiers")
         for layout in self._shaped(instr):
             layout.check_values(instr.srcs)
@@ -203,13 +205,12 @@ class Codec:
     def _layouts_with_bits(self, bits: int) -> list[Layout]:
         layouts = []
         for form in self._by_operation.get(bits & _OPERATION, ()):
-            choices = self._choices[form]
-            mods = read_mods(choices, bits)
-            if mods is not None and (spelled := spell(choices, mods)) is not None:
+            mods = read_mods(self._choices[form], bits)
+            if mods is not None:
                 layouts += [
-                    Layout(form, mods, fixed | spelled, srcs)
-                    for fixed, srcs in self._variants[form]
-                    if fixed & _OPCODE == bits & _OPCODE
+                    layout
+                    for layout in self.layouts(form.op, mods)
+                    if layout.form is form and layout.fixed & _OPCODE == bits & _OPCODE
                 ]
         return layouts
 

@@ -63,7 +63,7 @@ class Layout:
         memos = [_memos(field) for field in self.fields if field is not self.distance]
         self.encoders = [encoder for _, encoder, _ in memos]
         self.decoders = [(mask, decoder) for mask, _, decoder in memos]
-        _, self.guard_encoder, self.guard_decoder = _memos(self.guard)
+        guard_mask, self.guard_encoder, self.guard_decoder = _memos(self.guard)
         self.ranged = [
             (index - self.def_count, encoder)
             for index, (field, encoder) in enumerate(zip(self.fields, self.encoders))
@@ -73,8 +73,8 @@ class Layout:
 
         self.tied: tuple[int, int] | None = None
         """Two sources that share their bits, and so must agree."""
-        variable = self.guard.mask | CONTROL_MASK
-        masks = [field.mask for field in self.fields]
+        variable = guard_mask | CONTROL_MASK
+        masks = [mask for mask, _, _ in memos] + ([self.distance.mask] if self.distance else [])
         for index, mask in enumerate(masks):
             if variable & mask:
                 self.tied = next(i for i, other in enumerate(masks) if other & mask), index

@@ -72,7 +72,7 @@ def parse_instr(text: str, codec: Codec, resolve: Resolver | None) -> Instr:
     if not codec.has(op):
         raise ParseError(f"{codec.target.name} has no operation {op}", column)
     alias = (mods.pop(0),) if op == "IMAD" and mods and mods[0] in IMAD_ALIASES else ()
-    layouts = list(codec.layouts(op, tuple(mods)))
+    layouts = codec.layouts(op, tuple(mods))
     if not layouts:
         raise ParseError(f"{op} has no form {'.'.join((op, *mods))} on {codec.target.name}", column)
     reader = _Reader(scanner.operands(), scanner.column)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Final
 
 from gass.errors import CompileError
@@ -36,6 +37,11 @@ _SUFFIXES: Final = r"(?<=\S)(?:\.\w+)+"
 _CONSTANT_REGISTERS: Final = {
     name: physical(file, FILE_SIZES[file]) for file, name in CONSTANT_NAMES.items()
 }
+
+
+@cache
+def _token(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"\s*({pattern})")
 
 
 class ParseError(CompileError):
@@ -71,7 +77,7 @@ class Scanner:
 
     def take(self, pattern: str) -> str:
         """Consume and return the next token if it matches, and otherwise return ""."""
-        found = re.compile(rf"\s*({pattern})").match(self._text, self._at)
+        found = _token(pattern).match(self._text, self._at)
         if not found:
             return ""
         self._at = found.end()

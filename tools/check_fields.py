@@ -24,15 +24,17 @@ from tests.support.disassembler import disassemble
 
 def field_bits(field, rng):
     """Legal bits for a field: often an edge of its range, and otherwise anything."""
-    places = [1 << at for at in range(field.mask.bit_length()) if field.mask >> at & 1] or [0]
+    mask = field.mask
+    places = [1 << at for at in range(mask.bit_length()) if mask >> at & 1] or [0]
     while True:
-        anything = rng.getrandbits(128) & field.mask
-        bits = rng.choice([0, field.mask, rng.choice(places), anything, anything])
+        anything = rng.getrandbits(128) & mask
+        bits = rng.choice([0, mask, rng.choice(places), anything, anything])
         if isinstance(field, Named):
             return rng.choice(list(field.names.names))
         if isinstance(field, Value):
-            flags = rng.getrandbits(128) & Value.mask.fget(field) & ~field.select.mask
-            bits = bits & ~Value.mask.fget(field) | flags | rng.choice(list(field.select.names))
+            signs = sum(1 << at for at in (field.neg, field.abs) if at is not None)
+            bits &= ~(signs | field.select.mask)
+            bits |= rng.getrandbits(128) & signs | rng.choice(list(field.select.names))
         try:
             field.decode(bits)
         except Misfit:
@@ -62,7 +64,7 @@ def sample_words(target, ops=(), rounds=1, seed=0):
         choices = form.choices(target)
         for fixed, srcs in list(form.variants()) * rounds:
             shuffled = [rng.sample(list(one.names), len(one.names)) for one in choices]
-            for picks in zip_longest(*shuffled, range(4)):
+            for picks in zip_longest(*shuffled, range(2)):
                 bits = 0
                 for pick, spellings in zip(picks, shuffled):
                     bits |= rng.choice(spellings) if pick is None else pick
@@ -103,7 +105,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("arch", choices=TARGETS)
     parser.add_argument("ops", nargs="*")
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=8)
     options = parser.parse_intermixed_args()
     chosen = TARGETS[options.arch]
     found = list(disagreements(chosen, sample_words(chosen, options.ops, options.rounds)))

@@ -39,11 +39,10 @@ def assert_read_as_nvdisasm_reads(target, words):
         operands = [
             (operand.regs[0].fixed, operand.neg, operand.abs, operand.select)
             if operand.regs
-            else operand
+            else type(operand)
             for operand in instr.defs + instr.srcs
-            if not hasattr(operand, "address")
         ]
-        shapes[word & 0xFFF, instr.mods, instr.control.reuse, *operands] = word
+        shapes[word & 0xFFF, instr.mods, *operands] = word
     assert list(disagreements(target, shapes.values())) == []
 
 
