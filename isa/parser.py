@@ -185,7 +185,7 @@ def _number(field: Field, atoms: Sequence[Atom]) -> Operand:
         value = parse_integer(texts[0])
         return Imm(value) if field.bare else Label(hex(value), value)
     value = parse_number(texts, field)
-    wraps = atoms[0].role == "absolute" and 0 <= value < 1 << field.size
+    wraps = atoms[0].role == "absolute" and field.style == "offset" and 0 <= value < 1 << field.size
     return Imm(signed(value, field.size) if wraps else value)
 
 
