@@ -33,12 +33,12 @@ from gass.passes.machine.hoist import hoist_invariants
 from gass.passes.machine.hold import hold_product_registers
 from gass.passes.machine.if_convert import if_convert
 from gass.passes.machine.layout import lay_out_blocks
+from gass.passes.machine.prefetch import prefetch_loads
 from gass.passes.machine.recompute import recompute_after_loops
 from gass.passes.machine.reconverge import reconverge
 from gass.passes.machine.uniform import use_uniform_registers
 from gass.passes.machine.value_numbering import number_values
 from gass.passes.regalloc.allocate import allocate_registers
-from gass.passes.schedule.operand_slots import line_up_operands
 from gass.passes.schedule.schedule import Strategy, schedule
 from gass.passes.select.operands import fit_operands
 from gass.passes.select.select import select_instructions
@@ -60,6 +60,7 @@ _PASSES: Final = (
     (0, Pass("fit-operands", "machine", fit_operands)),
     (1, Pass("hoist-invariants", "machine", hoist_invariants)),
     (1, Pass("if-convert", "machine", if_convert)),
+    (2, Pass("prefetch-loads", "machine", prefetch_loads)),
     (1, Pass("number-values", "machine", number_values)),
     (1, Pass("combine-predicates", "machine", combine_predicates)),
     (0, Pass("remove-dead-code", "machine", remove_dead_code)),
@@ -72,7 +73,6 @@ _PASSES: Final = (
     (0, Pass("lay-out-blocks", "machine", lay_out_blocks)),
     (0, Pass("hold-product-registers", "machine", hold_product_registers)),
     (1, Pass("schedule", "machine", schedule)),
-    (2, Pass("line-up-operands", "machine", line_up_operands)),
     (0, Pass("allocate-registers", "machine", allocate_registers, becomes="physical")),
     (1, Pass("lay-out-moves", "physical", lay_out_blocks)),
     (0, Pass("settle-products", "physical", settle_products)),

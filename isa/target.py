@@ -50,6 +50,14 @@ class Target:
     """Whether the code is tied to this very generation, as the "a" in sm_90a says."""
     bf16_operations: frozenset[str] = frozenset()
     """The generic operations that the hardware does on bf16."""
+    wide_atomics: bool = False
+    """Whether there are atomics on vectors of floats, and 128-bit exchanges."""
+    environment_at: int = 0x88
+    """PTX's 32 `%envreg` registers."""
+    reserved_shared_at: tuple[int, int] | None = None
+    """The size of the shared memory that the driver adds, and where cooperative groups' part is."""
+    grid_id_at: int = 0x30
+    multiprocessors_at: int = 0x10C
     block_dim_at: int = 0x0
     grid_dim_at: int = 0xC
     local_window_at: int = 0x20
@@ -94,6 +102,7 @@ _SM_80 = replace(
     shared_per_multiprocessor=164 << 10,
     max_shared_per_block=163 << 10,
     descriptor_at=0x118,
+    reserved_shared_at=(0x114, 0x124),
     bf16_operations=frozenset({"fcvt", "fadd", "fsub", "fmul", "fma", "fmin", "fmax"}),
 )
 _SM_86 = replace(
@@ -118,6 +127,9 @@ _SM_90 = replace(
     constant_window_at=0xD0,
     shared_start=0x400,
     alu_reads_constants=False,
+    wide_atomics=True,
+    environment_at=0x40,
+    reserved_shared_at=(0x114, 0x6C),
     bf16_operations=_SM_80.bf16_operations | {"fcmp", "atomic"},
 )
 _SM_90A = replace(_SM_90, name="sm_90a", specific=True)

@@ -26,6 +26,7 @@ Rivals = dict[Reg, list[tuple[Reg, float]]]
 
 _COST_PER_PAIR: Final = {(1, 2): 1.0, (1, 3): 0.4, (2, 3): 0.25}
 """By the instruction's issue interval and the number of operands that it fetches."""
+_UNSURE: Final = 0.25
 
 
 def find_rivals(function: Function, frequencies: Frequencies, timing: Timing) -> Rivals:
@@ -39,14 +40,17 @@ def find_rivals(function: Function, frequencies: Frequencies, timing: Timing) ->
             cached = previous.get(unit.pipe, ())
             current = previous[unit.pipe] = [source.regs for source in instr.srcs]
             fetched: list[Reg] = []
+            named: dict[Reg, None] = {}
             for slot, regs in enumerate(current):
-                if len(regs) != 1 or (slot < len(cached) and cached[slot] == regs):
-                    continue
-                if regs[0].virtual and regs[0].kind == "R" and regs[0] not in fetched:
-                    fetched += regs
-            if cost := _COST_PER_PAIR.get((unit.issue, len(fetched))):
-                cost *= frequencies[block]
-                for one, other in combinations(fetched, 2):
+                if len(regs) == 1 and regs[0].virtual and regs[0].kind == "R":
+                    named[regs[0]] = None
+                    if regs[0] not in fetched and not (slot < len(cached) and cached[slot] == regs):
+                        fetched += regs
+            # A stall clears the cache, so a lone pair is better apart even so.
+            operands, weight = (fetched, 1.0) if len(fetched) > 1 else (list(named), _UNSURE)
+            if cost := _COST_PER_PAIR.get((unit.issue, len(operands))):
+                cost *= weight * frequencies[block]
+                for one, other in combinations(operands, 2):
                     rivals.setdefault(one, []).append((other, cost))
                     rivals.setdefault(other, []).append((one, cost))
     return rivals

@@ -2,6 +2,8 @@
 
 The order that the front end gave is a fair guide to what belongs together. This keeps it, except
 that whatever would only hold a register until it is needed, such as a load, waits until then.
+But some front ends emit each operation for a whole tile before the next. For those it is leaner to
+finish one result at a time, so that order competes too.
 """
 
 from __future__ import annotations
@@ -21,7 +23,8 @@ def lean_order(region: Region, products: list[int]) -> list[int]:
     if products:
         return lean
     given = _on_demand(region, nodes)
-    return min(lean, given, key=lambda order: _cost(region, order))
+    ends = [node for node in nodes if not graph.writes[node] or not graph.successors[node]]
+    return min(lean, given, _on_demand(region, ends), key=lambda order: _cost(region, order))
 
 
 def _cost(region: Region, order: list[int]) -> tuple[int, int]:

@@ -48,7 +48,7 @@ def list_schedule(region: Region, lean: list[int], load_lead: int = 1) -> Schedu
     ready: list[tuple[int, int, int]] = []
     pipe_free = dict.fromkeys((unit.pipe for unit in units), 0)
     order: list[int] = []
-    now = 0
+    now = finish = 0
 
     while len(order) < len(lean):
         while in_flight and in_flight[0][0] <= now:
@@ -78,8 +78,10 @@ def list_schedule(region: Region, lean: list[int], load_lead: int = 1) -> Schedu
             unmet[successor] -= 1
             if not unmet[successor]:
                 heappush(in_flight, (earliest[successor], successor))
+        if not successors[node] and graph.writes[node]:
+            finish = max(finish, now + units[node].latency)
         now += 1
-    return Schedule(order, now, pressure.cramped)
+    return Schedule(order, max(now, finish), pressure.cramped)
 
 
 def _deadlines(region: Region, lean: list[int], load_lead: int) -> list[int]:

@@ -32,8 +32,6 @@ Strategy = Callable[[Region], Iterable[int]]
 _OTHER_LIMITS: Final = {"P": 7, "UR": 56, "UP": 5}
 _SCHEDULERS: Final = 4
 _STEPS_TRIED: Final = 3
-_WORTHWHILE: Final = 0.97
-"""A step with fewer warps must cut the modelled time to this fraction."""
 _PRODUCT_LOAD_LEAD: Final = 2
 """Among multiply-adds, shared loads run about one step ahead, since other warps delay them too."""
 
@@ -55,7 +53,7 @@ def schedule(function: Function, context: Context, strategy: Strategy | None = N
         schedules = [plan.schedule(_usable(function, registers)) for plan in plans]
         warps = steps[registers] / _SCHEDULERS
         time = sum(plan.time(found, warps) for plan, found in zip(plans, schedules))
-        if best is None or time < best[0] * _WORTHWHILE:
+        if best is None or time < best[0]:
             best = time, registers, schedules
         if not any(found.cramped for found in schedules):
             break

@@ -1,0 +1,138 @@
+"""Software pipelining of loads: start a loop's first loads during the trip before.
+
+A long loop body often begins by loading what it is about to use, and then has nothing to do until
+the data comes. This moves those loads, with the arithmetic for their addresses, to the end of the
+body, where they fetch for the next trip under the loop's own condition. The scheduler then lifts
+them among the work of this trip. A copy before the loop fetches for the first.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+
+from gass.ir.edit import simplify_cfg, split_edge
+from gass.ir.function import Block, Function, incoming, phi_sources
+from gass.isa.effects import PURE, effects
+from gass.isa.instruction import Instr
+from gass.isa.logic import A, B
+from gass.isa.operands import PT, Imm, Operand, Reg, negated
+from gass.passes.analysis.liveness import Liveness
+from gass.passes.context import Context
+from gass.passes.dead_code import remove_dead_code
+from gass.passes.regalloc.budget import register_limit
+
+_SHORTEST_BODY: Final = 128
+_HIDDEN_AFTER: Final = {"LDS": 48, "LDG": 128}
+"""A load whose first use is this many instructions into the body has time enough as it is."""
+_MOST_REGISTERS: Final = {"LDS": 16, "LDG": 32}
+_HEADROOM: Final = 16
+
+
+def prefetch_loads(function: Function, context: Context) -> None:
+    predecessors = function.predecessors()
+    loops = {
+        block: [other for other in predecessors[block] if other is not block]
+        for block in function.blocks
+        if len(block.instrs) >= _SHORTEST_BODY and block in block.successors()
+    }
+    if not loops:
+        return
+    liveness, limit = Liveness(function), register_limit(function, context)
+    for loop, outside in loops.items():
+        if len(outside) > 1 or loop.terminator.op != "branch":
+            continue
+        loads = _exposed_loads(loop, limit - _HEADROOM - liveness.peak(loop))
+        if loads:
+            preheader = split_edge(function, outside[0], loop)
+            function.blocks.insert(function.blocks.index(loop), preheader)
+            _rotate(function, loop, preheader, loads)
+    simplify_cfg(function)
+    remove_dead_code(function)
+
+
+def _exposed_loads(loop: Block, room: int) -> list[Instr]:
+    """The loads that the body waits for, and that depend only on its phis, by plain arithmetic."""
+    body = loop.instrs[len(loop.phis()) :]
+    first_use: dict[Reg, int] = {}
+    for at, instr in enumerate(body):
+        for reg in instr.read():
+            first_use.setdefault(reg, at)
+    all_written = {space for instr in body[:-1] for space in effects(instr).writes}
+    written: set[str] = set()
+    late: set[Reg] = set()
+    budgets = {"LDS": _MOST_REGISTERS["LDS"], "LDG": min(room, _MOST_REGISTERS["LDG"])}
+    loads = []
+    for instr in body[:-1]:
+        does, results = effects(instr), instr.written()
+        if does.pinned:
+            break
+        # Only a read-only global load could rise above the stores and barriers of the trip before.
+        conflicts = all_written if instr.op == "LDG" else written
+        if instr.op in budgets and not does.writes and does.reads.isdisjoint(conflicts):
+            used_at = min(first_use.get(reg, len(body)) for reg in results)
+            fits = len(results) <= budgets[instr.op] and late.isdisjoint(instr.read())
+            if fits and used_at < _HIDDEN_AFTER[instr.op]:
+                budgets[instr.op] -= len(results)
+                loads.append(instr)
+        written |= does.writes
+        if does is not PURE or not late.isdisjoint(instr.read()):
+            late.update(results)
+    return loads
+
+
+def _rotate(function: Function, loop: Block, preheader: Block, loads: list[Instr]) -> None:
+    phis = loop.phis()
+    needed = {reg for load in loads for reg in load.read()}
+    moved = list(loads)
+    for instr in reversed(loop.instrs[len(phis) :]):
+        if not needed.isdisjoint(instr.written()):
+            needed.update(instr.read())
+            moved.append(instr)
+    chosen = set(moved)
+    code = [instr for instr in loop.instrs if instr in chosen]
+    used_phis = [phi for phi in phis if phi.defs[0] in needed]
+
+    test, if_true, _ = loop.terminator.srcs
+    again = test if if_true is loop else negated(test)
+    first = _emit_copy(function, preheader, code, used_phis, loads, None)
+    later = _emit_copy(function, loop, code, used_phis, loads, again)
+    new_phis = [
+        Instr("phi", (), [reg], phi_sources({preheader: first[reg], loop: later[reg]}))
+        for load in loads
+        for reg in load.written()
+    ]
+    loop.instrs = new_phis + [instr for instr in loop.instrs if instr not in loads]
+
+
+def _emit_copy(
+    function: Function,
+    block: Block,
+    code: list[Instr],
+    phis: list[Instr],
+    loads: list[Instr],
+    guard: Operand | None,
+) -> dict[Reg, Reg]:
+    """`code` at the end of `block`, on what that gives the phis. Returns the copies' results."""
+    names: dict[Reg, Reg] = {}
+    out: list[Instr] = []
+    for phi in phis:
+        (reg,), value = phi.written(), incoming(phi)[block]
+        if type(value) is not Reg or not value.virtual:
+            out.append(Instr("copy", (), [function.new_reg(reg.kind)], [value]))
+            value = out[-1].written()[0]
+        names[reg] = value
+    for instr in code:
+        twin = instr.copy()
+        twin.rename_uses(names)
+        names |= {reg: function.new_reg(reg.kind) for reg in instr.written()}
+        twin.rename_defs(names)
+        if guard is not None and instr in loads:
+            if twin.guard is None:
+                twin.guard = guard
+            else:
+                sources = [twin.guard, guard, PT, Imm(A & B), Imm(0)]
+                twin.guard = function.new_reg("P")
+                out.append(Instr("PLOP3", ("LUT",), [twin.guard, PT], sources))
+        out.append(twin)
+    block.instrs[-1:-1] = out
+    return names
