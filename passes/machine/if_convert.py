@@ -39,6 +39,8 @@ _SLOW_INSTRUCTION: Final = 3
 """The cost of a speculated instruction on a slow pipe."""
 _ARM_PREDICATES: Final = 4
 """Of the seven, this many may be live in an arm; the rest are for the test and the code around."""
+_NEVER_GUARDED: Final = frozenset({"LDGDEPBAR", "DEPBAR", "FENCE"})
+"""These act for the whole warp, and ptxas branches round them."""
 
 
 def if_convert(function: Function, context: Context) -> None:
@@ -180,7 +182,7 @@ class _Converter:
                 return False
             for instr in arm.instrs[:-1]:
                 spent += self._cost(instr)
-                budget += _BUDGET_PER_LOAD if instr.op in ("LDG", "LD") else 0
+                budget += _BUDGET_PER_LOAD if instr.op in ("LDG", "LD", "LDGSTS") else 0
         return spent <= budget
 
     def _cost(self, instr: Instr) -> int:
@@ -198,6 +200,8 @@ def _can_guard(instr: Instr) -> bool:
     does = effects(instr)
     if does is PURE:
         return instr.op != "phi"
+    if instr.op in _NEVER_GUARDED:
+        return False
     uniform_result = any(reg.kind in ("UR", "UP") for reg in instr.written())
     return instr.op == "EXIT" or not (does.convergent or does.pinned or uniform_result)
 

@@ -78,6 +78,9 @@ def _multiply(b: Binding) -> Action:
 
     def multiply(lanes: Lanes) -> None:
         lanes.require_whole_warps()
+        if b.discards(b.defs):  # it is there only to close a group
+            machine.product_groups[lanes.warps] += closes_group
+            return
         descriptors = join_words(words[2](lanes), words[3](lanes))
         right = _shared_matrix(b, lanes, descriptors, columns, b_type, "tnspB" in flags)
         warps, before = lanes.warps.tolist(), addend(lanes)
@@ -86,8 +89,7 @@ def _multiply(b: Binding) -> Action:
                 row[:] = earlier.words
         kept = np.where(accumulates(lanes)[lanes.firsts, None, None], accumulator.values(before), 0)
         for warp, row in zip(warps, accumulator.words(sign * product(left(lanes), right) + kept)):
-            if not b.discards(b.defs):
-                machine.products[warp, result] = Product(machine.product_groups[warp], row)
+            machine.products[warp, result] = Product(machine.product_groups[warp], row)
         machine.product_groups[lanes.warps] += closes_group
 
     return multiply

@@ -88,8 +88,9 @@ class _Access:
         self.start, stride = instr.srcs[:2]
         if self.space == "generic" and _is_shared(self.start, definitions):
             self.space, self.start = "shared", _as_shared(b, self.start, definitions)
-        bits = self.fragment.bits
-        self.pitch = b.mul(stride, bits // 8) if bits >= 8 else b.udiv(stride, 8 // bits)
+        up = self.fragment.bits.bit_length() - 4
+        self.pitch = b.shl(stride, up) if up >= 0 else b.lshr(stride, -up)
+        """The bytes from one line to the next."""
         self.lane = b.emit("sreg.laneid", to="i32")
 
     def load(self) -> list[Operand]:

@@ -14,6 +14,7 @@ from typing import Final, NamedTuple
 
 from gass.errors import CompileError
 from gass.frontend.emitter import Emitter, i32
+from gass.frontend.ptx.meanings import quad_pairs
 from gass.frontend.ptx.meanings.memory import space_of
 from gass.frontend.ptx.use import Argument, Use, meaning
 from gass.ir.fragments import TILE_ROWS, Corner, Fragment
@@ -209,16 +210,28 @@ def _read_product(use: Use) -> tuple[_Product, str, str]:
 
 @meaning("mma", sources=ANY_NUMBER, pure=False)
 def _multiply(use: Use) -> Words:
-    use.require(".row.col." in use.name and use.flag("row") and use.flag("col"))
     use.require(".sp" not in use.name)
+    layouts = use.choice(_LAYOUTS), use.choice(_LAYOUTS)
     p, result, addend = _read_product(use)
+    if (str(p.shape), p.a) == ("m8n8k4", "f16"):
+        return _multiply_by_quad_pairs(use, layouts, result, addend)
     shapes = _FAMILIES[p.a].mma
-    use.require(str(p.shape) in shapes)
+    use.require(str(p.shape) in shapes and layouts == _LAYOUTS)
     require_generation(use, shapes[str(p.shape)])
     pending = flattened(use)
     a, b = (_take(use, pending, fragment.words, p.a) for fragment in p.fragments()[:2])
     c = _take_addend(use, pending, p, addend)
     return _given(use, _converted(use.e, p.emit(use.e, a, b, c), p.total, result), result)
+
+
+def _multiply_by_quad_pairs(use: Use, layouts: Sequence[str], result: str, addend: str) -> Words:
+    use.require(result == addend)
+    e, pending = use.e, flattened(use)
+    factors = [(_take(use, pending, 2), have == along) for have, along in zip(layouts, _LAYOUTS)]
+    sums = _converted(e, _take(use, pending, BITS[addend] // 4), addend, "f32")
+    _require_operands(use, not pending)
+    sums = quad_pairs.multiply(e, factors, e.regroup(sums, ["f32"]), result == "f32")
+    return _converted(e, sums, "f32", result)
 
 
 def _take_addend(use: Use, pending: list[Argument], p: _Product, type_: str) -> Words:
