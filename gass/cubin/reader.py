@@ -32,6 +32,8 @@ _SPACES: Final[dict[str, Space]] = {
 _INSTRUCTION_NOTES: Final = {0x1D, 0x28, 0x29, 0x31, 0x39, 0x44, 0x55}
 """Lists of S2Rs, warp-wide instructions, mbarrier instructions, partly used loads and spills."""
 _ABI_7_SPECIFIC: Final = 0x800
+_ABI_7_BARRIERS_SHIFT: Final = 20
+"""CUDA 12 counts a kernel's barriers in its section's flags, and CUDA 13 in an attribute."""
 _MAX_ALIGN: Final = 1 << 16
 
 # What parsing raises when an offset, a size or an index in the file is wrong.
@@ -106,7 +108,6 @@ class _Reader:
             if section.startswith(container.TEXT):
                 name = section.removeprefix(container.TEXT)
                 image.kernels[name] = self._kernel(name, image.target)
-        _require(image.kernels, "it holds no kernel")
         self._read_module_info(image)
         for section, space in _SPACES.items():
             if section in self.sections:
@@ -116,6 +117,7 @@ class _Reader:
                 if pointee not in image.variables:
                     raise CompileError(f"unsupported: '{variable.name}' points to '{pointee}'")
         image.addresses = self._addresses()
+        _require(image.kernels or image.variables, "it holds no kernel")
         return image
 
     def _contents(self, name: str) -> bytes:
@@ -146,6 +148,7 @@ class _Reader:
         if container.KERNEL_PARAMS + name not in self.sections or any(self._relocations(text)):
             raise CompileError(f"unsupported: '{name}' is or calls a separately compiled function")
         kernel = Kernel(name, self._contents(text), self.sections[text]["sh_info"] >> 24)
+        kernel.barriers = self.sections[text]["sh_flags"] >> _ABI_7_BARRIERS_SHIFT & 0x7F
         whole = kernel.code and len(kernel.code) % INSTRUCTION_BYTES == 0
         _require(whole, f"'{name}' does not hold whole instructions")
         kernel.constants = self._contents(container.KERNEL_CONSTANTS + name)

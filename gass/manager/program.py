@@ -28,7 +28,9 @@ class Program:
 
     @property
     def state(self) -> State:
-        return "llvm" if self.llvm is not None else self.module.functions[0].state
+        if self.llvm is not None:
+            return "llvm"
+        return self.module.functions[0].state if self.module.functions else "physical"
 
     @property
     def context(self) -> Context:

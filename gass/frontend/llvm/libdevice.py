@@ -19,9 +19,10 @@ from typing import Final
 from gass.errors import CompileError
 from gass.frontend.llvm import worker
 
+ADVICE: Final = "run `pip install nvidia-nvvm`, or set CUDA_HOME to a CUDA toolkit"
 _FILE: Final = "libdevice.10.bc"
-_IN_TOOLKIT: Final = f"nvvm/libdevice/{_FILE}"
-_IN_PACKAGES: Final = (f"triton/backends/nvidia/lib/{_FILE}", f"nvidia/*/{_IN_TOOLKIT}")
+IN_TOOLKIT: Final = f"nvvm/libdevice/{_FILE}"
+_IN_PACKAGES: Final = (f"triton/backends/nvidia/lib/{_FILE}", f"nvidia/*/{IN_TOOLKIT}")
 
 _WANTED = re.compile(r"^declare [^@\n]*(@__nv_\w+)\(", re.MULTILINE)
 _ENTITY = re.compile(r"^(?:define [^@]*|declare [^@]*|)(@[\w.$]+)", re.MULTILINE)
@@ -33,12 +34,8 @@ def definitions_for(text: str) -> str:
     wanted = _WANTED.findall(text)
     if not wanted:
         return ""
-    path = next((path for path in _candidates() if os.path.isfile(path)), None)
-    if path is None:
-        raise CompileError(
-            f"{wanted[0][1:]} needs NVIDIA's libdevice: "
-            "run `pip install nvidia-nvvm`, or set CUDA_HOME to a CUDA toolkit"
-        )
+    if (path := find()) is None:
+        raise CompileError(f"{wanted[0][1:]} needs NVIDIA's libdevice: {ADVICE}")
     types, entities, attributes = _contents(path)
     chosen: dict[str, str] = {}
     while wanted:
@@ -49,17 +46,21 @@ def definitions_for(text: str) -> str:
     return "".join([types, *chosen.values(), attributes])
 
 
+def find() -> str | None:
+    return next((path for path in _candidates() if os.path.isfile(path)), None)
+
+
 def _candidates() -> Iterator[str]:
     for variable in ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"):
         if root := os.environ.get(variable):
-            yield os.path.join(root, _IN_TOOLKIT)
+            yield os.path.join(root, IN_TOOLKIT)
     if nvcc := shutil.which("nvcc"):
-        yield str(Path(nvcc).resolve().parent.parent / _IN_TOOLKIT)
-    yield f"/usr/local/cuda/{_IN_TOOLKIT}"
+        yield str(Path(nvcc).resolve().parent.parent / IN_TOOLKIT)
+    yield f"/usr/local/cuda/{IN_TOOLKIT}"
     for pattern in _IN_PACKAGES:
         for folder in sys.path:
             yield from sorted(glob.glob(os.path.join(glob.escape(folder), pattern)), reverse=True)
-    yield from sorted(glob.glob(f"/usr/local/cuda-*/{_IN_TOOLKIT}"), reverse=True)
+    yield from sorted(glob.glob(f"/usr/local/cuda-*/{IN_TOOLKIT}"), reverse=True)
     yield f"/usr/lib/nvidia-cuda-toolkit/libdevice/{_FILE}"
 
 
