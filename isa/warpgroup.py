@@ -8,6 +8,7 @@ multiplication.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Final
 
 from gass.isa.instruction import Instr
@@ -19,6 +20,8 @@ MOST_GROUPS: Final = 7
 """The greatest number that a wait can leave in flight."""
 LOWEST_REGISTER: Final = 24
 """ptxas never gives a multiplication a register below this one."""
+DESCRIPTOR_ROOM: Final = 18
+"""The uniform registers to leave free for the descriptors of the next few multiplications."""
 AFTER_WAIT: Final = "after_wait"
 """The note on an instruction that reads a multiplication's results."""
 
@@ -36,6 +39,10 @@ def empty_product() -> Instr:
     nothing = ref([RZ] * 2)
     sources = [ref([URZ] * 4), nothing, negated(UPT), COUNTER]
     return Instr("HGMMA", ("64x8x16", "F16"), [nothing], sources)
+
+
+def any_product(instrs: Iterable[Instr]) -> bool:
+    return any(instr.op in PRODUCTS for instr in instrs)
 
 
 def is_fence(instr: Instr) -> bool:

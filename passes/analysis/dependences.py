@@ -18,6 +18,7 @@ _ACCESS_BYTES: Final = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16
 _PLAIN_ACCESSES: Final = frozenset({"LDG", "STG", "LDS", "STS", "LDL", "STL", "LD", "ST"})
 _REMEMBERED_STORES: Final = 48
 """Past this many, a store is ordered after all before it, which keeps the graph linear in size."""
+_DESCRIPTORS_AHEAD: Final = 3
 _LANDING_CYCLES: Final = 64
 """What a group of multiplications takes, besides a cycle for each register of their results."""
 
@@ -111,10 +112,15 @@ class DependenceGraph:
 
     def _link_flights(self) -> None:
         """A warpgroup multiplication's results are there only after the wait, which takes time."""
-        last_wait, flying = -1, []
+        last_wait = -1
+        flying: list[int] = []
+        products: list[int] = []
         for node, instr in enumerate(self.instrs):
             if instr.op in warpgroup.PRODUCTS:
+                if len(products) >= _DESCRIPTORS_AHEAD:
+                    self._delay_descriptors(node, products[-_DESCRIPTORS_AHEAD])
                 flying.append(node)
+                products.append(node)
             elif instr.op == "WARPGROUP" and not warpgroup.is_fence(instr):
                 cycles = _LANDING_CYCLES
                 for product in reversed(flying):
@@ -123,6 +129,12 @@ class DependenceGraph:
                 last_wait, flying = node, []
             elif last_wait >= 0 and warpgroup.AFTER_WAIT in instr.notes:
                 self.add_edge(last_wait, node)
+
+    def _delay_descriptors(self, product: int, earlier: int) -> None:
+        """A single word of a descriptor already claims a run of four uniform registers."""
+        for reg in self.reads[product]:
+            if reg.kind == "UR" and self.producer.get(reg, -1) > earlier:
+                self.add_edge(earlier, self.producer[reg])
 
 
 class _Space:

@@ -24,8 +24,8 @@ def settle_products(function: Function, context: Context) -> None:
     if not any(i.op in warpgroup.PRODUCTS or i.op == "WARPGROUP" for i in function.instrs()):
         return
     for instr in function.instrs():
-        if warpgroup.groups_left(instr) is not None:
-            del instr.srcs[2:]  # the values that it held
+        if instr.op == "WARPGROUP":
+            del instr.srcs[0 if warpgroup.is_fence(instr) else 2 :]  # the values that it held
         elif instr.op in warpgroup.PRODUCTS and instr.guard is not None:
             instr.srcs[warpgroup.descriptor_position(instr) + 1], instr.guard = instr.defs[0], None
     for flight in flights(function):

@@ -29,7 +29,7 @@ _REMEMBERED: Final = 6
 
 
 def place_descriptors(function: Function, context: Context) -> None:
-    blocks = [b for b in function.blocks if any(i.op in warpgroup.PRODUCTS for i in b.instrs)]
+    blocks = [b for b in function.blocks if warpgroup.any_product(b.instrs)]
     if blocks:
         placer = _Placer(function, context)
         for block in blocks:

@@ -70,7 +70,7 @@ def _add_preheaders(function: Function) -> bool:
 def _broadcasts(header: Block) -> set[Instr]:
     """Shuffles that may leave the loop, since its warpgroup multiplication shows that the whole
     warp enters together. That is how a program tells that a descriptor is uniform."""
-    if not any(instr.op in warpgroup.PRODUCTS for instr in header.instrs):
+    if not warpgroup.any_product(header.instrs):
         return set()
     shuffles = (sync.collective for sync in warp_syncs(header) if sync.full)
     return {instr for instr in shuffles if instr.op == "SHFL" and instr.guard is None}

@@ -15,6 +15,7 @@ from collections import Counter, defaultdict
 from typing import Final
 
 from gass.ir.function import Block, Function
+from gass.isa import warpgroup
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, RZ, UPT, URZ, Const, Operand, Reg, with_regs
@@ -50,6 +51,9 @@ class _Mover:
         self.function = function
         self.codec = codec_for(context.target)
         self.definitions = function.definitions()
+        self.room = dict(_ROOM)
+        if warpgroup.any_product(function.instrs()):
+            self.room = {"UR": _ROOM["UR"] - warpgroup.DESCRIPTOR_ROOM, "UP": _ROOM["UP"] - 1}
         self.users: dict[Reg, list[Instr]] = defaultdict(list)
         self.moving: dict[Instr, None] = {}
         self.names: dict[Reg, Reg] = {}
@@ -107,7 +111,7 @@ class _Mover:
         """The moving values that are live at some point where a uniform file overflows."""
         files = {reg: reg.kind for reg in self.definitions if reg.kind in _ROOM}
         files |= {reg: name.kind for reg, name in self.names.items()}
-        if all(count <= _ROOM[file] for file, count in Counter(files.values()).items()):
+        if all(count <= self.room[file] for file, count in Counter(files.values()).items()):
             return []
         liveness = Liveness(self.function)
         for block in self.function.blocks:
@@ -123,7 +127,7 @@ class _Mover:
                 if reg in files:
                     live[files[reg]][reg] = None
             for file, regs in live.items():
-                if len(regs) > _ROOM[file] and (crowd := [r for r in regs if r in self.names]):
+                if len(regs) > self.room[file] and (crowd := [r for r in regs if r in self.names]):
                     return crowd
             if instr.op == "phi":
                 break

@@ -14,6 +14,7 @@ from typing import Final
 
 from gass.errors import InternalError
 from gass.ir.function import Function
+from gass.isa import warpgroup
 from gass.isa.target import RESERVED_REGISTERS
 from gass.isa.timing import timing_for
 from gass.passes.analysis.liveness import Liveness
@@ -104,8 +105,6 @@ class _Plan:
         self.gaps = min(max(map(len, graph.writes)), 4) // 4 * 2
         pressures = region.pressures(self.lean)
         self.needed = max(pressures["R"]) + self.gaps
-        # If some predicates will be spilled anyway, setting others early would only add to them.
-        self.limits = _OTHER_LIMITS | ({"P": 4} if max(pressures["P"]) > _OTHER_LIMITS["P"] else {})
         self.load_lead = _PRODUCT_LOAD_LEAD if products else 1
         # Hold the products to their order, or each late load would scramble it.
         chosen = set(products)
@@ -120,7 +119,9 @@ class _Plan:
     def schedule(self, registers: int) -> Schedule:
         """Called with rising counts."""
         if self.latest is None or self.latest.cramped:
-            self.region.limits = {"R": registers - self.gaps, **self.limits}
+            self.region.limits = {"R": registers - self.gaps, **_OTHER_LIMITS}
+            if warpgroup.any_product(self.region.graph.instrs):  # half-made descriptors leave gaps
+                self.region.limits["UR"] -= warpgroup.DESCRIPTOR_ROOM
             self.latest = list_schedule(self.region, self.lean, self.load_lead)
         return self.latest
 

@@ -12,6 +12,7 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.ir.function import Function
+from gass.isa import warpgroup
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.logic import INPUTS, apply_table
@@ -102,6 +103,8 @@ class _Fitter:
         self.codec = codec_for(context.target)
         self.reads_constants = context.target.alu_reads_constants
         self.most_uniform = _UNIFORM_CONSTANTS
+        if warpgroup.any_product(function.instrs()):
+            self.most_uniform -= warpgroup.DESCRIPTOR_ROOM
         if has_returning_calls(function):
             self.most_uniform = _UNIFORM_CONSTANTS_WITH_CALLS
         self.out: list[Instr] = []

@@ -7,12 +7,13 @@ import pytest
 
 import gass
 from gass.errors import CompileError
-from tests.support import matrices
+from tests.support import corpus, matrices
 from tests.support.matrices import BITS, GPU, encoded, names, registers
 
 MACHINES = ["sm_90a", GPU]
 THREADS = 128
 FENCE, COMMIT = "wgmma.fence.sync.aligned;", "wgmma.commit_group.sync.aligned;"
+WITH_WGMMA = [case for case in corpus.cases("triton", "sm_90") if case.target("sm_90") == "sm_90a"]
 _A_BYTES = 64 * 32
 _STRIDES = (128 >> 4) << 16 | (256 >> 4) << 32
 """Blocks of 8 by 16 bytes: the next along K is 128 bytes on, and the next 8 rows 256."""
@@ -167,3 +168,11 @@ def test_a_shape_that_the_type_lacks_is_refused():
     problem = Problem(40, "s32.s8.s8")
     with pytest.raises(CompileError, match=r"has no wgmma\.m64n40k32"):
         gass.compile(problem.source(problem.multiply(rest="1")), "sm_90a")
+
+
+@pytest.mark.parametrize("case", WITH_WGMMA, ids=str)
+def test_triton_kernels_gain_no_waits_or_fences(case):
+    text = case.ir("sm_90").read_text()
+    sass = gass.compile(text, "sm_90a", fmad=True).sass
+    assert sass.count("WARPGROUP.DEPBAR") == text.count("wgmma.wait_group")
+    assert sass.count("WARPGROUP.ARRIVE") == text.count("call void @llvm.nvvm.wgmma.fence")

@@ -1,4 +1,4 @@
-"""`mma.m8n8k4` on halves, which was made for Volta and is done here with shuffles and multiply-adds.
+"""`mma.m8n8k4` on halves, a shape from Volta, done with shuffles and multiply-adds.
 
 The warp computes four separate products. Each belongs to a *quad pair*: four neighbouring lanes,
 and the four that are 16 further on. The first quad holds rows 0 to 3 of A and columns 0 to 3 of B,
