@@ -117,8 +117,8 @@ class DependenceGraph:
         products: list[int] = []
         for node, instr in enumerate(self.instrs):
             if instr.op in warpgroup.PRODUCTS:
-                if len(products) >= _DESCRIPTORS_AHEAD:
-                    self._delay_descriptors(node, products[-_DESCRIPTORS_AHEAD])
+                if products:
+                    self._delay_descriptors(node, products)
                 flying.append(node)
                 products.append(node)
             elif instr.op == "WARPGROUP" and not warpgroup.is_fence(instr):
@@ -130,10 +130,16 @@ class DependenceGraph:
             elif last_wait >= 0 and warpgroup.AFTER_WAIT in instr.notes:
                 self.add_edge(last_wait, node)
 
-    def _delay_descriptors(self, product: int, earlier: int) -> None:
-        """A single word of a descriptor already claims a run of four uniform registers."""
-        for reg in self.reads[product]:
-            if reg.kind == "UR" and self.producer.get(reg, -1) > earlier:
+    def _delay_descriptors(self, product: int, before: list[int]) -> None:
+        """One word of a descriptor claims four uniform registers, so few are made in advance.
+
+        If some words are the last multiplication's, the others overwrite that one's.
+        """
+        words = [reg for reg in self.reads[product] if reg.kind == "UR"]
+        in_place = not set(words).isdisjoint(self.reads[before[-1]])
+        earlier = before[-1 if in_place else -min(len(before), _DESCRIPTORS_AHEAD)]
+        for reg in words:
+            if self.producer.get(reg, -1) > earlier:
                 self.add_edge(earlier, self.producer[reg])
 
 

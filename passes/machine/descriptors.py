@@ -47,10 +47,12 @@ class _Placer:
         self.local: set[Instr] = set()
         self.known: dict[Reg, Reg] = {}
         """The uniform twins that are at hand, the most recently used last."""
+        self.latest: dict[tuple[int, Operand], Reg] = {}
+        """The last multiplication's descriptors, by each word's position and value."""
         self.code: list[Instr] = []
 
     def rewrite(self, block: Block) -> None:
-        self.local, self.known = set(block.instrs), {}
+        self.local, self.known, self.latest = set(block.instrs), {}, {}
         instrs, block.instrs = block.instrs, []
         for instr in instrs:
             if instr.op in warpgroup.PRODUCTS and instr.written():
@@ -67,10 +69,17 @@ class _Placer:
             block.instrs.append(instr)
 
     def _descriptors(self, words: Operand, unread: int) -> Operand:
+        """A word that is the same as for the last multiplication stays where it is."""
         regs = [self._emit("copy", UNDEF) for _ in range(unread)]
-        for word in words.regs[unread:]:
-            constant = self._constant(word)
-            regs.append(self._emit("UMOV", constant) if constant else self._twin(word, _DEEPEST))
+        keys = {at: self._constant(word) or word for at, word in enumerate(words.regs)}
+        for at, key in list(keys.items())[unread:]:
+            if (at, key) in self.latest:
+                regs.append(self.latest[at, key])
+            else:
+                regs.append(
+                    self._twin(key, _DEEPEST) if type(key) is Reg else self._emit("UMOV", key)
+                )
+        self.latest = dict(list(zip(keys.items(), regs))[unread:])
         return with_regs(words, regs)
 
     def _constant(self, word: Reg) -> Imm | None:

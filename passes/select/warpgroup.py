@@ -11,10 +11,12 @@ from __future__ import annotations
 from typing import Final
 
 from gass.errors import CompileError
+from gass.ir.generic import bit_width, type_of
 from gass.isa import warpgroup
 from gass.isa.instruction import Instr
 from gass.isa.operands import NOT_PT, PT, RZ, UPT, URZ, Operand, negated, ref, with_regs
 from gass.passes.generic.rewriter import value_of
+from gass.passes.select.integers import add
 from gass.passes.select.matrices import FACTORS, dimensions, type_mods
 from gass.passes.select.selector import MASK, Selector, Words, rule, spelled, word
 from gass.passes.select.threads import gather
@@ -33,7 +35,7 @@ def _multiply(s: Selector, instr: Instr) -> Words:
         factor, flags = [ref(regs, neg="negA" in flags)], [f for f in flags if f != "negA"]
     condition = s.one(accumulates)
     kept = [] if condition == NOT_PT else [s.register(s.one(x)) for x in instr.srcs[-count:]]
-    words = [*((RZ, RZ) if factor else s.words(left[0])), *s.words(right)]
+    words = [*((RZ, RZ) if factor else _descriptor(s, left[0])), *_descriptor(s, right)]
     descriptors = ref(map(s.register, words), select=".".join(flags))
 
     gather(s, word(MASK))
@@ -46,6 +48,28 @@ def _multiply(s: Selector, instr: Instr) -> Words:
     if kept:
         s.out[-1].guard, s.out[-1].keep = PT, [*kept]
     return results
+
+
+def _descriptor(s: Selector, value: Operand) -> Words:
+    """A descriptor is usually a masked address plus a constant, whose high word no carry reaches."""
+    address, constant = value, 0
+    while (step := s.made_by(address, "add", "or")) and (
+        more := value_of(step.srcs[1])
+    ) is not None:
+        if step.op == "or" and "disjoint" not in step.mods and more & _greatest(s, step.srcs[0]):
+            break
+        address, constant = step.srcs[0], constant + more
+    if not constant or _greatest(s, address) + (constant & MASK) > MASK:
+        return s.words(value)
+    return [add(s, s.one(address), word(constant)), word(constant >> 32)]
+
+
+def _greatest(s: Selector, value: Operand) -> int:
+    """A mask of the bits that `value` may have."""
+    if (widened := s.made_by(value, "zext")) and type_of(widened.srcs[0]) == "i32":
+        value = widened.srcs[0]
+    masked = s.made_by(value, "and")
+    return (masked and value_of(masked.srcs[1])) or (1 << bit_width(type_of(value))) - 1
 
 
 def _uniform_predicate(s: Selector, condition: Operand) -> Operand:
