@@ -1,0 +1,253 @@
+"""What threads do together: the text for the GPU, and a plain statement of what it gives.
+
+Each takes up to three words from every thread, and gives each one word. In the text, MASK is the
+lanes that take part. An evaluator gets its group's operands by thread number within the group,
+which is a warp or a block, and says what each receives.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Final
+
+Group = dict[int, list[int]]
+Evaluator = Callable[[Group], Iterable[int]]
+"""Gives the results in the group's order."""
+
+
+@dataclass(frozen=True)
+class Collective:
+    code: str
+    evaluate: Evaluator
+    needs: str = "lanes"
+    """Who must be there: any known "lanes", the whole "warp", or the whole "block"."""
+    since: int = 75
+
+
+def _signed(value: int, bits: int = 32) -> int:
+    return (value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+
+
+def _for_all(summary: Callable[[Group], int]) -> Evaluator:
+    return lambda group: [summary(group)] * len(group)
+
+
+def _firsts(group: Group) -> list[int]:
+    return [operands[0] for operands in group.values()]
+
+
+def _ballot(group: Group) -> int:
+    return sum((operands[0] & 1) << lane for lane, operands in group.items())
+
+
+def _odd(group: Group) -> list[int]:
+    return [value & 1 for value in _firsts(group)]
+
+
+def _fold(combine: Callable[[int, int], int], group: Group) -> int:
+    return reduce(combine, _firsts(group))
+
+
+def _match(key: Callable[[list[int]], object], group: Group) -> list[int]:
+    lanes: dict[object, int] = {}
+    for lane, operands in group.items():
+        lanes[key(operands)] = lanes.get(key(operands), 0) | 1 << lane
+    return [lanes[key(operands)] for operands in group.values()]
+
+
+def _match_all(group: Group) -> int:
+    return sum(1 << lane for lane in group) * (len({v >> 31 for v in _firsts(group)}) == 1)
+
+
+def _shuffle(mode: str, width: int, group: Group) -> Iterable[int]:
+    """The value, plus one if its lane was in range."""
+    for lane, (own, step, _) in group.items():
+        first, step = lane // width * width, step % 32
+        source = {
+            "idx": first + step % width,
+            "up": lane - step,
+            "down": lane + step,
+            "bfly": lane ^ step,
+        }[mode]
+        inside = source >= first if mode == "up" else source < first + width
+        yield group[source][0] + 1 if inside else own
+
+
+def _from_partner(group: Group) -> list[int]:
+    return [group[partner % len(group)][0] for _, partner, _ in group.values()]
+
+
+def _tally(combine: Callable[[int, int], int], group: Group) -> list[int]:
+    cells = {thread: operands[2] for thread, operands in group.items()}
+    for value, cell, _ in group.values():
+        cells[cell % 4] = combine(cells[cell % 4], value)
+    return [cells[thread % 4] for thread in group]
+
+
+def _transposed(group: Group) -> Iterable[int]:
+    """Lane 4r + c holds the halves at columns 2c and 2c + 1 of row r."""
+
+    def element(row: int, column: int) -> int:
+        return group[4 * row + column // 2][0] >> 16 * (column % 2) & 0xFFFF
+
+    for lane in group:
+        row, column = lane // 4, 2 * (lane % 4)
+        yield element(column, row) | element(column + 1, row) << 16
+
+
+def _product(group: Group) -> Iterable[int]:
+    """Lane 4r + c holds four bytes of A's row r and of B's column r, and sums 2c and 2c + 1."""
+    rows, columns = (
+        [
+            [_signed(group[4 * line + k // 4][side] >> 8 * (k % 4), 8) for k in range(16)]
+            for line in range(8)
+        ]
+        for side in (0, 1)
+    )
+    for lane, operands in group.items():
+        left, right = (
+            sum(map(operator.mul, rows[lane // 4], columns[2 * (lane % 4) + at])) for at in (0, 1)
+        )
+        yield 3 * (left + operands[2]) + right + 5
+
+
+_COMBINE: Final[dict[str, Callable[[int, int], int]]] = {
+    **{"add": operator.add, "and": operator.and_, "or": operator.or_, "xor": operator.xor},
+    **{
+        "umin": min,
+        "umax": max,
+        "min": partial(min, key=_signed),
+        "max": partial(max, key=_signed),
+    },
+}
+_VERDICTS: Final[dict[str, Callable[[Group], int]]] = {
+    "all": lambda group: all(_odd(group)),
+    "any": lambda group: any(_odd(group)),
+    "uni": lambda group: len(set(_odd(group))) == 1,
+}
+_BIT: Final = "%1 = trunc i32 %a to i1; "
+_BARRIER: Final = "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)"
+_WARP_BARRIER: Final = "call void @llvm.nvvm.bar.warp.sync(i32 -1)"
+_SLOT: Final = "getelementptr i32, ptr addrspace(3) @slots, i32"
+_MINE: Final = f"%1 = {_SLOT} %tid; "
+_ROWS: Final = (
+    f"%2 = and i32 %tid, 32; %3 = shl i32 %lane, 2; %4 = and i32 %3, 28; %5 = or i32 %2, %4; "
+    f"%6 = {_SLOT} %5; "
+)
+
+COLLECTIVES: Final = [
+    Collective(_BIT + "call i32 @llvm.nvvm.vote.ballot.sync(i32 MASK, i1 %1)", _for_all(_ballot)),
+    *(
+        Collective(
+            _BIT + f"%2 = call i1 @llvm.nvvm.vote.{name}.sync(i32 MASK, i1 %1); zext i1 %2 to i32",
+            _for_all(verdict),
+        )
+        for name, verdict in _VERDICTS.items()
+    ),
+    Collective(
+        "%1 = and i32 %a, 3; call i32 @llvm.nvvm.match.any.sync.i32(i32 MASK, i32 %1)",
+        partial(_match, lambda operands: operands[0] & 3),
+    ),
+    Collective(
+        "%1 = sext i32 %a to i64; %2 = and i64 %1, 4294967297; "
+        "call i32 @llvm.nvvm.match.any.sync.i64(i32 MASK, i64 %2)",
+        partial(_match, lambda operands: operands[0] & 0x80000001),
+    ),
+    Collective(
+        "%1 = lshr i32 %a, 31; %2 = call {i32, i1} @llvm.nvvm.match.all.sync.i32p(i32 MASK, i32 %1)"
+        "; extractvalue {i32, i1} %2, 0",
+        _for_all(_match_all),
+    ),
+    Collective(
+        "%1 = call i32 @llvm.cttz(i32 MASK, i1 false); "
+        "call i32 @llvm.nvvm.shfl.sync.idx.i32(i32 MASK, i32 %a, i32 %1, i32 31)",
+        _for_all(lambda group: group[min(group)][0]),
+    ),
+    *(
+        Collective(
+            f"call i32 @llvm.nvvm.redux.sync.{name}(i32 %a, i32 MASK)",
+            _for_all(partial(_fold, combine)),
+            since=80,
+        )
+        for name, combine in _COMBINE.items()
+    ),
+    *(
+        Collective(
+            f"%1 = and i32 %b, 31; %2 = call {{i32, i1}} @llvm.nvvm.shfl.sync.{mode}.i32p(i32 -1, "
+            f"i32 %a, i32 %1, i32 {(32 - width) << 8 | (mode != 'up') * 31}); "
+            "%3 = extractvalue {i32, i1} %2, 0; %4 = extractvalue {i32, i1} %2, 1; "
+            "%5 = zext i1 %4 to i32; add i32 %3, %5",
+            partial(_shuffle, mode, width),
+            "warp",
+        )
+        for mode in ("idx", "up", "down", "bfly")
+        for width in (8, 32)
+    ),
+    *(
+        Collective(
+            _MINE + f"store i32 %a, ptr addrspace(3) %1; {barrier}; %2 = and i32 %b, {last}; "
+            f"%3 = and i32 %tid, {~last}; %4 = or i32 %2, %3; %5 = {_SLOT} %4; "
+            f"%6 = load i32, ptr addrspace(3) %5; {barrier}; =%6",
+            _from_partner,
+            needs,
+        )
+        for barrier, last, needs in [(_BARRIER, 63, "block"), (_WARP_BARRIER, 31, "warp")] * 3
+    ),
+    *(
+        Collective(
+            _MINE + f"store i32 %c, ptr addrspace(3) %1; {_BARRIER}; "
+            f"%2 = and i32 %b, 3; %3 = {_SLOT} %2; "
+            f"%4 = atomicrmw {name} ptr addrspace(3) %3, i32 %a monotonic; {_BARRIER}; "
+            f"%5 = and i32 %tid, 3; %6 = {_SLOT} %5; %7 = load i32, ptr addrspace(3) %6; "
+            f"{_BARRIER}; =%7",
+            partial(_tally, _COMBINE[name]),
+            "block",
+        )
+        for name in ("add", "xor", "max", "umin")
+    ),
+    Collective(
+        _BIT + "call i32 @llvm.nvvm.barrier.cta.red.popc.aligned.all(i32 0, i1 %1)",
+        _for_all(lambda group: sum(_odd(group))),
+        "block",
+    ),
+    *(
+        Collective(
+            _BIT + f"%2 = call i1 @llvm.nvvm.barrier.cta.red.{name}.aligned.all(i32 0, i1 %1); "
+            "zext i1 %2 to i32",
+            _for_all(_VERDICTS[verdict]),
+            "block",
+        )
+        for name, verdict in (("and", "all"), ("or", "any"))
+    ),
+    Collective(
+        'call i32 asm sideeffect "movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;", "=r,r"(i32 %a)',
+        _transposed,
+        "warp",
+    ),
+    Collective(
+        _MINE + _ROWS + f"store i32 %a, ptr addrspace(3) %1; {_WARP_BARRIER}; %7 = call i32 "
+        "@llvm.nvvm.ldmatrix.sync.aligned.m8n8.x1.trans.b16(ptr addrspace(3) %6); "
+        f"{_WARP_BARRIER}; =%7",
+        _transposed,
+        "warp",
+    ),
+    Collective(
+        _MINE + _ROWS + "call void @llvm.nvvm.stmatrix.sync.aligned.m8n8.x1.trans.b16"
+        f"(ptr addrspace(3) %6, i32 %a); {_WARP_BARRIER}; %7 = load i32, ptr addrspace(3) %1; "
+        f"{_WARP_BARRIER}; =%7",
+        _transposed,
+        "warp",
+        since=90,
+    ),
+    Collective(
+        "%1 = call {i32, i32} @llvm.nvvm.mma.m8n8k16.row.col.s8(i32 %a, i32 %b, i32 %c, i32 5); "
+        "%2 = extractvalue {i32, i32} %1, 0; %3 = extractvalue {i32, i32} %1, 1; "
+        "%4 = mul i32 %2, 3; add i32 %4, %3",
+        _product,
+        "warp",
+    ),
+]
+BALLOT: Final = 0

@@ -1,0 +1,66 @@
+"""A random kernel is a tree. Each node is a template of LLVM text, with holes for its children.
+
+In a template, "; " separates lines, and:
+
+    %a to %h        the value of a child, computed just before the first line that names it;
+                    alone on a line, a child that is a statement
+    %1, %.label     the node's own values and labels
+    %v.NAME         the address of one of the kernel's variables
+    opaque T %1     a copy that LLVM cannot see through, though gass can
+
+An expression's last line has no name, and is its value; or it is "=" and a value.
+
+Whatever keeps an operation defined, such as the mask on an index, is inside its template. So a tree
+stays well defined when a child is replaced by any other value, which is all that the reducer needs.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Final
+
+from tools.fuzz.types import Type
+
+BLOCKS: Final = 2
+BLOCK_THREADS: Final = 64
+THREADS: Final = BLOCKS * BLOCK_THREADS
+REGION: Final = 64
+"""The bytes that a thread has to itself in each writable space."""
+ROW: Final = 512
+"""A thread's bytes in `%out`: its region, then its results. One more row is for all to share."""
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    code: str
+    """Empty for a sequence of statements."""
+    children: list[Node] = field(default_factory=list)
+    type: Type | None = None
+    """None for a statement or a pointer."""
+    on_cpu: str | None = None
+    """The oracle's template, where it differs."""
+    removable: bool = True
+    """Whether the program stays well defined if one of its children takes its place."""
+
+
+def sequence(*statements: Node) -> Node:
+    return Node("", list(statements))
+
+
+def literal(type_: Type, raw: int) -> Node:
+    return Node(f"={type_.literal(raw)}", type=type_)
+
+
+@dataclass
+class Program:
+    seed: int
+    body: Node
+    variables: dict[str, Type]
+    """Each starts as zero."""
+    restrict: bool
+    """Whether the buffers are `noalias`. If not, `%alias` is a second way into `%out`."""
+    max_registers: int | None
+
+    @property
+    def name(self) -> str:
+        return f"k{self.seed}"
