@@ -33,9 +33,11 @@ from gass.passes.machine.hoist import hoist_invariants
 from gass.passes.machine.hold import hold_product_registers
 from gass.passes.machine.if_convert import if_convert
 from gass.passes.machine.layout import lay_out_blocks
+from gass.passes.machine.pack_predicates import pack_predicates
 from gass.passes.machine.prefetch import prefetch_loads
 from gass.passes.machine.recompute import recompute_after_loops
 from gass.passes.machine.reconverge import reconverge
+from gass.passes.machine.sink import sink_values
 from gass.passes.machine.uniform import use_uniform_registers
 from gass.passes.machine.value_numbering import number_values
 from gass.passes.regalloc.allocate import allocate_registers
@@ -64,7 +66,9 @@ _PASSES: Final = (
     (1, Pass("number-values", "machine", number_values)),
     (1, Pass("combine-predicates", "machine", combine_predicates)),
     (0, Pass("remove-dead-code", "machine", remove_dead_code)),
+    (2, Pass("sink-values", "machine", sink_values)),
     (2, Pass("guard-selects", "machine", guard_selects)),
+    (2, Pass("pack-predicates", "machine", pack_predicates)),
     (2, Pass("recompute-after-loops", "machine", recompute_after_loops)),
     (2, Pass("use-uniform-registers", "machine", use_uniform_registers)),
     (0, Pass("place-descriptors", "machine", place_descriptors)),

@@ -35,21 +35,15 @@ def settle_products(function: Function, context: Context) -> None:
 
 
 def _protect(flight: Flight) -> None:
-    early: list[tuple[Block, int]] = []
-    for stretch in flight.stretches():
-        if (at := _intruder(flight.product, stretch)) is None:
-            continue
-        closed = stretch.age or any(
-            map(warpgroup.closes_group, stretch.block.instrs[stretch.start : at])
-        )
-        if not (closed and _leads_to_wait(stretch, flight)):
-            if not warpgroup.closes_group(flight.product):
-                flight.product.srcs.append(warpgroup.COUNTER)
-            early = [(flight.first.block, flight.first.start)]
-            break
-        early.append((stretch.block, at))
-    for block, at in early:
-        block.instrs.insert(at, warpgroup.wait(0))
+    found = [(stretch, _intruder(flight.product, stretch)) for stretch in flight.stretches()]
+    intruders = [(stretch, at) for stretch, at in found if at is not None]
+    if all(_can_wait_at(stretch, at, flight) for stretch, at in intruders):
+        for stretch, at in intruders:
+            stretch.block.instrs.insert(at, warpgroup.wait(0))
+        return
+    if not warpgroup.closes_group(flight.product):
+        flight.product.srcs.append(warpgroup.COUNTER)
+    flight.first.block.instrs.insert(flight.first.start, warpgroup.wait(0))
 
 
 def _intruder(product: Instr, stretch: Stretch) -> int | None:
@@ -65,12 +59,13 @@ def _intruder(product: Instr, stretch: Stretch) -> int | None:
     return None
 
 
-def _leads_to_wait(stretch: Stretch, flight: Flight) -> bool:
-    """Whether the whole warp is sure to run this: it cannot branch before it lands."""
-    if stretch.landed:
-        return stretch is flight.first or len(flight.later) == 1
+def _can_wait_at(stretch: Stretch, at: int, flight: Flight) -> bool:
+    """Whether the group has been closed by then, and no branch comes before the program's wait."""
+    before = stretch.block.instrs[stretch.start : at]
+    if not (stretch.age or any(map(warpgroup.closes_group, before))):
+        return False
     following = stretch.block.successors()
-    return len(following) == 1 and stretch is not flight.first and flight.later[following[0]].landed
+    return stretch.landed or (len(following) == 1 and flight.later[following[0]].landed)
 
 
 def _add_fences(block: Block) -> None:
@@ -104,3 +99,6 @@ def widen_fences(runs: list[Run], timing: Timing) -> None:
                 owned = warpgroup.owned(step.instr)
                 reads = timing.reads(Instr("WARPGROUP", srcs=owned))
                 fence.reads = list(dict.fromkeys([*fence.reads, *reads]))
+                # Once all four warps have arrived, results may come before this one gets further.
+                writes = timing.writes(Instr("WARPGROUP", defs=step.instr.defs))
+                fence.writes = list(dict.fromkeys([*fence.writes, *writes]))

@@ -40,7 +40,7 @@ def dimensions(instr: Instr) -> list[int]:
 def type_mods(instr: Instr) -> str:
     """What follows the shape in the name of a multiplication."""
     _, total, a, b, *options = instr.mods
-    types = {"H": [total, a != "f16" and a], "Q": [total, a, b], "I": [a, b]}
+    types = {"H": [total, a * (a != "f16")], "Q": [total, a, b], "I": [a, b]}
     named = types.get(FACTORS[a][0], [])
     return spelled(*named, *(_OPTIONS.get(option) for option in options)).upper()
 

@@ -51,7 +51,7 @@ def _multiply(s: Selector, instr: Instr) -> Words:
 
 
 def _descriptor(s: Selector, value: Operand) -> Words:
-    """A descriptor is usually a masked address plus a constant, whose high word no carry reaches."""
+    """It is usually a masked address plus a constant, whose high word no carry reaches."""
     address, constant = value, 0
     while (step := s.made_by(address, "add", "or")) and (
         more := value_of(step.srcs[1])
