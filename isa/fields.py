@@ -167,7 +167,7 @@ class Register(Value):
     """Whether it may be the file's constant register. If not, another form covers that."""
     flip: int = 0
     """The index is stored exclusive-ored with this, so that all-zero bits can mean PT."""
-    alignment: int = 4
+    alignment: int = 8
     """The most that a tuple needs. A pair needs no more than 2."""
     skew: int = 0
     """The register is this many past the stored index, and so is its alignment."""
@@ -207,7 +207,9 @@ class Register(Value):
             return ref([first] * count)
         if not self.skew <= index <= FILE_SIZES[self.file] - count:
             raise Misfit(f"{first} is out of range" + f" for {count} registers" * (count > 1))
-        if (index - self.skew) % min(self.alignment, 4 if count > 2 else count):
+        if (index - self.skew) % min(
+            self.alignment, 8 if count >= 8 else 4 if count > 2 else count
+        ):
             raise Misfit(f"{first} is misaligned for {count} registers")
         return ref(physical(self.file, index + i) for i in range(count))
 

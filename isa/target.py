@@ -58,6 +58,8 @@ class Target:
     """The size of the shared memory that the driver adds, and where cooperative groups' part is."""
     grid_id_at: int = 0x30
     multiprocessors_at: int = 0x10C
+    converts_byte_floats: bool = False
+    """Whether the hardware converts to and from fp8."""
     block_dim_at: int = 0x0
     grid_dim_at: int = 0xC
     local_window_at: int = 0x20
@@ -114,7 +116,7 @@ _SM_86 = replace(
     shared_per_multiprocessor=100 << 10,
     max_shared_per_block=99 << 10,
 )
-_SM_89 = replace(_SM_86, name="sm_89", sm=89, max_blocks=24)
+_SM_89 = replace(_SM_86, name="sm_89", sm=89, max_blocks=24, converts_byte_floats=True)
 _SM_90 = replace(
     _SM_80,
     name="sm_90",
@@ -127,6 +129,7 @@ _SM_90 = replace(
     constant_window_at=0xD0,
     shared_start=0x400,
     alu_reads_constants=False,
+    converts_byte_floats=True,
     wide_atomics=True,
     environment_at=0x40,
     reserved_shared_at=(0x114, 0x6C),

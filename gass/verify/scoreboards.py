@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Final
 
+from gass.isa import warpgroup
 from gass.isa.instruction import SCOREBOARDS, Instr
 from gass.isa.operands import Imm, Name, Reg
 from gass.isa.timing import matches
@@ -58,6 +59,7 @@ class _Debts:
         self.number: dict[int, int] = {}
         self.reading: dict[Reg, int] = defaultdict(int)
         self.writing: dict[Reg, int] = defaultdict(int)
+        self.products = 0
         self.read_queues: dict[str, int] = defaultdict(int)
         self.result_queues: dict[str, int] = defaultdict(int)
         self.awaited_by: dict[str, int] = defaultdict(int)
@@ -84,6 +86,8 @@ class _Debts:
         self.number[index] = 2 * len(self.owners)
         self.owners.append(index)
         read, write = 1 << self.number[index], 2 << self.number[index]
+        if unit.kind == "wgmma":
+            self.products |= read | write
         for reg, _ in self.program.reads[index]:
             if unit.reads_late(reg):
                 self.reading[reg] |= read
@@ -152,7 +156,21 @@ class _Debts:
         ):
             opposed = self.guarded_by[guard.regs[0]][not guard.neg]
             conflicts &= ~opposed | reguarded | writing.get(guard.regs[0], 0)
+        if warpgroup.is_fence(instr):
+            conflicts |= self._handed_over(index)
         return conflicts | self.awaited_by.get(instr.op, 0) & ~fenced
+
+    def _handed_over(self, fence: int) -> int:
+        """A warp gives up its registers at the fence: other warps may then start the products."""
+        conflicts = 0
+        for index in range(fence + 1, len(self.program.instrs)):
+            instr = self.program.instrs[index]
+            if instr.op in ("WARPGROUP", "BRA", "EXIT"):
+                break
+            if instr.op in warpgroup.PRODUCTS:
+                for reg in instr.written():
+                    conflicts |= self.reading.get(reg, 0) | self.writing.get(reg, 0)
+        return conflicts & ~self.products
 
     def _raise_counters(self, index: int, owed: int, behind: list[int]) -> None:
         instr, unit = self.program.instrs[index], self.program.units[index]
@@ -177,6 +195,8 @@ class _Debts:
         reads, writes = (
             [reg for reg, _ in each[index]] for each in (program.reads, program.writes)
         )
+        if warpgroup.is_fence(program.instrs[index]):
+            writes = list(self.reading | self.writing)
         while owed:
             bit = owed.bit_length() - 1
             owed &= ~(3 << (bit & ~1))  # one report for both of an owner's debts

@@ -164,7 +164,8 @@ class _Mover:
     def _gathers(self, instr: Instr) -> bool:
         """Whether it reads a pair of moving values that were made apart, and need copies."""
         pairs = (src.regs for src in instr.srcs if not self.names.keys().isdisjoint(src.regs))
-        return any(len({self.definitions.get(reg) for reg in pair}) > 1 for pair in pairs)
+        makers = ({self.definitions.get(reg) for reg in pair} for pair in pairs)
+        return any(len(each) > 1 and not all(i and i.op == "MOV" for i in each) for each in makers)
 
     def _uniform(self, operand: Operand) -> Operand:
         if not operand.regs:

@@ -25,7 +25,7 @@ class OutOfRegisters(Exception):
 
 def alignment(width: int) -> int:
     """A tuple of this many registers starts at a multiple of the result."""
-    return 4 if width > 2 else width
+    return 8 if width > 4 else 4 if width > 2 else width
 
 
 def aligned_starts(free: int, align: int) -> int:

@@ -8,8 +8,13 @@ finish one result at a time, so that order competes too.
 
 from __future__ import annotations
 
+from typing import Final
+
 from gass.isa import warpgroup
 from gass.passes.schedule.region import Region
+
+_STRANGER: Final = 1.1
+"""An order that ignores the source's loses its locality too, and must be this much leaner."""
 
 
 def lean_order(region: Region, products: list[int]) -> list[int]:
@@ -24,12 +29,13 @@ def lean_order(region: Region, products: list[int]) -> list[int]:
         return lean
     given = _on_demand(region, nodes)
     ends = [node for node in nodes if not graph.writes[node] or not graph.successors[node]]
-    return min(lean, given, _on_demand(region, ends), key=lambda order: _cost(region, order))
+    options = ((lean, 1.0), (given, 1.0), (_on_demand(region, ends), _STRANGER))
+    return min(options, key=lambda option: _cost(region, *option))[0]
 
 
-def _cost(region: Region, order: list[int]) -> tuple[int, int]:
+def _cost(region: Region, order: list[int], handicap: float) -> tuple[int, float]:
     pressures = region.pressures(order)
-    return max(0, max(pressures["P"]) - 7), max(pressures["R"])
+    return max(0, max(pressures["P"]) - 7), max(pressures["R"]) * handicap
 
 
 def _can_wait(region: Region, nodes: list[int], products: set[int]) -> set[int]:

@@ -130,6 +130,9 @@ def convert(s: Selector, instr: Instr) -> Words:
     to, origin = type_of(instr.defs[0]), type_of(instr.srcs[0])
     operand = source(s, instr.srcs[0])
     if to == origin == "f32":
+        inner = s.absorbable(instr.srcs[0], "fadd", "fsub", "fmul", "fma")
+        if inner and instr.mods == ("sat",):
+            return _arithmetic(s, Instr(inner.op, (*inner.mods, "sat"), inner.defs, inner.srcs))
         name = spelled("FADD", _flush(instr), flag(instr, "sat"))
         return [s.emit(name, operand, negated(RZ))]
     if to == origin:

@@ -161,3 +161,15 @@ def test_report_names_both_ends_and_both_distances():
         "    producer  /*0000*/ IADD3 R0, R2, R3, RZ",
         "    consumer  /*0010*/ MOV R4, R0",
     ]
+
+
+def test_accumulators_must_be_free_at_the_warpgroup_fence():
+    """Waiting at the HGMMA itself is too late: an H100 overwrote a pending copy's address."""
+    text = """
+        [s6 r1] STS [R24], R2
+        [s6 {}] WARPGROUP.ARRIVE
+        [s4 {}] HGMMA.64x8x16.F32 R24, gdesc[UR8], RZ, !UPT, gsb0
+        [s5] WARPGROUP.DEPBAR.LE gsb0, 0
+    """
+    assert hazards(text.format("wait1", ""), "sm_90a") == []
+    assert [h.consumer.address for h in hazards(text.format("", "wait1"), "sm_90a")] == [0x10]

@@ -5,6 +5,9 @@ import math
 import numpy as np
 from numba import cuda, float32, int32
 
+if not hasattr(np, "row_stack"):  # numba-cuda 0.30 still looks for what NumPy 2.5 has removed
+    np.row_stack = np.vstack
+
 ROWS, COLUMNS, THREADS, WARPS, BINS = 12, 1000, 128, 4, 16
 
 

@@ -1,0 +1,231 @@
+"""Does ten times the input cost at most 15 times the time and the memory?
+
+    python -m benchmarks.scaling [SHAPE...] [--scale 2] [--passes]
+
+Each shape of kernel is compiled at two sizes, each in a fresh process. Time is CPU time, gass's and
+LLVM's. Memory is the peak of both. What a tiny kernel of the same shape costs, which is loading, is
+taken off: it would flatter the ratios. The exit status is 1 if a ratio is over the bound.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Final, NamedTuple
+
+import click
+
+from gass.compiler import finish
+from gass.frontend.llvm import worker
+from gass.manager.reading import read_program
+from gass.manager.runner import run_passes
+from gass.pipeline import Pipeline, passes_to_come
+
+GROWTH: Final = 10
+BOUND: Final = 15
+_TINY: Final = 4
+
+
+def _kernel(body: Iterator[str], result: str, name: str = "k") -> str:
+    """The body starts from `%v0`, which differs from thread to thread, and its result is stored."""
+    lines = "\n".join(body)
+    return f"""define ptx_kernel void @{name}(ptr %in, ptr %out, i32 %n) {{
+        entry:
+        %t = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+        %from = getelementptr i32, ptr %in, i32 %t
+        %to = getelementptr i32, ptr %out, i32 %t
+        %v0 = load i32, ptr %from
+        {lines}
+        store i32 {result}, ptr %to
+        ret void\n}}\n"""
+
+
+def _load(name: str, index: int) -> str:
+    return f"""{name}.at = getelementptr i32, ptr %from, i32 {index}
+        {name} = load i32, ptr {name}.at"""
+
+
+def _store(name: str, index: int) -> str:
+    return f"""{name}.to = getelementptr i32, ptr %to, i32 {index}
+        store i32 {name}, ptr {name}.to"""
+
+
+def arithmetic(count: int, name: str = "k") -> str:
+    def body() -> Iterator[str]:
+        for i in range(count):
+            yield f"%a{i} = mul i32 %v{i}, {2 * i + 3}"
+            yield f"%b{i} = lshr i32 %a{i}, {i % 13 + 3}"
+            yield f"%c{i} = xor i32 %b{i}, %v{max(i - 5, 0)}"
+            yield f"%v{i + 1} = add i32 %c{i}, %a{i}"
+
+    return _kernel(body(), f"%v{count}", name)
+
+
+def accesses(count: int) -> str:
+    def body() -> Iterator[str]:
+        for i in range(count):
+            yield _load(f"%x{i}", 32 * i + 32)
+            yield f"%v{i + 1} = add i32 %v{i}, %x{i}"
+            yield _store(f"%v{i + 1}", 32 * i + 32)
+
+    return _kernel(body(), f"%v{count}")
+
+
+def diamonds(count: int) -> str:
+    def body() -> Iterator[str]:
+        for i in range(count):
+            yield f"%c{i} = icmp ult i32 %v{i}, {1000 * i + 7}"
+            yield f"br i1 %c{i}, label %then{i}, label %else{i}\nthen{i}:"
+            yield _load(f"%x{i}", i + 1)
+            yield f"br label %join{i}\nelse{i}:"
+            yield f"%y{i} = mul i32 %v{i}, %n"
+            yield _store(f"%y{i}", i + 1)
+            yield f"br label %join{i}\njoin{i}:"
+            yield f"%v{i + 1} = phi i32 [%x{i}, %then{i}], [%y{i}, %else{i}]"
+
+    return _kernel(body(), f"%v{count}")
+
+
+def loops(count: int) -> str:
+    def body() -> Iterator[str]:
+        yield "br label %before0\nbefore0:"
+        for i in range(count):
+            yield f"br label %loop{i}\nloop{i}:"
+            yield f"%x{i} = phi i32 [%v{i}, %before{i}], [%v{i + 1}, %loop{i}]"
+            yield f"%at{i} = getelementptr i32, ptr %in, i32 %x{i}"
+            yield f"%v{i + 1} = load volatile i32, ptr %at{i}"
+            yield f"%c{i} = icmp ugt i32 %v{i + 1}, {i + 1}"
+            yield f"br i1 %c{i}, label %loop{i}, label %before{i + 1}\nbefore{i + 1}:"
+
+    return _kernel(body(), f"%v{count}")
+
+
+def ladder(count: int) -> str:
+    """A switch in which every case falls through to the next."""
+
+    def body() -> Iterator[str]:
+        cases = " ".join(f"i32 {3 * i}, label %case{i}" for i in range(1, count))
+        yield f"switch i32 %v0, label %case0 [{cases}]"
+        for i in range(count):
+            fallen = f", [%v{i}, %case{i - 1}]" if i else ""
+            yield f"case{i}:\n%x{i} = phi i32 [%t, %entry]{fallen}"
+            yield f"%v{i + 1} = mul i32 %x{i}, %n"
+            yield _store(f"%v{i + 1}", 2 * i + 2)
+            yield f"br label %case{i + 1}"
+        yield f"case{count}:"
+
+    return _kernel(body(), f"%v{count}")
+
+
+def live_values(count: int) -> str:
+    """All are loaded before the first is used, so most of them spill."""
+
+    def body() -> Iterator[str]:
+        for i in range(count):
+            yield f"%x{i} = load volatile i32, ptr %from"
+        for i in range(count):
+            yield f"%a{i} = mul i32 %v{i}, %x{count - 1 - i}"
+            yield f"%v{i + 1} = xor i32 %a{i}, %x{i}"
+
+    return _kernel(body(), f"%v{count}")
+
+
+def kernels(count: int) -> str:
+    return "".join(arithmetic(4, f"k{i}") for i in range(count))
+
+
+SHAPES: Final[dict[str, tuple[Callable[[int], str], int]]] = {
+    "arithmetic": (arithmetic, 1000),
+    "accesses": (accesses, 500),
+    "diamonds": (diamonds, 200),
+    "loops": (loops, 200),
+    "ladder": (ladder, 200),
+    "live-values": (live_values, 600),
+    "kernels": (kernels, 100),
+}
+"""Each shape, and the smaller of its two counts."""
+
+
+class Cost(NamedTuple):
+    instructions: int
+    gass_seconds: float
+    llvm_seconds: float
+    megabytes: float
+    passes: dict[str, float]
+
+    @property
+    def seconds(self) -> float:
+        return self.gass_seconds + self.llvm_seconds
+
+
+def _compile(text: str) -> Cost:
+    """The cost of one compile. LLVM's and the memory are totals for this process so far."""
+    clock, passes = [time.process_time()], {}
+
+    def lap(name: str) -> None:
+        clock.append(time.process_time())
+        passes[name] = clock[-1] - clock[-2]
+
+    program = read_program(text, "sm_86")
+    lap("read")
+    run_passes(program, passes_to_come(Pipeline(), program), lambda step, *_: lap(step.name))
+    module = finish(program)
+    lap("encode and verify")
+    worker.stop()  # a child's usage is known only once it has ended
+    own, child = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return Cost(
+        sum(kernel.instructions for kernel in module.kernels.values()),
+        clock[-1] - clock[0],
+        child.ru_utime + child.ru_stime,
+        (own.ru_maxrss + child.ru_maxrss) / 1024,
+        passes,
+    )
+
+
+def _measure_here(shape: str, count: int) -> Cost:
+    make = SHAPES[shape][0]
+    tiny, full = _compile(make(_TINY)), _compile(make(count))
+    return full._replace(
+        llvm_seconds=max(full.llvm_seconds - 2 * tiny.llvm_seconds, 0.0),  # two children loaded
+        megabytes=full.megabytes - tiny.megabytes,
+    )
+
+
+def measure(shape: str, count: int) -> Cost:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(_measure_here, (shape, count))
+
+
+def _change(small: float, large: float, digits: int) -> str:
+    return f"{small:.{digits}f} → {large:.{digits}f}"
+
+
+@click.command(help=__doc__)
+@click.argument("shapes", nargs=-1, type=click.Choice(list(SHAPES)))
+@click.option("--scale", default=1.0, help="Multiply every size by this.")
+@click.option("--passes", is_flag=True, help="List the slowest passes of each shape.")
+def main(shapes: tuple[str, ...], scale: float, passes: bool) -> None:
+    print("| Shape | Instructions | gass, s | LLVM, s | MB | Time | gass alone | Memory |")
+    print("|---" * 8 + "|")
+    worst = 0.0
+    for shape in shapes or SHAPES:
+        count = round(SHAPES[shape][1] * scale)
+        small, large = measure(shape, count), measure(shape, count * GROWTH)
+        ratios = (
+            large.seconds / small.seconds,
+            large.gass_seconds / small.gass_seconds,
+            large.megabytes / max(small.megabytes, 1),
+        )
+        changes = map(_change, small[:4], large[:4], (0, 2, 2, 0))
+        print("|", " | ".join([shape, *changes, *(f"{r:.1f}x" for r in ratios)]), "|", flush=True)
+        worst = max(worst, *ratios)
+        for name in sorted(large.passes, key=lambda name: -large.passes[name])[: 6 * passes]:
+            print(f"    {name}: {_change(small.passes[name], large.passes[name], 2)} s", flush=True)
+    sys.exit(worst > BOUND)
+
+
+if __name__ == "__main__":
+    main()
