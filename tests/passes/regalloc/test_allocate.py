@@ -114,7 +114,7 @@ def test_predicates_overflow_into_registers():
 def test_a_long_accumulator_stays_in_place():
     phis = [f"%{at}:R = phi L0, 0, L1, %{256 + at}" for at in range(128)]
     steps = [
-        f"({' '.join(values(128, start + 128, ':R'))}) = HGMMA ({' '.join(values(128, start))})"
+        f"({' '.join(values(128, start + 128, ':R'))}) = HMMA ({' '.join(values(128, start))})"
         for start in (0, 128)
     ]
     stores = [f"STG ({' '.join(values(4, start))})" for start in range(256, 384, 4)]
@@ -124,7 +124,7 @@ def test_a_long_accumulator_stays_in_place():
 
 
 def test_an_instruction_that_cannot_fit_is_refused():
-    text = f"L0:\n({' '.join(values(16, 0, ':R'))}) = HGMMA\nexit"
+    text = f"L0:\n({' '.join(values(16, 0, ':R'))}) = HMMA\nexit"
     with pytest.raises(CompileError, match="more than the 16 registers"):
         allocated(parsed(text), cap=16)
 
