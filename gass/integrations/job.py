@@ -27,6 +27,7 @@ LOG: Final = "GASS_LOG"
 DUMP: Final = "GASS_DUMP"
 
 _LONGEST_STEM: Final = 80
+_NAMELESS: Final = re.compile(r"^<bytes>(?:, <bytes>)*: ")
 _logger = logging.getLogger("gass")
 
 
@@ -45,9 +46,7 @@ class Job:
         self._dump_sources()  # first, so that a compile that never ends leaves its input too
         started = time.perf_counter()
         try:
-            module = gass.compile(
-                self.sources, self.arch, self.opt, max_registers=self.max_registers, fmad=self.fmad
-            )
+            module = self._compile()
         except Exception as error:
             self._dump(".error", f"{self._command()}\n{type(error).__name__}: {error}\n".encode())
             _record(logging.INFO, f"failed on {self.name} for {self.arch}: {error}")
@@ -57,6 +56,16 @@ class Job:
             figures = f"{kernel.registers} registers, {seconds:.2f} s"
             _record(logging.INFO, f"compiled {kernel.name} for {self.arch}: {figures}")
         return module
+
+    def _compile(self) -> gass.Module:
+        try:
+            return gass.compile(
+                self.sources, self.arch, self.opt, max_registers=self.max_registers, fmad=self.fmad
+            )
+        except GassError as error:  # the tool's temporary file has no name worth giving
+            message = _NAMELESS.sub("", str(error))
+            where = "" if message.startswith("in ") else f"in {self.name}: "
+            raise type(error)(where + message) from error.__cause__
 
     def _command(self) -> str:
         """What repeats this compile, in the folder of dumps."""

@@ -17,7 +17,7 @@ from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any, Final
 
-from gass.errors import GassError
+from gass.errors import CompileError, GassError
 from gass.integrations import job
 from gass.integrations.hooks import Replacements, live_instances, tool_attribute
 
@@ -26,6 +26,8 @@ __all__ = ["disable", "enable"]
 _KERNEL: Final = re.compile(r'^define [^@\n]*\bptx_kernel [^@\n]*@"?([^"(]+)', re.MULTILINE)
 _FIRST_SPECIFIC: Final = 90
 """From this compute capability on, Triton compiles for the "a" target."""
+_POOL: Final = "torch._inductor.async_compile"
+_POOL_JOB: Final = "_worker_compile_triton"
 
 _Stage = Callable[[Any, dict[str, Any]], Any]
 
@@ -81,13 +83,21 @@ def _make_cubin(options: Any, stock: tuple[_Stage, ...], ir: str, metadata: dict
     try:
         module = job.Job(name, [ir.encode()], ".ll", arch, fmad=options.enable_fp_fusion).run()
     except GassError as error:
-        if not stock:
-            raise
-        job.report_fallback(name, error)
-        make_ptx, make_cubin = stock
-        return make_cubin(make_ptx(ir, metadata), metadata)
+        if stock:
+            job.report_fallback(name, error)
+            make_ptx, make_cubin = stock
+            return make_cubin(make_ptx(ir, metadata), metadata)
+        if isinstance(error, CompileError):
+            raise _refusal()(str(error)) from None
+        raise
     (metadata["name"],) = module.kernels
     return module.cubin
+
+
+def _refusal() -> type[CompileError]:
+    """A `CompileError` that is ptxas's error too, so autotuners skip the configuration."""
+    theirs = tool_attribute("triton.runtime.errors", "PTXASError", "triton")
+    return type("CompileError", (CompileError, theirs), {"__str__": Exception.__str__})
 
 
 def _forget_kernels() -> None:
@@ -103,7 +113,7 @@ def _hook_inductor() -> None:
     """These hooks stay for good: a worker that gass has been on in must hear that it is off."""
     details = tool_attribute("torch._inductor.codecache", "FxGraphHashDetails", "torch")
     stock_init = details.__init__
-    stock_job = tool_attribute("torch._inductor.async_compile", "_worker_compile_triton", "torch")
+    stock_job = tool_attribute(_POOL, _POOL_JOB, "torch")
 
     def init(self: Any, *args: Any, **kwargs: Any) -> None:
         stock_init(self, *args, **kwargs)
@@ -111,9 +121,7 @@ def _hook_inductor() -> None:
             self.gass = job.cache_key(_fallback)  # every attribute is part of the key
 
     details.__init__ = init
-    vars(sys.modules["torch._inductor.async_compile"])["_worker_compile_triton"] = _WorkerJob(
-        stock_job
-    )
+    vars(sys.modules[_POOL])[_POOL_JOB] = _WorkerJob(stock_job)
 
 
 class _WorkerJob:

@@ -15,7 +15,7 @@ Modifiers:
     disjoint        or: no bit is set in both
     nneg            zext: the source is not negative
     rn rz rm rp     rounding, where it is not the default: rz for float to integer, else rn
-    ftz, sat        flush f32 subnormals; clamp the result to [0, 1]
+    ftz, sat        flush f32 subnormals (see `FlushingFormat`); clamp the result to [0, 1]
     contract        fadd, fsub, fmul: may fuse with another that has it
 
 A memory operation's first modifier is its space: global, shared, local, constant, param or generic.
@@ -103,6 +103,10 @@ OPERATIONS: Final[dict[str, Operation]] = {
     "fcvt": _CONVERSION,  # float to float; to the same type, it only applies ftz and sat
     **dict.fromkeys(["fptosi", "fptoui"], _CONVERSION),  # saturating; NaN as the hardware has it
     **dict.fromkeys(["sitofp", "uitofp"], _CONVERSION),
+    # A pair of .e4m3 or .e5m2 in the low 16 bits, on a target that converts them. Narrowing takes
+    # the high one first, rounds to nearest, saturates, and clears the other bits.
+    "to_byte_floats": Operation("i32 = f32 f32"),
+    "from_byte_floats": Operation("f16x2 = i32"),
     # The hardware's approximations, which flush subnormals. On f32: .rcp .rsq .sqrt .ex2 .lg2 .tanh,
     # and .sin and .cos of turns, not radians. On the i32 high word of an f64: .rcp64h .rsq64h.
     "mufu": _UNARY,
@@ -113,8 +117,10 @@ OPERATIONS: Final[dict[str, Operation]] = {
     "store": Operation("= A T ...", "writes"),
     # Gives the old value. After the space: .add .and .or .xor .xchg .smin .smax .umin .umax .inc
     # .dec .fadd, and the ones that only a `cas` loop can do.
-    "atomic": Operation("T = A T", "writes"),
-    "cas": Operation("T = A T T", "writes"),  # expected, replacement
+    # Several values are a vector, atomic element by element; or in a legal exchange, an i128's
+    # halves. With the note `awaited`, a fence will wait for it, even if its result is unused.
+    "atomic": Operation("T ... = A T ...", "writes"),
+    "cas": Operation("T ... = A T T ...", "writes"),  # expected, replacement
     "fence": Operation("=", "writes"),  # .acquire .release .acq_rel or .seq_cst, and a scope
     "to_generic": Operation("i64 = A"),  # these three name a space
     "from_generic": Operation("A = i64"),

@@ -110,6 +110,17 @@ def _narrow(s: Selector, instr: Instr) -> Operand | Words:
     return quick or floats.convert(s, instr)
 
 
+@rule("to_byte_floats")
+def _to_byte_floats(s: Selector, instr: Instr) -> Operand:
+    name = f"F2FP.SATFINITE.{instr.mods[0].upper()}.F32.PACK_AB_MERGE_C"
+    return s.emit(name, *s.sources(instr), RZ)
+
+
+@rule("from_byte_floats")
+def _from_byte_floats(s: Selector, instr: Instr) -> Operand:
+    return s.emit(f"F2FP.F16.{instr.mods[0].upper()}.UNPACK_B", *s.sources(instr))
+
+
 @rule("pack", "f16 bf16")
 def _pack(s: Selector, instr: Instr) -> Operand:
     low, high = (s.made_by(value, "fcvt") for value in instr.srcs)

@@ -168,7 +168,7 @@ def test_parameters_and_launch_bounds():
 
 
 def test_only_variables_in_use_are_kept_with_what_they_point_to():
-    before = """@unused = addrspace(1) global i32 1
+    before = """@unused = internal addrspace(1) global i32 1
     @far = addrspace(4) global [2 x i16] [i16 -2, i16 3]
     @near = addrspace(1) global <{i8, float, ptr}> <{i8 1, float 2.0,
         ptr getelementptr (i8, ptr addrspacecast (ptr addrspace(4) @far to ptr), i64 2)}>"""

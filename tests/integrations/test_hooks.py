@@ -54,6 +54,10 @@ class Backend:
         return "stock"
 
 
+class PtxasError(Exception):
+    pass
+
+
 class JitFunction:
     def __init__(self):
         self.device_caches = {0: "compiled"}
@@ -72,6 +76,7 @@ def inductor(provide, monkeypatch):
     """Stand-ins for Triton and Inductor."""
     provide("triton.backends.nvidia.compiler", CUDABackend=Backend)
     provide("triton.runtime.jit", JITFunction=JitFunction)
+    provide("triton.runtime.errors", PTXASError=PtxasError)
     details = type("Details", (), {"__init__": lambda self, graph: setattr(self, "graph", graph)})
     provide("torch._inductor.codecache", FxGraphHashDetails=details)
     pool = provide("torch._inductor.async_compile", _worker_compile_triton=triton_compile)
@@ -121,8 +126,9 @@ def test_a_switch_drops_tritons_kernels_in_memory(inductor):
 
 def test_triton_falls_back_only_if_asked_and_says_so_each_time(inductor, log, caplog):
     triton.enable()
-    with pytest.raises(gass.CompileError, match="absent"):
+    with pytest.raises(gass.CompileError, match=r"^in .*absent") as refusal:
         triton_compile(REFUSED)
+    assert isinstance(refusal.value, PtxasError)  # which an autotuner survives
     triton.enable(fallback=True)
     for _ in range(2):
         assert triton_compile(REFUSED)[0] == "ptxas's cubin of its PTX"

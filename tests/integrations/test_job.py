@@ -23,7 +23,7 @@ def test_each_kernel_is_logged(log, caplog):
 def test_a_dump_holds_each_input_and_the_command_that_repeats_a_failure(tmp_path, monkeypatch, log):
     folder = tmp_path / "new" / "dump"
     monkeypatch.setenv("GASS_DUMP", str(folder))
-    with pytest.raises(gass.CompileError, match="absent"):
+    with pytest.raises(gass.CompileError, match=r"^in .*absent"):
         job.Job("../<bad>" * 100, [BAD, GOOD], ".ll", "sm_90a", max_registers=32).run()
     assert {path.read_bytes() for path in folder.glob("*.ll")} == {BAD, GOOD}
     assert log()[0].startswith("failed on ")

@@ -129,9 +129,10 @@ def test_triton_through_gass_ptxas(compare, cuda_root, kernel):
 def test_a_compiled_transformer_block_forward_and_backward(compare, tmp_path):
     need("torch", "triton")
     names = compare("torch_block", SINGLE, "triton")
-    assert any("softmax" in name for name in names)
+    assert any("layer_norm" in name for name in names)
     assert any("backward" in name for name in names)
-    assert {cubin.stem for cubin in (tmp_path / "gass").rglob("*.cubin")} == set(names)
+    cached = {cubin.stem[:100] for cubin in (tmp_path / "gass").rglob("*.cubin")}
+    assert cached == {name[:100] for name in names}  # Triton shortens its files' names
 
 
 def test_numba(compare):

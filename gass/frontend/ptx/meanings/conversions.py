@@ -121,19 +121,25 @@ def _convert_byte_floats(use: Use, to: str, origin: str) -> Operand:
     use.choice(("rn",))
     if origin in _BYTE_FLOATS:
         use.require(to == "f16x2")
-        halves = _from_byte_floats(e, use.source(0), _BYTE_FLOATS[origin])
+        halves = _from_byte_floats(e, e.resize(use.source(0), "i32"), origin)
         return relu(e, halves) if positive else halves
     use.require(use.flag("satfinite") and origin in ("f32", "f16x2"))
     if origin == "f32":
         values = use.sources(2)[::-1]
     else:
         values = [e.make("fcvt", "f32", half) for half in e.unpack(use.source(0), "f16")]
-    low, high = (_to_byte_float(e, relu(e, x) if positive else x, _BYTE_FLOATS[to]) for x in values)
+    low, high = (relu(e, x) if positive else x for x in values)
+    if e.target.converts_byte_floats:
+        return e.resize(e.make(f"to_byte_floats.{to.removesuffix('x2')}", "i32", high, low), "i16")
+    low, high = (_to_byte_float(e, x, _BYTE_FLOATS[to]) for x in (low, high))
     return e.resize(e.op("or.disjoint", low, e.shift("shl", high, 8)), "i16")
 
 
-def _from_byte_floats(e: Emitter, pair: Operand, form: _ByteFloat) -> Operand:
-    spread = e.op("prmt", e.resize(pair, "i32"), 0, 0x1404)  # each byte at the top of its half
+def _from_byte_floats(e: Emitter, pair: Operand, name: str) -> Operand:
+    form = _BYTE_FLOATS[name]
+    if e.target.converts_byte_floats:
+        return e.make(f"from_byte_floats.{name.removesuffix('x2')}", "f16x2", pair)
+    spread = e.op("prmt", pair, 0, 0x1404)  # each byte at the top of its half
     if form.bias == 15:
         return e.bitcast(spread, "f16x2")
     size = e.op("and", spread, 0x7F007F00)
