@@ -67,7 +67,7 @@ def _clock(s: Selector, instr: Instr) -> Words:
 
 @rule("sleep")
 def _sleep(s: Selector, instr: Instr) -> None:
-    s.emit_for("", "NANOSLEEP", PT, *s.sources(instr))
+    s.emit_for("", "NANOSLEEP", *s.sources(instr))
 
 
 @rule("await_grids")
