@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Final
 
-from gass.ir.floats import FORMATS, PAIRS, Format, rounding_mode, shift_rounding
+from gass.ir.floats import FLUSHING_F32, FORMATS, PAIRS, Format, rounding_mode, shift_rounding
 from gass.ir.generic import bit_width, signed, type_of
 from gass.isa.instruction import Instr
 
@@ -221,7 +221,7 @@ def _finish(f: Format, mods: tuple[str, ...], raw: int) -> int:
 
 def _float_arithmetic(instr: Instr, values: Sequence[int]) -> int:
     type_, mods = type_of(instr.defs[0]), instr.mods
-    f = FORMATS[PAIRS.get(type_, type_)]
+    f = FLUSHING_F32 if type_ == "f32" and "ftz" in mods else FORMATS[PAIRS.get(type_, type_)]
     result = 0
     for shift in range(0, bit_width(type_), f.bits):
         sources = (_flush(f, mods, _wrap(value >> shift, f.bits)) for value in values)

@@ -78,6 +78,20 @@ class Format:
         return -magnitude if raw & self.sign else magnitude
 
 
+class FlushingFormat(Format):
+    """Rounds as `ftz` does: as if the exponent had no lower bound, and then flushes what is tiny.
+
+    So a result just below the least normal number becomes zero, where it might have rounded up.
+    """
+
+    def round(self, negative: bool, significand: int, exponent: int, mode: str = "rn") -> int:
+        doubled = super().round(negative, significand, exponent + 1, mode)
+        if self.magnitude(doubled) < 2 * self.least_normal:
+            return doubled & self.sign
+        return super().round(negative, significand, exponent, mode)
+
+
+FLUSHING_F32: Final = FlushingFormat(32, 24)
 FORMATS: Final = {
     "f16": Format(16, 11),
     "bf16": Format(16, 8),

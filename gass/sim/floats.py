@@ -103,6 +103,11 @@ class Format:
         bits[np.isnan(values)] = self.nan
         return bits
 
+    def without_tiny(self, values: Array, mode: str) -> Array:
+        """Zero for each result that would be subnormal if rounded with an unbounded exponent."""
+        tiny = np.abs(self.round(2 * values, mode)) < 2.0 ** (self.min_exponent + 1)
+        return np.where(tiny, np.copysign(0.0, values), values)
+
     def flush(self, bits: Array) -> Array:
         """Subnormal numbers become zeros of the same sign."""
         exponent = np.uint32(self.nan >> self.fraction_bits << self.fraction_bits)

@@ -24,13 +24,14 @@ _ATOMICS: Final = {
     **{name: name.upper() for name in ("add", "and", "or", "xor", "inc", "dec")},
     **{sign + name: name.upper() for sign in "su" for name in ("min", "max")},
     "xchg": "EXCH",
-    "fadd": "ADD",
+    **{f"f{name}": name.upper() for name in ("add", "min", "max")},
 }
+# By the type, and the number of values.
 _FLOAT_ATOMICS: Final = {
-    "f32": "F32.FTZ.RN",
-    "f64": "F64.RN",
-    "f16x2": "F16x2.RN",
-    "bf16x2": "BF16x2.RN",
+    "f32": {1: "F32.FTZ.RN", 2: "F32x2.FTZ.RN", 4: "F32x4.FTZ.RN"},
+    "f64": {1: "F64.RN"},
+    "f16x2": {count: f"F16x{2 * count}.RN" for count in (1, 2, 4)},
+    "bf16x2": {count: f"BF16x{2 * count}.RN" for count in (1, 2, 4)},
 }
 
 
@@ -121,24 +122,24 @@ def _store(s: Selector, instr: Instr) -> None:
 
 
 def _atomic_results(instr: Instr) -> str:
-    old = "R" * word_count(instr.defs[0])
+    old = "R" * sum(map(word_count, instr.defs))
     return f"_ {old}" if instr.mods[0] in _FAR_SPACES else old
 
 
 @rule("atomic")
 def _atomic(s: Selector, instr: Instr) -> Words:
     space, kind = instr.mods[0], next(mod for mod in instr.mods if mod in _ATOMICS)
-    value, bits = instr.srcs[1], bit_width(type_of(instr.srcs[1]))
-    if kind == "fadd":
-        type_ = _FLOAT_ATOMICS[type_of(value)]
+    value, words = instr.srcs[1], [word for each in instr.srcs[1:] for word in s.words(each)]
+    if type_of(value) in _FLOAT_ATOMICS:
+        type_ = _FLOAT_ATOMICS[type_of(value)][len(instr.defs)]
     else:
-        type_ = f"S{bits}" if kind in ("smin", "smax") else _SIZES[bits // 32]
+        type_ = f"S{32 * len(words)}" if kind in ("smin", "smax") else _SIZES[len(words)]
     operation = spelled(_ATOMICS[kind], type_)
-    unused = not s.uses[instr.defs[0].regs[0]]
+    unused = "awaited" not in instr.notes and not any(s.uses[old] for old in instr.written())
     counts = unused and (space, operation, value_of(value)) == ("shared", "ADD", 1)
     if counts and s.offers("0", count := "ATOMS.POPC.INC.32", RZ, URZ, Imm(0)):
         return _access(s, instr, "0", count)  # one update for all the lanes at an address
-    data = s.tuple_of(s.words(value))
+    data = s.tuple_of(words)
     if unused and space == "global" and kind != "xchg":
         reduce = "REDG" if s.codec.has("REDG") else "RED"
         return _access(s, instr, "", spelled(reduce, "E", operation), data)
@@ -148,8 +149,9 @@ def _atomic(s: Selector, instr: Instr) -> Words:
 
 @rule("cas")
 def _compare_and_swap(s: Selector, instr: Instr) -> Words:
-    name = spelled(f"ATOM{_SUFFIXES[instr.mods[0]]}", "CAS", _SIZES[word_count(instr.defs[0])])
-    expected, replacement = map(s.words, instr.srcs[1:])
+    words = [word for each in instr.srcs[1:] for word in s.words(each)]
+    expected, replacement = words[: len(words) // 2], words[len(words) // 2 :]
+    name = spelled(f"ATOM{_SUFFIXES[instr.mods[0]]}", "CAS", _SIZES[len(expected)])
     # Not every target can compare with RZ.
     expected = [s.emit("MOV", RZ) if part in (ZERO, RZ) else part for part in expected]
     data = s.tuple_of(expected), s.tuple_of(replacement)

@@ -12,7 +12,7 @@ from gass.ir.generic import type_of
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, STACK_POINTER, Imm, Name, Operand
 from gass.isa.target import WARP_SIZE
-from gass.passes.select.integers import logic, shift
+from gass.passes.select.integers import add, logic, minus, shift
 from gass.passes.select.selector import MASK, ZERO, Selector, Words, rule, spelled, word, word_count
 
 _SPECIAL_REGISTERS: Final = {
@@ -42,10 +42,19 @@ def _special_register(s: Selector, instr: Instr) -> Operand | Words:
         **{f"ntid.{axis}": target.block_dim_at + 4 * at for at, axis in enumerate("xyz")},
         **{f"nctaid.{axis}": target.grid_dim_at + 4 * at for at, axis in enumerate("xyz")},
         "dynamic_smem_size": target.dynamic_shared_size_at,
+        "nsmid": target.multiprocessors_at,
+        "gridid": target.grid_id_at,
+        **{f"envreg{number}": target.environment_at + 4 * number for number in range(32)},
     }
+    if target.reserved_shared_at:
+        in_bank["reserved_smem_offset_1"] = target.reserved_shared_at[1]
     known = {"stack": STACK_POINTER, "warpsize": word(WARP_SIZE), "nwarpid": word(target.max_warps)}
     if name in in_bank:
-        return s.driver_words(in_bank[name])
+        return s.driver_words(in_bank[name], word_count(instr.defs[0]))
+    if name == "total_smem_size":
+        size = s.emit("S2R", Name("SR_SMEMSZ"))
+        reserved = target.reserved_shared_at
+        return add(s, size, minus(s.driver_words(reserved[0])[0])) if reserved else size
     if name in _SPECIAL_REGISTERS:
         return s.emit("S2R", Name(_SPECIAL_REGISTERS[name]))
     if name == "warpid":

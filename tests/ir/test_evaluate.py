@@ -72,6 +72,10 @@ def test_each_mode_picks_the_right_neighbour(name, count, function, type_):
         ("dot4.s.u", "i32 i32 i32", [0x01FF, 0x03FF, 1000], "i32", 748),
         ("icmp.slt", "i1 i1", [1, 0], "i1", 1),
         ("fcmp.one", "f16 f16", [0x7E00, 0], "i1", 0),
+        # Seen on an H100: tiny at full precision, though it would round to the least normal number.
+        ("fmul.ftz", "f32 f32", [0x00800000, 0xBF7FFFFF], "f32", 0x80000000),
+        ("fmul.rm.ftz", "f32 f32", [0x00800000, 0xBF7FFFFF], "f32", 0x80000000),
+        ("fmul", "f32 f32", [0x00800000, 0xBF7FFFFF], "f32", 0x80800000),
         ("fcmp.oeq.ftz", "f32 f32", [1, 0x80000000], "i1", 1),
         ("fmin", "f16 f16", [0, 0x8000], "f16", 0x8000),
         ("fmax", "f16 f16", [0x7E00, 0xBC00], "f16", 0xBC00),

@@ -40,6 +40,10 @@ def test_arithmetic(machine, type_):
             _check(f"rcp.{mods}.{letter}", f"fdiv.{mods}", (type_,), type_, FORMATS[type_].one)
         )
     rows = operands([type_] * 3, 192) + [(n, d, n) for n, d in hard_quotients(type_, 128)]
+    f = FORMATS[type_]  # products and quotients on either side of the least normal number
+    rows += [(f.least_normal + k, f.sign + f.one - j, 0) for k in range(3) for j in range(1, 5)]
+    rows += [(2 * f.least_normal - k, f.one + f.least_normal - 1, 0) for k in range(1, 4)]
+    rows += [(2 * f.least_normal - 1, f.one + f.least_normal, 0)]
     sweep(machine, [type_] * 3, rows + [row * 3 for row in hard_squares(type_, 64)], checks)
 
 

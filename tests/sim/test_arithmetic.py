@@ -91,7 +91,9 @@ def flushed(value):
 
 def flushed_product(a, b):
     with np.errstate(all="ignore"):
-        return flushed(float(np.float32(flushed(a) * flushed(b))))
+        product = flushed(a) * flushed(b)
+        tiny = abs(np.float32(product * 2.0**64)) < 2.0**-62  # rounded with exponent to spare
+        return math.copysign(0.0, product) if tiny else float(np.float32(product))
 
 
 def as_byte(value):

@@ -18,6 +18,7 @@ from gass.frontend.ptx.meanings.memory import lanes_of
 from gass.frontend.ptx.meanings.threads import special_register
 from gass.frontend.ptx.registers import Registers, Stretch
 from gass.frontend.ptx.syntax import (
+    NOUNROLL,
     Free,
     Instruction,
     Label,
@@ -108,6 +109,8 @@ class _Body:
         self.routine = routine
         self.returns_to = returns_to
         self.places: dict[Label, Stretch] = {}
+        self.rolled = routine.rolled
+        """Whether this is in a loop that must not be unrolled. A backward branch ends that."""
 
     def translate(self) -> None:
         body, line = self.routine.body, 0
@@ -334,7 +337,14 @@ class _Body:
         labels = _targets(statement)
         if len(labels) != 1 or len(statement.operands) != 1:
             raise CompileError("this branch needs a label that is defined")
-        self._jump_if(self._guard(statement), self._place(labels[0]))
+        guard, notes = self._guard(statement), self.e.notes
+        self.e.notes = {**notes, "rolled": 1} if self.rolled else notes
+        self._jump_if(guard, self._place(labels[0]))
+        self.e.notes = notes
+        self.rolled &= self.routine.rolled or not self._place(labels[0]).first.instrs  # backwards
+
+    def _keep_rolled(self, statement: Instruction) -> None:
+        self.rolled = True
 
     def _indexed_branch(self, statement: Instruction) -> None:
         labels, index = _targets(statement), next(iter(statement.operands), None)
@@ -448,6 +458,7 @@ _CONTROL: Final[dict[str, Callable[[_Body, Instruction], None]]] = {
     "brx": _Body._indexed_branch,
     "ret": _Body._return,
     "call": _Body._call,
+    NOUNROLL: _Body._keep_rolled,
 }
 
 

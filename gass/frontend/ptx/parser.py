@@ -15,6 +15,7 @@ from gass.frontend.emitter import constant
 from gass.frontend.floats import float_value
 from gass.frontend.ptx.lexer import END, Tokens, is_name
 from gass.frontend.ptx.syntax import (
+    NOUNROLL,
     Free,
     Instruction,
     Label,
@@ -65,6 +66,7 @@ class Parser:
         self._labels: list[dict[str, Label]] = [{}]
         self._line = 0
         self._unit = Unit()
+        self._all_rolled = False
 
     # Modules
 
@@ -98,9 +100,15 @@ class Parser:
             if tokens.count() != 64:
                 raise tokens.error("only 64-bit addresses are supported")
         elif word == ".pragma":
-            tokens.skip_statement()
+            self._all_rolled |= self._says_nounroll()
         elif not word.startswith((".file", ".section", ".loc")):
             raise tokens.error(f"'{word}' is not supported here")
+
+    def _says_nounroll(self) -> bool:
+        """Read the rest of a `.pragma`."""
+        found = self.tokens.peek() == '"nounroll"'
+        self.tokens.skip_statement()
+        return found
 
     def _define(self, unit: Unit, routine: Routine | None, linkage: str) -> None:
         if routine is None:
@@ -117,9 +125,10 @@ class Parser:
         results = self._parameters()
         routine = Routine(tokens.name(), tokens, tokens.at - 1, is_kernel, results=results)
         routine.parameters = self._parameters()
+        routine.rolled = self._all_rolled
         while tokens.peek()[0] == ".":
             if (directive := tokens.next()) == ".pragma":
-                tokens.skip_statement()
+                routine.rolled |= self._says_nounroll()
             numbers = routine.directives[directive] = []
             while tokens.peek().isdigit():
                 numbers.append(tokens.count())
@@ -286,6 +295,9 @@ class Parser:
             elif word == "}" and depth:
                 depth -= 1
                 self._close_scope()
+            elif word == ".pragma":
+                if self._says_nounroll():
+                    body.append(Instruction(NOUNROLL, [], None, start, self._line))
             elif word[0] == ".":
                 self._body_directive(word)
             elif word == "@":
@@ -303,8 +315,6 @@ class Parser:
     def _body_directive(self, word: str) -> None:
         if word in _SPACES:
             self._declarations(_SPACES[word])
-        elif word == ".pragma":
-            self.tokens.skip_statement()
         elif location := re.match(r"\.loc\s+\d+\s+(\d+)(?:.*inlined_at\s+\d+\s+(\d+))?", word):
             self._line = int(location[2] or location[1])
         else:

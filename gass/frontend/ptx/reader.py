@@ -14,6 +14,7 @@ from gass.frontend.kernels import add_parameter, block_shape
 from gass.frontend.ptx.body import Translator
 from gass.frontend.ptx.calls import CallGraph
 from gass.frontend.ptx.lexer import Tokens
+from gass.frontend.ptx.objects import note_shared_objects
 from gass.frontend.ptx.parser import Parser, Unit
 from gass.frontend.ptx.syntax import Routine, Storage
 from gass.frontend.ptx.use import Address
@@ -105,6 +106,7 @@ class _Program:
         emitter.effect("exit")
         translator.registers.finish([])
         remove_unreachable(function)
+        note_shared_objects(function, self.module)
         link_calls(function, stack_bytes)
         self.module.functions.append(function)
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from gass.frontend.ptx.lexer import Tokens
 from gass.frontend.ptx.use import FloatLiteral
+
+NOUNROLL: Final = "nounroll"
+"""The instruction that stands for this pragma, at the top of a loop."""
 
 
 @dataclass(slots=True, eq=False)
@@ -82,4 +85,6 @@ class Routine:
     parameters: list[Register | Storage] = field(default_factory=list)
     results: list[Register | Storage] = field(default_factory=list)
     directives: dict[str, list[int]] = field(default_factory=dict)
+    rolled: bool = False
+    """Whether `.pragma "nounroll"` covers all its loops."""
     body: list[Instruction | Label] = field(default_factory=list)

@@ -68,6 +68,7 @@ _SPECIALS: Final[dict[str, Special]] = {
     "SR_VIRTID": lambda machine, lanes: lanes.warp % machine.launch.block_warps << 8 | lanes.lane,
     "SR_VIRTCFG": lambda machine, lanes: machine.launch.target.max_warps << 8 | WARP_SIZE,
     "SR_VIRTUALSMID": lambda machine, lanes: 0,
+    "SR_SMEMSZ": lambda machine, lanes: machine.memory.shared_bytes,
     "SR_CgaCtaId": lambda machine, lanes: 0,
     "SR_SWINHI": lambda machine, lanes: machine.memory.windows["shared"] >> 32,
     "SR_CLOCK": lambda machine, lanes: machine.clock,

@@ -62,8 +62,7 @@ def arithmetic(b: Binding, kind: Format) -> tuple[Callable[..., Array], bool]:
             x = saturate(x)
         if relu:
             x = np.where(x <= 0, 0.0, x)
-        bits = kind.encode(x, mode)
-        return kind.flush(bits) if flush else bits
+        return kind.encode(kind.without_tiny(x, mode) if flush else x, mode)
 
     return result, flush
 

@@ -1,8 +1,9 @@
 """Turn memory orderings into fences, and the atomics that the hardware lacks into `cas` loops.
 
 Global memory has the integer atomics at 32 and 64 bits, and float addition. Shared memory has the
-integer ones at 32 bits, and only exchanges at 64. A generic address may be either, so where the
-two differ the code asks which it is. Local memory belongs to one thread and needs no atomics.
+integer ones at 32 bits, and only exchanges at 64. Some targets add vectors of floats in global
+memory, and 128-bit exchanges. A generic address may be in either space, so where the two differ
+the code asks which it is. Local memory belongs to one thread and needs no atomics.
 """
 
 from __future__ import annotations
@@ -30,6 +31,10 @@ _FENCES: Final = {
 }
 _EXCHANGES: Final = frozenset({"xchg", "cas"})
 _INTEGER_ATOMICS: Final = _EXCHANGES | {"add", "and", "or", "xor", "smin", "smax", "umin", "umax"}
+_VECTOR_ATOMICS: Final = {
+    "f32": ("fadd",),
+    **dict.fromkeys(("f16x2", "bf16x2"), ("fadd", "fmin", "fmax")),
+}
 
 # The new value, from the old one and the operands, where no generic operation has the same name.
 _UPDATES: Final[dict[str, Callable[..., Operand]]] = {
@@ -52,7 +57,7 @@ def lower_atomics(function: Function, context: Context) -> None:
             return None
         before, after = _FENCES[ordering] if ordering else ("", "")
         scope = next((mod for mod in instr.mods if mod in _SCOPES), "gpu")
-        if after and (instr.op == "atomic" or instr.mods[0] == "shared"):
+        if after and instr.mods[0] != "global" and (instr.op == "atomic" or "shared" in instr.mods):
             after = "acq_rel"  # `acquire` only waits for values on their way from global memory
         if before:
             b.effect(f"fence.{before}.{scope}")
@@ -62,12 +67,34 @@ def lower_atomics(function: Function, context: Context) -> None:
             types = map(type_of, instr.defs)
             results = b.emit_many(named(instr.op, *mods), types, *instr.srcs, notes=instr.notes)
         else:
-            results = _Atomic(b, instr, scope, context.target).lower(exposes_stack)
+            instr.notes = {**instr.notes, "awaited": 1} if after else instr.notes
+            results = _lower_vector(b, instr, scope, context.target, exposes_stack)
         if after and instr.op != "store":
             b.effect(f"fence.{after}.{scope}")
         return results
 
     rewrite(function, ("load", "store", "atomic", "cas"), rule)
+
+
+def _lower_vector(
+    b: Builder, instr: Instr, scope: str, target: Target, exposes_stack: bool
+) -> list[Operand]:
+    """One instruction if the target has it, and otherwise one for each element."""
+    if len(instr.defs) == 1:
+        return [_Atomic(b, instr, scope, target).lower(exposes_stack)]
+    (space, operation, *_), (address, *values) = instr.mods, instr.srcs
+    type_ = type_of(values[0])
+    size = bit_width(type_) // 8
+    whole = size * len(values) in (8, 16) and operation in _VECTOR_ATOMICS.get(type_, ())
+    if whole and space == "global" and target.wide_atomics:
+        name = named("atomic", space, operation, "relaxed", scope)
+        return [*b.emit_many(name, map(type_of, values), *instr.srcs, notes=instr.notes)]
+    results = []
+    for index, (result, value) in enumerate(zip(instr.defs, values)):
+        sources, notes = [b.add(address, index * size), value], {**instr.notes, "align": size}
+        element = Instr(instr.op, instr.mods, [result], sources, notes=notes)
+        results.append(_Atomic(b, element, scope, target).lower(exposes_stack))
+    return results
 
 
 class _Atomic:
@@ -109,11 +136,18 @@ class _Atomic:
             old = b.emit("load.local", address, to=self.type, notes=notes)
             b.effect("store.local", address, self._updated(old), notes=notes)
             return old
-        if self.bits not in (8, 16, 32, 64) or space in ("constant", "param"):
+        widths = (8, 16, 32, 64, 128) if self.target.wide_atomics else (8, 16, 32, 64)
+        if self.bits not in widths or space in ("constant", "param"):
             raise CompileError(f"unsupported atomic on {self.type} in {space} memory")
         if self._is_native(space):
             op = ("cas", space) if self.operation == "cas" else ("atomic", space, self.operation)
-            return b.emit(named(*op, "relaxed", self.scope), address, *self.operands, notes=notes)
+            name = named(*op, "relaxed", self.scope)
+            if self.bits < 128:
+                return b.emit(name, address, *self.operands, notes=notes)
+            halves = [half for x in self.operands for half in b.unpack(x, "i64")]
+            return b.pack("i128", *b.emit_many(name, ["i64"] * 2, address, *halves, notes=notes))
+        if self.bits == 128:
+            raise CompileError(f"'{self.operation}' is not supported as a 128-bit atomic")
         if space == "generic" and self._is_native("global"):
             return self._either("shared", address, lambda: self._in_space("global", address))
         if self.bits < 32:
@@ -125,6 +159,8 @@ class _Atomic:
             return self.operation in _INTEGER_ATOMICS or self.operation in ("inc", "dec")
         if self.type == "i64":
             return self.operation in (_INTEGER_ATOMICS if space == "global" else _EXCHANGES)
+        if self.type == "i128":
+            return self.operation in _EXCHANGES
         if space != "global" or self.operation != "fadd" or is_integer(self.type):
             return False
         if self.type == "bf16x2":

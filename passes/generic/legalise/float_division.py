@@ -131,8 +131,14 @@ def _slow_f32(b: Builder, n: Operand, d: Operand, q: Operand, mods: tuple[str, .
 
     def in_f64() -> list[Operand]:
         wide = [b.emit("fcvt", flushed(b, x, mods), to="f64") for x in (n, d)]
-        narrow = b.emit(named("fcvt", rounding_mode(mods)), divide_widened(b, *wide), to="f32")
-        return [flushed(b, narrow, mods)]
+        quotient, narrow = divide_widened(b, *wide), named("fcvt", rounding_mode(mods))
+        result = b.emit(narrow, quotient, to="f32")
+        if "ftz" not in mods:
+            return [result]
+        # Doubled, a quotient near the least normal number is rounded at full precision.
+        doubled = b.emit(narrow, b.fadd(quotient, quotient), to="f32")
+        tiny = b.fcmp("olt", b.fabs(doubled), 2 * FORMATS["f32"].least_normal)
+        return [b.select(tiny, b.fmul(result, 0.0), result)]
 
     not_zero = b.or_(b.fcmp("une", n, 0.0), b.fcmp("une", q, 0.0))
     return b.if_then(not_zero, in_f64, [b.fmul(n, d)], hint="unlikely")[0]

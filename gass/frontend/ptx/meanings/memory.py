@@ -6,7 +6,7 @@ from typing import Final
 
 from gass.frontend.emitter import address_type, constant
 from gass.frontend.ptx.use import Use, meaning
-from gass.ir.generic import bit_width, is_integer
+from gass.ir.generic import bit_width, is_integer, type_of
 from gass.isa.operands import Operand
 
 SPACES: Final = {
@@ -84,12 +84,13 @@ def _atomic(use: Use) -> list[Operand]:
         name = f"f{name}"
     elif name in ("min", "max"):
         name = use.sign + name
-    data, results = use.vector(1), []
-    use.require(len(data) == lanes_of(use))
-    for index, value in enumerate(data):  # a vector is atomic only element by element
-        sources = [e.offset(address, index * bit_width(kind) // 8), value]
-        results += e.emit(f"atomic.{space}.{name}.{order}", [kind], sources, _aligned(use))
-    return results
+    data, lanes = use.vector(1), lanes_of(use)
+    use.require(len(data) == lanes)
+    if paired := kind in ("f16", "bf16") and lanes > 1:
+        data = e.regroup(data, [f"{kind}x2"])
+    kinds, notes = [*map(type_of, data)], _aligned(use, lanes)
+    old = e.emit(f"atomic.{space}.{name}.{order}", kinds, [address, *data], notes)
+    return e.regroup(old, [kind]) if paired else old
 
 
 @meaning("membar", sources=0, writes=False)

@@ -15,13 +15,15 @@ _READ_DIRECTLY: Final = frozenset(
     {
         *(f"{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in _AXES),
         *(f"lanemask_{relation}" for relation in ("eq", "lt", "le", "gt", "ge")),
-        *("laneid", "warpid", "smid", "dynamic_smem_size"),
+        *("laneid", "warpid", "smid", "nsmid", "dynamic_smem_size", "total_smem_size"),
+        *(f"envreg{number}" for number in range(32)),
     }
 )
 # Headers read some of these and then drop them. Selection refuses those that are really used.
-_LEFT_TO_SELECTION: Final = ("reserved_smem_offset", "envreg", "total_smem_size", "nsmid")
+_LEFT_TO_SELECTION: Final = "reserved_smem_offset"
 # Each counter's operation and type, and which word of it the register is.
 _COUNTERS: Final = {
+    "gridid": ("sreg.gridid", "i64", None),
     "clock": ("clock", "i32", None),
     "clock64": ("clock", "i64", None),
     "clock_hi": ("clock", "i64", 1),
