@@ -10,7 +10,7 @@ import click
 import gass
 from gass.errors import GassError, InternalError
 
-_COMMANDS: Final = ("compile", "run", "asm", "disasm", "verify", "opt")
+_COMMANDS: Final = ("compile", "run", "asm", "disasm", "verify", "opt", "report")
 _BUG: Final = (
     "This is a bug. Please report it, with the input file, the command and `gass --version`."
 )

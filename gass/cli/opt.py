@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ def command(
         return
     if file is None:
         raise click.UsageError("give a MIR file, or --list")
-    source = click.get_binary_stream("stdin").read() if str(file) == "-" else file
+    source = sys.stdin.buffer.read() if str(file) == "-" else file
     program = read_program(source, None, opt)
     pipeline = make_pipeline(program.module.history.opt, wanted.plugins)
     if wanted.passes:

@@ -65,6 +65,9 @@ def _check_classes(function: Function) -> None:
                 )
             if not isinstance(instr.control, Control | None):
                 fail(block, f"the control code of {instr.name} is not a Control")
+            align = instr.notes.get("align", 1)
+            if not isinstance(align, int) or align < 1 or align.bit_count() != 1:
+                fail(block, "an alignment must be a power of two", instr)
             guards = [] if instr.guard is None else [instr.guard]
             for operand in (*instr.defs, *instr.srcs, *instr.keep, *guards):
                 if not isinstance(operand, Operand):

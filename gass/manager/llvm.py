@@ -6,6 +6,8 @@ loaded here, to parse that text.
 
 from __future__ import annotations
 
+import weakref
+
 from gass.errors import CompileError, InternalError
 from gass.frontend.llvm.prepare import linked_text, optimise
 from gass.frontend.llvm.translate import translate_module
@@ -29,7 +31,11 @@ def lend_module(program: Program) -> object:
     """The program as an llvmlite module, in a context of its own."""
     import llvmlite.binding as llvm
 
-    return llvm.parse_assembly(program.llvm, llvm.create_context())
+    context = llvm.create_context()
+    module = llvm.parse_assembly(program.llvm, context)
+    # A context frees its modules. In a cycle of garbage it could go first, so it is held from here.
+    weakref.finalize(module, id, context)
+    return module
 
 
 def take_back_module(program: Program, module: object) -> None:
