@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from typing import Final
 
 from gass.errors import CompileError
+from gass.ir.builder import Builder
 from gass.ir.function import Function, Module, Symbol, Variable
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand
 from gass.isa.target import ADDRESS_BANK
 from gass.passes.context import Context
+from gass.passes.dead_code import remove_dead_code
 
 _ADDRESS_BYTES: Final = 8
 _STACK_ALIGN: Final = 16
@@ -31,6 +33,7 @@ def address_slots(module: Module) -> list[str]:
 
 def place_variables(function: Function, context: Context) -> None:
     module, target = context.module, context.target
+    _copy_exposed_parameters(function)
     used = {s.name: None for i in function.instrs() for s in i.srcs if type(s) is Symbol}
     stack = [variable for variable in function.stack if variable.name in used]
     outside = [module.variables[name] for name in used if name in module.variables]
@@ -70,6 +73,35 @@ def place_variables(function: Function, context: Context) -> None:
     for instr in function.instrs() if used else ():
         instr.srcs = [addresses[s.name] if type(s) is Symbol else s for s in instr.srcs]
     function.blocks[0].instrs[:0] = prologue
+
+
+def _copy_exposed_parameters(function: Function) -> None:
+    """Parameters have no generic address, so a kernel that needs one gets a copy on its stack."""
+
+    def converts(instr: Instr) -> bool:
+        return instr.mods == ("param",) and instr.op in ("to_generic", "from_generic")
+
+    if any(map(converts, function.instrs())):
+        remove_dead_code(function)
+    if not any(map(converts, function.instrs())):
+        return
+    size = _round_up(max((p.offset + p.size for p in function.params), default=0), 4)
+    function.stack.append(Variable("stack.parameters", "local", size, _STACK_ALIGN))
+    copy = Symbol(function.stack[-1].name, "i32")
+    for block in function.blocks:
+        original, block.instrs = block.instrs, []
+        b = Builder(function, block)
+        for offset in range(0, size, 4) if block is function.blocks[0] else ():
+            word = b.emit("load.param", Imm(offset, "i32"), to="i32", notes={"align": 4})
+            b.effect("store.local", b.add(copy, offset), word, notes={"align": 4})
+        for instr in original:
+            if not converts(instr):
+                b.append(instr)
+            elif instr.op == "to_generic":
+                b.append(Instr(instr.op, ("local",), instr.defs, [b.add(copy, instr.srcs[0])]))
+            else:
+                local = b.emit("from_generic.local", instr.srcs[0], to="i32")
+                b.append(Instr("sub", (), instr.defs, [local, copy]))
 
 
 def _place_shared(
