@@ -15,7 +15,8 @@ import gass
 from gass.isa.forms import FORMS
 from gass.isa.instruction import Instr
 from gass.passes import select
-from gass.passes.select.selector import RULES, Rule
+from gass.passes.select.select import RULES  # by way of the module that fills it
+from gass.passes.select.selector import Rule
 from gass.sim.warp import Warp
 
 _SPELLED: Final = re.compile(r'"([A-Z][A-Z0-9]+)[."{]')

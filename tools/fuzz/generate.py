@@ -16,7 +16,7 @@ from tools.fuzz.program import REGION, ROW, Node, Program, literal, sequence
 from tools.fuzz.types import DOUBLE, FLOAT, FLOATS, I1, I8, I16, I32, I64, TYPES, Type
 
 # For each theme: its weight, how many statements it has, and the weights of their kinds.
-_CONTROL: Final = "branch:4 loop:2 switch:1 tangle:1 leave:2"
+_CONTROL: Final = "branch:4 fork:1 loop:2 switch:1 tangle:1 leave:2"
 _THEMES: Final = {
     "arithmetic": (3, 4, "assign:3 result:6 branch:1 byte_floats:0.2"),
     "patterns": (3, 6, "pattern:12 branch:1 loop:0.3"),
@@ -24,7 +24,7 @@ _THEMES: Final = {
     "memory": (3, 4, "burst:12 copy:1 branch:2 loop:1 aside:0.5"),
     "atomics": (1, 4, "atomic:6 contend:3 burst:2 branch:2 aside:1"),
     "streams": (1, 2, "stream:6 assign:1 branch:1"),
-    "uniform": (2, 7, "assign:6 pattern:3 burst:1 branch:2 loop:2 leave:1"),
+    "uniform": (2, 7, "assign:6 pattern:3 burst:1 branch:2 fork:1.5 loop:2 leave:1"),
     "products": (0.4, 1, "products:1"),
     "together": (2, 6, "collective:7 group:2 assign:2 burst:1 branch:2 loop:1.5"),
     "registers": (3, 3, f"churn:12 burst:2 assign:1 {_CONTROL}"),
@@ -32,9 +32,13 @@ _THEMES: Final = {
 }
 _COMMON: Final = [I32, I32, I32, I64, I64, I16, I8, FLOAT, FLOAT, DOUBLE]
 _ANY: Final = [*TYPES.values(), *(t for t in TYPES.values() if t.is_float and t.bits <= 32), I64]
-_NESTING: Final = frozenset({"branch", "loop", "switch", "tangle", "group", "stream"})
+_NESTING: Final = frozenset({"branch", "fork", "loop", "switch", "tangle", "group", "stream"})
 _DEEPEST: Final = 3
 _EVERY_LANE: Final = "-1"
+_IF: Final = (
+    "br i1 %a, label %.yes, label %.no; .yes:; %b; br label %.join; "
+    ".no:; %c; br label %.join; .join:"
+)
 
 _UPDATES: Final = "add sub and or xor nand xchg min max umin umax uinc_wrap udec_wrap usub_sat"
 _ORDERINGS: Final = ["monotonic"] * 4 + ["acquire", "release", "acq_rel", "seq_cst"]
@@ -233,11 +237,23 @@ class _Generator(Expressions):
     def _branch(self, scope: Scope) -> Node:
         uniform = self.chance(self.uniformity)
         inside = scope.inside(uniform)
-        return Node(
-            "br i1 %a, label %.yes, label %.no; .yes:; %b; br label %.join; "
-            ".no:; %c; br label %.join; .join:",
-            [self.condition(uniform), self.block(inside), self.block(inside, least=0)],
-        )
+        return Node(_IF, [self.condition(uniform), self.block(inside), self.block(inside, least=0)])
+
+    def _fork(self, scope: Scope) -> Node:
+        """A value made only of uniform ones, which differs between lanes that part and rejoin."""
+        name, inside = self.declare(I32), scope.inside(uniform=False)
+
+        def arm(inside: Scope) -> Node:
+            step = self.apply("add", I32, self.read(name), self.leaf(I32, uniform=True))
+            return sequence(self.write(name, step), self.block(inside))
+
+        if self.chance(0.5):
+            parting = self._counted(scope, False, arm)
+        else:
+            parting = Node(_IF, [self.condition(), arm(inside), arm(inside)])
+        mixed = self.apply("xor", I32, self.read(name), self.leaf(I32, uniform=True))
+        test = self.apply("trunc", I1, mixed)
+        return sequence(parting, Node(_IF, [test, self.shown(mixed), self.block(inside, 0)]))
 
     def _switch(self, scope: Scope) -> Node:
         uniform = self.chance(self.uniformity)
@@ -288,7 +304,8 @@ class _Generator(Expressions):
         relation = self.pick.choice(["ult", "slt", "ne"])
         hint = ", !llvm.loop !0" if self.chance(0.9) else ""
         return Node(
-            f"%1 = and i32 %a, {most}; %2 = add i32 %1, {int(first == 'body')}; %3 = opaque i32 %2; "
+            f"%1 = and i32 %a, {most}; %2 = add i32 %1, {int(first == 'body')}; "
+            "%3 = opaque i32 %2; "
             f"store i32 0, ptr {counter}; br label %.{first}; .body:; %b; br label %{name}.next; "
             f"{name}.next:; %4 = load i32, ptr {counter}; %5 = add nsw i32 %4, 1; "
             f"store i32 %5, ptr {counter}; br label %.test{hint * (first == 'test')}; .test:; "
@@ -381,7 +398,8 @@ class _Generator(Expressions):
         value = self.leaf(type_) if self.chance(0.8) else literal(type_, 1)
         return Node(
             f"%1 = and i32 %b, {8 // type_.room - 1}; "
-            f"%2 = getelementptr i64, ptr %common, i32 {cell}; %3 = getelementptr {type_}, ptr %2, i32 %1; "
+            f"%2 = getelementptr i64, ptr %common, i32 {cell}; "
+            f"%3 = getelementptr {type_}, ptr %2, i32 %1; "
             f"%4 = atomicrmw {update} ptr %3, {type_} %a monotonic",
             [value, self.leaf(I32)],
         )

@@ -14,7 +14,7 @@ from typing import Any, Final
 from unittest.mock import patch
 
 from gass.passes.generic.rewriter import value_of
-from gass.passes.select.selector import RULES
+from gass.passes.select.select import RULES
 from tools.fuzz.campaign import Failure, batches, check_seeds
 
 
