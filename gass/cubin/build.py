@@ -11,8 +11,8 @@ from gass.ir.function import Function, Module
 from gass.isa.codec import codec_for
 from gass.isa.driver import LEAST_REGISTERS
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
-from gass.isa.operands import PT, Imm, Label, Name
-from gass.isa.target import RESERVED_REGISTERS, Target
+from gass.isa.operands import PT, Const, Imm, Label, Name
+from gass.isa.target import DRIVER_BANK, RESERVED_REGISTERS, Target
 
 _FETCH_LINE: Final = 8
 """Instructions. The front end fetches ahead, so a whole line of padding follows the code."""
@@ -79,6 +79,10 @@ def padding(count: int) -> list[Instr]:
 def describe_code(kernel: Kernel, instrs: Sequence[Instr], target: Target) -> None:
     """Record what can be read off the code. A register count that is given stays as it is."""
     kernel.registers = kernel.registers or register_count(instrs)
+    if target.reserved_shared_at:
+        reserved = Const(DRIVER_BANK, target.reserved_shared_at[1])
+        if any(type(s) is Const and s == reserved for instr in instrs for s in instr.srcs):
+            _set_flag(kernel, Code.RESERVED_SMEM_USED)
     for index, instr in enumerate(instrs):
         op = instr.op
         if op == "EXIT":

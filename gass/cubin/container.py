@@ -62,13 +62,18 @@ class Code(IntEnum):
     EXIT_INSTR_OFFSETS = 0x1C
     REGCOUNT = 0x2F
     INDIRECT_BRANCH_TARGETS = 0x34
+    RESERVED_SMEM_USED = 0x41
     KPARAM_INFO_V2 = 0x45
     SYSCALL_OFFSETS = 0x46
     NUM_BARRIERS = 0x4C
     REG_RECONFIG = 0x54
 
 
-MANAGED_CODES: Final = frozenset(Code) - {Code.CTAIDZ_USED, Code.REG_RECONFIG}
+MANAGED_CODES: Final = frozenset(Code) - {
+    Code.CTAIDZ_USED,
+    Code.RESERVED_SMEM_USED,
+    Code.REG_RECONFIG,
+}
 """The attributes that the writer makes from an image's fields. Any others are passed through."""
 INLINE_BYTES: Final[dict[int, int]] = {Format.FLAG: 0, Format.BYTE: 1, Format.HALF: 2}
 

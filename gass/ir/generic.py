@@ -107,7 +107,7 @@ OPERATIONS: Final[dict[str, Operation]] = {
     # the high one first, rounds to nearest, saturates, and clears the other bits.
     "to_byte_floats": Operation("i32 = f32 f32"),
     "from_byte_floats": Operation("f16x2 = i32"),
-    # The hardware's approximations, which flush subnormals. On f32: .rcp .rsq .sqrt .ex2 .lg2 .tanh,
+    # The hardware's estimates, which flush subnormals. On f32: .rcp .rsq .sqrt .ex2 .lg2 .tanh,
     # and .sin and .cos of turns, not radians. On the i32 high word of an f64: .rcp64h .rsq64h.
     "mufu": _UNARY,
     # Memory. Several values make one vector access, lowest address first. A legal access is 1, 2,

@@ -92,6 +92,12 @@ ROWS: Final = [
     _Row(r"fence\.proxy\.async(\.global)?", "fence.proxy.async{0}"),
     _Row(r"fence\.proxy\.async\.shared_(\w+)", "fence.proxy.async.shared::{0}"),
     # Memory
+    _Row(r"mbarrier\.(init|inval|arrive)(\.noComplete)?(?:\.shared)?", "mbarrier.{0}{1}.b64"),
+    _Row(
+        r"mbarrier\.(arrive|test|pending)\.(drop|wait|count)(\.noComplete)?(?:\.shared)?",
+        "mbarrier.{0}_{1}{2}.b64",
+    ),
+    _Row(r"(cp\.async\.mbarrier\.arrive(?:\.noinc)?)(?:\.shared)?", "{0}"),
     _Row(r"isspacep\.(.*)", "isspacep.{0}"),
     _Row(r"(prefetchu?|applypriority|discard)\..*", "{0}"),
     _Row(r"atomic\.(\w+)\.gen\.[if]\.(cta|sys)\.(f32|f64)\..*", "atom.{1}.{0}.{2}"),
