@@ -22,9 +22,11 @@ from gass.passes.generic.addresses import fold_addresses
 from gass.passes.generic.forward_loads import forward_loads
 from gass.passes.generic.legalise import legalise
 from gass.passes.generic.simplify import simplify
+from gass.passes.generic.sink_stores import sink_stores
 from gass.passes.generic.unroll import unroll_loops
 from gass.passes.generic.variables import place_variables
 from gass.passes.generic.vectorise import vectorise
+from gass.passes.machine.aggregate import aggregate_atomics
 from gass.passes.machine.balance import balance_pipes
 from gass.passes.machine.combine import combine_logic, combine_predicates
 from gass.passes.machine.descriptors import place_descriptors
@@ -53,6 +55,7 @@ _PASSES: Final = (
     (1, Pass("simplify", "generic", simplify)),
     (0, Pass("legalise", "generic", legalise)),
     (0, Pass("simplify-legal", "generic", simplify)),
+    (2, Pass("sink-stores", "generic", sink_stores)),
     (2, Pass("unroll-loops", "generic", unroll_loops)),
     (1, Pass("fold-addresses", "generic", fold_addresses)),
     (1, Pass("forward-loads", "generic", forward_loads)),
@@ -60,6 +63,7 @@ _PASSES: Final = (
     (0, Pass("select", "generic", select_instructions, becomes="machine")),
     (1, Pass("combine-logic", "machine", combine_logic)),
     (0, Pass("fit-operands", "machine", fit_operands)),
+    (1, Pass("aggregate-atomics", "machine", aggregate_atomics)),
     (1, Pass("hoist-invariants", "machine", hoist_invariants)),
     (1, Pass("if-convert", "machine", if_convert)),
     (2, Pass("prefetch-loads", "machine", prefetch_loads)),

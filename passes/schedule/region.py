@@ -17,8 +17,8 @@ from gass.passes.analysis.dependences import DependenceGraph
 
 FILES: Final = ("R", "P", "UR", "UP")
 _SLOW_CYCLES: Final = 200
-_READ_CYCLES: Final = 16
-"""About how long a scoreboarded instruction takes to read its sources."""
+_READ_CYCLES: Final = 40
+"""How long a scoreboarded instruction may take to read its sources, in a busy queue."""
 
 
 @dataclass(slots=True, eq=False)

@@ -103,8 +103,7 @@ class _Plan:
         self.lean = lean_order(region, products)
         # Wide results that come and go leave gaps between them that no wide result fits.
         self.gaps = min(max(map(len, graph.writes)), 4) // 4 * 2
-        pressures = region.pressures(self.lean)
-        self.needed = max(pressures["R"]) + self.gaps
+        self.needed = max(region.pressures(self.lean)["R"])
         self.load_lead = _PRODUCT_LOAD_LEAD if products else 1
         # Hold the products to their order, or each late load would scramble it.
         chosen = set(products)

@@ -76,6 +76,8 @@ def _multiply_add(s: Selector, x: Operand, y: Operand, addend: Words) -> Words:
 @rule("add", "i64")
 def _add(s: Selector, instr: Instr) -> Words:
     pairs = (instr.srcs[::-1], instr.srcs)
+    if any(_is_stride(s, x) and s.absorbable(y, "phi", shared=True) for x, y in pairs):
+        return add_wide(s, *map(s.words, instr.srcs))
     for x, y in pairs:
         if type(y) is not Imm and (fused := _scaled_add(s, x, s.words(y))):
             return fused
@@ -83,6 +85,13 @@ def _add(s: Selector, instr: Instr) -> Words:
         if s.made_by(x, "sext") and type(y) is not Imm:
             return _multiply_add(s, x, Imm(1, "i64"), s.words(y))
     return add_wide(s, *map(s.words, instr.srcs))
+
+
+def _is_stride(s: Selector, value: Operand) -> bool:
+    """A product from before the loop. Left whole, it can often stay in uniform registers."""
+    return bool(s.made_by(value, "mul", "shl")) and not s.absorbable(
+        value, "mul", "shl", shared=True
+    )
 
 
 def _scaled_add(s: Selector, product: Operand, addend: Words) -> Words | None:

@@ -5,6 +5,7 @@ import pytest
 from gass.passes.generic.addresses import base_and_offset, fold_addresses
 from gass.passes.generic.forward_loads import forward_loads
 from gass.passes.generic.simplify import simplify
+from gass.passes.generic.sink_stores import sink_stores
 from gass.passes.generic.unroll import unroll_loops
 from gass.passes.generic.vectorise import vectorise
 from tests.support.mir import after, names
@@ -104,3 +105,26 @@ def test_a_loop_unrolls_if_its_loads_can_overlap(load, notes, copies):
         branch %more, loop, done {notes}
         done:"""
     assert names(run([unroll_loops], body)).count(load) == copies
+
+
+@pytest.mark.parametrize(
+    ("address", "other", "sunk"),
+    [
+        ("%p", "%v:i32 = load.local %x", True),
+        ("%at", "", False),
+        ("%p", "%v:i32 = load.global %at", False),
+        ("%p", "barrier.sync 0:i32, 0:i32", False),
+    ],
+)
+def test_a_store_leaves_a_loop_if_only_the_last_can_be_seen(address, other, sunk):
+    body = f"""jump loop
+        loop:
+        %at:i64 = phi entry, %p, loop, %next
+        store.global {address}, %at
+        {other}
+        %next:i64 = add %at, 8:i64
+        %more:i1 = icmp.ne %next, 0:i64
+        branch %more, loop, done
+        done:"""
+    loop = run([sink_stores], body).blocks[1]
+    assert all(instr.op != "store" for instr in loop.instrs) == sunk

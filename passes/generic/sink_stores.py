@@ -1,0 +1,65 @@
+"""Store once after a loop, instead of to the same address on every trip.
+
+A generator that keeps its state in memory is the usual case. LLVM gives up as soon as the loop has
+any other access through a generic pointer; here the spaces are known.
+"""
+
+from __future__ import annotations
+
+from gass.ir.edit import simplify_cfg, split_edge
+from gass.ir.function import Block, Function
+from gass.ir.generic import OPERATIONS
+from gass.isa.instruction import Instr
+from gass.isa.operands import Reg
+from gass.passes.analysis.loops import Loop, Loops
+from gass.passes.context import Context
+from gass.passes.generic.rewriter import is_movable
+
+
+def sink_stores(function: Function, context: Context) -> None:
+    loops = Loops(function)
+    landings: dict[Block, Block] = {}
+    for loop in loops.loops:
+        exits = loop.exits()
+        if (
+            len(exits) != 1
+            or [exits[0][0]] != loop.latches
+            or not landings.keys().isdisjoint(loop.blocks)
+        ):
+            continue
+        if stores := _final_stores(loop, loops):
+            for block in loop.blocks:
+                block.instrs = [instr for instr in block.instrs if instr not in stores]
+            landing = landings[loop.latches[0]] = split_edge(function, *exits[0])
+            landing.instrs[:0] = stores
+    if landings:
+        function.blocks = [b for old in function.blocks for b in (old, landings.get(old)) if b]
+        simplify_cfg(function)
+
+
+def _final_stores(loop: Loop, loops: Loops) -> list[Instr]:
+    """The loop's global stores, in order, if only those of the last trip can matter."""
+    varying: set[Reg] = {r for block in loop.blocks for i in block.instrs for r in i.written()}
+    stores = []
+    for block in loop.blocks:
+        every_trip = loops.innermost[block] is loop and loops.dominators.dominates(
+            block, *loop.latches
+        )
+        for instr in block.instrs:
+            if is_movable(instr):
+                if varying.isdisjoint(instr.read()):
+                    varying.difference_update(instr.written())
+            elif instr.op == "store" and instr.mods == ("global",):
+                if not (every_trip and varying.isdisjoint(instr.srcs[0].regs)):
+                    return []
+                stores.append(instr)
+            elif instr.op in OPERATIONS and not _is_elsewhere(instr):
+                return []
+    return stores
+
+
+def _is_elsewhere(instr: Instr) -> bool:
+    """Whether it can neither see a global store, nor let another thread count on seeing it."""
+    if instr.op not in ("load", "store"):
+        return False
+    return instr.mods[0] == "local" or instr.mods in (("global", "invariant"), ("shared",))
