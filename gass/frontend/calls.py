@@ -273,7 +273,7 @@ class _Routine:
             _switch(self.exit, caller, dict(enumerate(others)), last)
 
 
-def _named_in(names: dict[Block, dict[Reg, Reg]], sources: list[Operand]) -> list[Operand]:
+def _named_in(names: dict[Block, dict[Reg, Reg]], sources: Sequence[Operand]) -> list[Operand]:
     """A phi's sources, each by the name that it has in its predecessor."""
     renamed = list(sources)
     for at, (block, value) in enumerate(zip(sources[::2], sources[1::2])):

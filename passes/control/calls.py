@@ -13,7 +13,7 @@ from gass.errors import CompileError
 from gass.ir.function import Block, Function
 from gass.isa import driver
 from gass.isa.codec import codec_for
-from gass.isa.instruction import INSTRUCTION_BYTES, Instr
+from gass.isa.instruction import INSTRUCTION_BYTES, MAX_STALL, Control, Instr
 from gass.isa.operands import (
     FILE_SIZES,
     NOT_PT,
@@ -149,10 +149,16 @@ def _jump(resume: Block, target: Target) -> list[Instr]:
         (low, high), carry = _RETURN_ADDRESS, physical("P", 0)
         code = [
             Instr("LEPC", (), [ref(_RETURN_ADDRESS)]),
+            _pause(),
             Instr("IADD3", (), [low, carry, PT], [low, Imm(0), RZ]),
             Instr("IADD3", ("X",), [high, PT, PT], [high, RZ, RZ, carry, NOT_PT]),
         ]
-    return [*code, Instr("CALL", ("ABS", "NOINC"), srcs=[PT, ref(_CALLEE)])]
+    return [*code, _pause(), Instr("CALL", ("ABS", "NOINC"), srcs=[PT, ref(_CALLEE)])]
+
+
+def _pause() -> Instr:
+    """LEPC's latency is unpublished, as is how soon the callee reads. So leave plenty of time."""
+    return Instr("NOP", control=Control(stall=MAX_STALL, yields=True))
 
 
 def link_returns(function: Function, context: Context) -> None:
