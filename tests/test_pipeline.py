@@ -34,6 +34,18 @@ def test_a_pass_can_follow_every_other_and_changes_nothing():
     assert [f.name for f in seen[0].functions if not f.is_declaration] == ["saxpy"]
 
 
+@pytest.mark.parametrize(
+    ("name", "arch"),
+    [("warp_partial", "sm_90"), ("calls", "sm_86"), ("triton_matmul_tf32", "sm_90a")],
+)
+def test_gasss_own_ir_passes_the_checks_on_plugins(name, arch):
+    pipeline = Pipeline()
+    for step in list(pipeline)[1:]:
+        pipeline.insert(probe(step.leaves), after=step.name, name=f"after-{step.name}")
+    source = case(name).ir(arch.removesuffix("a"))
+    assert case(name).kernel in gass.compile(source, arch, pipeline=pipeline).kernels
+
+
 def test_a_pass_of_another_level_still_marks_a_place():
     pipeline = Pipeline(0)
     pipeline.insert(probe("machine"), after="schedule")

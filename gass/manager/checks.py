@@ -22,6 +22,13 @@ from gass.passes.regalloc.budget import register_limit
 from gass.verify import verify
 
 _PREDICATES: Final = ("P", "UP")
+_FITTED_LATER: Final = {
+    "WARPSYNC": "reconverge",
+    **dict.fromkeys(("HGMMA", "IGMMA", "QGMMA", "WARPGROUP"), "settle-products"),
+    "REDUX": "lower-branches",
+    "CALL": "lower-calls",
+}
+"""The operations that have no encoding until a later pass than `fit-operands` has run."""
 
 
 def check_function(function: Function, context: Context) -> None:
@@ -33,12 +40,14 @@ def check_function(function: Function, context: Context) -> None:
         _check_symbols(function, context, placed="place-variables" in done)
         return
     codec = codec_for(context.target)
-    fitted = "fit-operands" in done or function.state == "physical"
     lay_out(function)
     for block, instr in _instructions(function):
         if instr.op.islower() and instr.op != RAW:
             problem = _misshapen(instr)
+        elif instr.op in _FITTED_LATER and _FITTED_LATER[instr.op] not in done:
+            continue
         else:
+            fitted = "fit-operands" in done
             problem = _unencodable(instr, codec, fitted, block.address, function.state)
         if problem:
             fail(block, problem, instr)
@@ -97,8 +106,7 @@ def _misshapen(pseudo: Instr) -> str | None:
 
 def _unencodable(instr: Instr, codec: Codec, fitted: bool, address: int, state: str) -> str | None:
     """Until operands are fitted, any source may stand anywhere, so only the name must be right."""
-    private = instr.op == "REDUX"  # may name an ordinary register until branches are lowered
-    if (private or not fitted) and any(codec.layouts(instr.op, instr.mods)):
+    if not fitted and any(codec.layouts(instr.op, instr.mods)):
         return None
     if state == "machine" and codec.accepts(instr):
         return None

@@ -22,6 +22,8 @@ from gass.manager.runner import blaming_gass
 _SUFFIXES: Final = (".ll", ".bc", ".ptx", ".mir")
 _HEADER_IN_COMMENTS: Final = re.compile(r"(?:; (?:gass-mir|target|history) .*\n)+")
 _UNLOWERED: Final = ("jump", "branch", "exit")
+_IMPLIED_BY_LOWERED: Final = ("fit-operands", "reconverge", "settle-products", "lower-branches")
+"""Code without those terminators has been through these, whatever its history says."""
 
 
 def read_program(
@@ -111,7 +113,7 @@ def _check_mir(program: Program, lines: dict[object, int]) -> None:
         raise CompileError("this MIR has no function")
     ends = [block.instrs[-1].op for f in functions for block in f.blocks if block.instrs]
     if program.state == "physical" and not any(op in _UNLOWERED for op in ends):
-        history.passes = list(dict.fromkeys([*history.passes, "lower-branches"]))
+        history.passes = list(dict.fromkeys([*history.passes, *_IMPLIED_BY_LOWERED]))
     for function in functions:
         try:
             if function.state != program.state:

@@ -20,6 +20,8 @@ from gass.report.markup import Markup, counted, tag
 
 _WIDTH, _HEIGHT, _PITCH, _GAP, _MARGIN = 104, 34, 60, 12, 22
 _ENDINGS: Final = {"EXIT": "exit", "CALL": "call", "RET": "return"}
+_DRIFT: Final = 40
+"""How far a layer may stray from the middle. A long run of branches would wander off."""
 _LEAST_SCALE: Final = 0.6
 _LONGEST_EDGE: Final = 24
 """In layers. A longer one is written beside its block, which keeps the picture linear in size."""
@@ -96,6 +98,8 @@ def _spread(places: list[_Place]) -> None:
         for left, place in pairwise(layer):
             place.x = max(wanted[place], left.x + (left.width + place.width) / 2 + _GAP)
         shift = fmean(place.x - wanted[place] for place in layer)
+        middle = (layer[0].x + layer[-1].x) / 2 - shift
+        shift += middle - max(-_DRIFT, min(_DRIFT, middle))
         for place in layer:
             place.x -= shift
     leftmost = min(place.x - place.width / 2 for place in places)

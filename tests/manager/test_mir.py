@@ -21,10 +21,14 @@ STATES = ["llvm", "generic", "machine", "physical"]
 
 
 def stages(kernel, arch, opt=2, max_registers=None):
+    source, target = kernel.ir(arch), kernel.target(arch)
+    return stages_of(read_program(source, target, opt, max_registers, kernel.fmad))
+
+
+def stages_of(program):
     """The text after each pass, and the cubin."""
-    program = read_program(kernel.ir(arch), kernel.target(arch), opt, max_registers, kernel.fmad)
     texts = {}
-    steps = passes_to_come(gass.Pipeline(opt), program)
+    steps = passes_to_come(gass.Pipeline(program.module.history.opt), program)
     run_passes(program, steps, lambda step, now, _: texts.update({step.name: now.text()}))
     return texts, finish(program).cubin
 
@@ -46,6 +50,25 @@ def assert_resumes(text, cubin):
 )
 def test_a_compile_resumes_after_every_pass(name, arch, opt, max_registers):
     texts, cubin = stages(case(name), arch, opt, max_registers)
+    for text in texts.values():
+        assert_resumes(text, cubin)
+
+
+PRINTF = """
+@format = constant [4 x i8] c"%d\\0A\\00"
+declare i32 @vprintf(ptr, ptr)
+define ptx_kernel void @k(i32 %n) {
+  %arguments = alloca i32
+  store i32 %n, ptr %arguments
+  call i32 @vprintf(ptr @format, ptr %arguments)
+  ret void
+}
+"""
+
+
+@pytest.mark.parametrize("arch", ["sm_86", "sm_90"])
+def test_a_call_into_the_driver_resumes_after_every_pass(arch):
+    texts, cubin = stages_of(read_program(PRINTF, arch))
     for text in texts.values():
         assert_resumes(text, cubin)
 

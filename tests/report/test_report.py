@@ -123,6 +123,7 @@ def test_names_from_the_input_stay_text(tmp_path):
     plain.kernels |= read_cubin(gass.compile(SAXPY).cubin).kernels
     expected = Page(render("file", plain)).elements
     plain.kernels["k"].name = name
+    plain.kernels = {kernel.name: kernel for kernel in plain.kernels.values()}
     path = tmp_path / '"><b x="&lt;.cubin'
     path.write_bytes(write_cubin(plain))
     page = Page(run(path, "-o", "-").stdout)
