@@ -46,6 +46,7 @@ from gass.passes.regalloc.allocate import allocate_registers
 from gass.passes.schedule.schedule import Strategy, schedule
 from gass.passes.select.operands import fit_operands
 from gass.passes.select.select import select_instructions
+from gass.passes.textbook import drain_scoreboards, schedule_critical_path, speculate
 
 # Each pass, and the lowest optimisation level at which it runs. Level 0 is needed for correct code.
 _PASSES: Final = (
@@ -89,6 +90,15 @@ _PASSES: Final = (
     (0, Pass("assign-control", "physical", assign_control)),
     (0, Pass("link-returns", "physical", link_returns)),
 )
+ALTERNATIVES: Final = {
+    step.name: step
+    for step in (
+        Pass("speculate", "machine", speculate, replaces="if-convert"),
+        Pass("schedule-critical-path", "machine", schedule_critical_path, replaces="schedule"),
+        Pass("drain-scoreboards", "physical", drain_scoreboards, replaces="assign-control"),
+    )
+}
+"""Generic algorithms, which run only where they are asked for by name."""
 OPT_LEVELS: Final = (0, 1, 2, 3)
 _REQUIRED: Final = frozenset(step.name for level, step in _PASSES if level == 0)
 
@@ -136,7 +146,8 @@ class Pipeline:
     def replace(self, name: str, new: object) -> None:
         """Let a pass do another's work. It must leave the IR in the state that the other would."""
         at = self._find(name)
-        old, step = self._places[at], self._adopt(new, None)
+        old = self._places[at]
+        step = _alternative(new, old) if isinstance(new, str) else self._adopt(new, None)
         if old.run is translate_llvm:
             raise PipelineError(f"'{old.name}' cannot be replaced: give gass.compile MIR instead")
         self._check_place(step, old.state, f"at '{old.name}'")
@@ -193,6 +204,13 @@ class Pipeline:
         self._idle.discard(step.name)
 
 
+def _alternative(name: str, old: Pass) -> Pass:
+    fitting = [step.name for step in ALTERNATIVES.values() if step.role == old.role]
+    if name not in fitting:
+        raise unknown_pass(name, fitting, f"that can replace '{old.name}'")
+    return ALTERNATIVES[name]
+
+
 def unknown_pass(name: str, known: Sequence[str], where: str) -> PipelineError:
     from difflib import get_close_matches
 
@@ -202,7 +220,7 @@ def unknown_pass(name: str, known: Sequence[str], where: str) -> PipelineError:
 
 
 def passes_named(pipeline: Pipeline, names: Sequence[str]) -> list[Pass]:
-    return [pipeline._places[pipeline._find(name)] for name in names]
+    return [ALTERNATIVES.get(name) or pipeline._places[pipeline._find(name)] for name in names]
 
 
 def passes_to_come(pipeline: Pipeline, program: Program, only: Sequence[str] = ()) -> list[Pass]:
@@ -227,8 +245,9 @@ def _among_required(pipeline: Pipeline, names: Sequence[str]) -> list[Pass]:
     steps: list[Pass] = []
     pending = [step for step in pipeline if step.role in _REQUIRED]
     for step in passes_named(pipeline, names):
-        while pending and pipeline._find(pending[0].name) <= pipeline._find(step.name):
-            steps.append(pending.pop(0))
+        while pending and pipeline._find(pending[0].name) <= pipeline._find(step.role):
+            required = pending.pop(0)
+            steps.append(step if step.role == required.role else required)
         if steps[-1:] != [step] or step.role not in _REQUIRED:
             steps.append(step)
     return steps + pending

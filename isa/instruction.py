@@ -64,7 +64,7 @@ class Instr:
         self.keep = list(keep)
         """In SSA, what each of `written()` holds when the guard is false. Empty: nobody cares."""
         self.notes = notes
-        """Facts that don't change the encoding. Shared between instructions: replace, don't edit."""
+        """Facts that don't change the encoding. Instructions share these: replace, don't edit."""
         self.control = control
 
     def written(self) -> list[Reg]:

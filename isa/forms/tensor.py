@@ -94,6 +94,7 @@ def _gmma(
     registers, the first two are ignored.
     """
     d, c = D(width=_accumulators), RC(width=_accumulators)
+    groups: list[list[Field]] = [[], [GROUP]]
     operands = {
         0x800: [UA(width=4, role="gdesc", select=both)],
         0xC00: [a, UB(width=4, role="gdesc", select=b)],
@@ -102,7 +103,7 @@ def _gmma(
         Form(op, opcode | kind, mods, [d], [*inputs, c, ACCUMULATE, *group], specific=True,
              scoreboards="", bits=UNIFORM_OPERAND | (0 if group else 7 << 84))
         for kind, inputs in operands.items()
-        for group in ([], [GROUP])
+        for group in groups
     ]  # fmt: skip
 
 

@@ -53,6 +53,10 @@ BARRIER_OPERANDS: list[tuple[int, list[Field]]] = [
 ]
 DEFER = flag("DEFER_BLOCKING", 80)
 REDUCE = [always("RED", 78), choice(74, "POPC AND OR"), DEFER]
+BARRIER_KINDS: list[tuple[list[Choice | str], list[Register]]] = [
+    (["SYNC", DEFER], []),
+    ([*REDUCE], [PP]),
+]
 
 # fmt: off
 FORMS = [
@@ -80,7 +84,7 @@ FORMS = [
     *(
         Form("BAR", opcode, mods, [], [*srcs, *vote], scoreboards="read")
         for opcode, srcs in BARRIER_OPERANDS
-        for mods, vote in ((["SYNC", DEFER], []), (REDUCE, [PP]))
+        for mods, vote in BARRIER_KINDS
     ),
     *(
         Form("BAR", opcode, [always("ARV", 77)], [], srcs, scoreboards="read")

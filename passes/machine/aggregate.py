@@ -20,7 +20,7 @@ from gass.passes.context import Context
 
 _ATOMICS: Final = frozenset({"ATOMG", "RED", "REDG", "ATOMS"})
 _PLACE: Final = frozenset({"E", "STRONG", "SM", "CTA", "GPU", "SYS"})
-_REDUCTIONS: Final = {
+_REDUCTIONS: Final[dict[tuple[str, ...], str]] = {
     ("ADD",): "REDUX.SUM",
     ("AND",): "REDUX",
     **{(op,): f"REDUX.{op}" for op in ("OR", "XOR", "MIN", "MAX")},

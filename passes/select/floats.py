@@ -125,7 +125,7 @@ def _round(s: Selector, instr: Instr) -> Words:
     return s.emit_for(_result(instr), name, source(s, instr.srcs[0]))
 
 
-def convert(s: Selector, instr: Instr) -> Words:
+def convert(s: Selector, instr: Instr) -> Operand | Words | None:
     """From f32 or f64 to any float."""
     to, origin = type_of(instr.defs[0]), type_of(instr.srcs[0])
     operand = source(s, instr.srcs[0])

@@ -105,7 +105,7 @@ def _narrow_pair(s: Selector, like: Instr, low: Operand, high: Operand) -> Opera
 
 
 @rule("fcvt", "f32 f64")
-def _narrow(s: Selector, instr: Instr) -> Operand | Words:
+def _narrow(s: Selector, instr: Instr) -> Operand | Words | None:
     quick = _packs_quickly(instr) and _narrow_pair(s, instr, s.one(instr.srcs[0]), RZ)
     return quick or floats.convert(s, instr)
 
