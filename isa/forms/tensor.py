@@ -95,7 +95,7 @@ def _gmma(
     """
     d, c = D(width=_accumulators), RC(width=_accumulators)
     groups: list[list[Field]] = [[], [GROUP]]
-    operands = {
+    operands: dict[int, list[Field]] = {
         0x800: [UA(width=4, role="gdesc", select=both)],
         0xC00: [a, UB(width=4, role="gdesc", select=b)],
     }

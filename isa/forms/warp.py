@@ -53,7 +53,7 @@ BARRIER_OPERANDS: list[tuple[int, list[Field]]] = [
 ]
 DEFER = flag("DEFER_BLOCKING", 80)
 REDUCE = [always("RED", 78), choice(74, "POPC AND OR"), DEFER]
-BARRIER_KINDS: list[tuple[list[Choice | str], list[Register]]] = [
+BARRIER_KINDS: list[tuple[list[Choice | str], list[Field]]] = [
     (["SYNC", DEFER], []),
     ([*REDUCE], [PP]),
 ]
