@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Final
 
-from gass.errors import CompileError
 from gass.ir.builder import Builder
 from gass.ir.function import Function, Module, Symbol, Variable
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand
 from gass.isa.target import ADDRESS_BANK
+from gass.limits import require_within
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
 
@@ -22,7 +22,7 @@ _DYNAMIC_SHARED_ALIGN: Final = 16
 def constant_offsets(module: Module) -> dict[str, int]:
     """Where the module's `__constant__` variables lie in their bank."""
     offsets, size = _pack(v for v in module.variables.values() if v.space == "constant")
-    _require_room("constant memory", size, module.target.max_constant_bytes)
+    require_within(size, module.target.max_constant_bytes, "bytes of constant memory")
     return offsets
 
 
@@ -33,6 +33,8 @@ def address_slots(module: Module) -> list[str]:
 
 def place_variables(function: Function, context: Context) -> None:
     module, target = context.module, context.target
+    parameters = max((param.offset + param.size for param in function.params), default=0)
+    require_within(parameters, target.max_param_bytes, "bytes of parameters")
     _copy_exposed_parameters(function)
     used = {s.name: None for i in function.instrs() for s in i.srcs if type(s) is Symbol}
     stack = [variable for variable in function.stack if variable.name in used]
@@ -61,7 +63,7 @@ def place_variables(function: Function, context: Context) -> None:
         offsets, size = _pack(stack)
         align = max(_STACK_ALIGN, *(variable.align for variable in stack))
         function.frame_bytes = _round_up(size + align - _STACK_ALIGN, _STACK_ALIGN)
-        _require_room("local memory", function.frame_bytes, target.max_local_bytes)
+        require_within(function.frame_bytes, target.max_local_bytes, "bytes of local memory")
         base = compute("sreg", ("stack",), "i32")
         if align > _STACK_ALIGN:
             base = compute("add", (), "i32", base, Imm(align - 1, "i32"))
@@ -110,7 +112,7 @@ def _place_shared(
     """Static variables come first. All dynamic ones start where those end."""
     start = context.target.shared_start
     offsets, size = _pack(variable for variable in variables if not variable.dynamic)
-    _require_room("static shared memory", size, context.target.max_static_shared)
+    require_within(size, context.target.max_static_shared, "bytes of static shared memory")
     if dynamic := [variable for variable in variables if variable.dynamic]:
         size = _round_up(size, max(_DYNAMIC_SHARED_ALIGN, *(v.align for v in dynamic)))
         offsets |= {variable.name: size for variable in dynamic}
@@ -129,10 +131,3 @@ def _pack(variables: Iterable[Variable]) -> tuple[dict[str, int], int]:
 
 def _round_up(size: int, align: int) -> int:
     return -(-size // align) * align
-
-
-def _require_room(what: str, needed: int, limit: int) -> None:
-    if needed > limit:
-        raise CompileError(
-            f"{needed} bytes of {what} are {needed - limit} over the limit of {limit}"
-        )

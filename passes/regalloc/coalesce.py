@@ -152,13 +152,14 @@ class _Coalescer:
 
     def _close_cycle(self, start: Reg) -> None:
         """If the heirs of a phi lead back into its own bundle, take in all of them."""
-        steps = [start]
-        while (heir := self._heir(steps[-1])) is not None:
-            steps.append(heir)
         home = self.bundles.of[start], self.bundles.lane[start]
-        if (self.bundles.of[steps[-1]], self.bundles.lane[steps[-1]]) == home:
-            for step in steps[1:-1]:
-                self._merge(start, step, 0)
+        steps: list[Reg] = []
+        value = start
+        while (heir := self._heir(value)) is not None:
+            steps.append(value := heir)
+            if (self.bundles.of[heir], self.bundles.lane[heir]) == home:
+                while steps:
+                    self._merge(start, steps.pop(), 0)
 
     def _merge(self, one: Reg, other: Reg, weight: float) -> None:
         if self._bank_cost(one, other) + self._bank_cost(other, one) <= _COPY_CYCLES * weight:
