@@ -32,7 +32,7 @@ def _turns(x: Array) -> Array:
     return np.asarray(2 * np.pi * (x - np.rint(x)))
 
 
-_FUNCTIONS: Final = {
+FUNCTIONS: Final = {
     "RCP": Function(np.reciprocal, ulps=1),
     "RSQ": Function(lambda x: 1 / np.sqrt(x), relative=2**-22.9),
     "SQRT": Function(np.sqrt, relative=2**-23),
@@ -69,8 +69,8 @@ def _approximate(function: Function, x: Array, kind: Format, seed: int | None) -
 
 
 def _mufu(b: Binding) -> Action:
-    name, seed = b.one_of(_FUNCTIONS), b.machine.launch.perturb
-    function = _FUNCTIONS[name]
+    name, seed = b.one_of(FUNCTIONS), b.machine.launch.perturb
+    function = FUNCTIONS[name]
     if name.endswith("64H"):
         return _high_word(b, function, seed)
     kind = b.choose({"F16": F16, "BF16": BF16, "F32": F32}, "F32")

@@ -1,0 +1,56 @@
+"""The instruction forms that the compiler emits, for the corpus and for the fuzzer's kernels.
+
+A form is an opcode, its modifiers, and each operand's kind, width and modifiers. RZ and its kin
+count as kinds of their own, and the values of immediates do not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import gass
+from gass.cubin.reader import read_cubin
+from gass.isa.codec import codec_for
+from gass.isa.instruction import INSTRUCTION_BYTES, Instr
+from gass.isa.operands import Name, Operand
+from tools.conformance.harness import TARGET
+
+
+def _shape(operand: Operand) -> str:
+    if isinstance(operand, Name):
+        return operand.name
+    text = type(operand).__name__.lower()
+    if regs := operand.regs:
+        text = repr(regs[0]) if regs[0].fixed else regs[0].kind
+        text += f"*{len(regs)}" * (len(regs) > 1)
+    text = f"|{text}|" if operand.abs else text
+    return "-" * operand.neg + text + f".{operand.select}" * bool(operand.select)
+
+
+def form_of(instr: Instr) -> str:
+    return f"{instr.name} {', '.join(map(_shape, instr.defs + instr.srcs))}".strip()
+
+
+def compiled(fuzzed: int, corpus: bool = True) -> Iterator[bytes]:
+    from tests.support.corpus import cases  # a machine that only runs the suite needs none of these
+    from tools.fuzz import spell
+    from tools.fuzz.campaign import Settings, batches
+
+    for case in cases(arch=TARGET.name) if corpus else ():
+        yield gass.compile(case.ir(TARGET.name), case.target(TARGET.name), fmad=case.fmad).cubin
+    for seeds in batches(0, fuzzed):
+        settings = Settings.of(seeds[0], TARGET.name)
+        yield settings.compile(spell.module([settings.program(seed) for seed in seeds])).cubin
+
+
+def examples(cubins: Iterable[bytes]) -> list[Instr]:
+    """The first instruction of each form, less its guard, in the order of the forms' names."""
+    found: dict[str, Instr] = {}
+    for image in map(read_cubin, cubins):
+        codec = codec_for(image.target)
+        for kernel in image.kernels.values():
+            code, starts = kernel.code, range(0, len(kernel.code), INSTRUCTION_BYTES)
+            for word in dict.fromkeys(code[at : at + INSTRUCTION_BYTES] for at in starts):
+                instr = codec.decode(int.from_bytes(word, "little"))
+                found.setdefault(form_of(instr), instr)
+    return [Instr(i.op, i.mods, i.defs, i.srcs) for _, i in sorted(found.items())]
