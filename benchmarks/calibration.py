@@ -92,20 +92,23 @@ def _kernel(name):
 
 
 _cubins = {}
-"""In a worker, each compiler's build of all the probes."""
+"""In a worker: for each probe, each compiler's build."""
 
 
 def build(arch, names):
-    ptx = f".version 8.0\n.target {arch}\n.address_size 64\n" + "".join(map(_kernel, names))
-    _cubins["gass"] = gass.compile(ptx, arch, opt=1).cubin  # -O1 unrolls no loop
-    _cubins["ptxas"] = baseline.build(ptx.encode(), arch).cubin
-    require_legal([_cubins["gass"]])
+    for name in names:
+        ptx = f".version 8.0\n.target {arch}\n.address_size 64\n{_kernel(name)}"
+        _cubins[name] = {
+            "gass": gass.compile(ptx, arch, opt=1).cubin,  # -O1 unrolls no loop
+            "ptxas": baseline.build(ptx.encode(), arch).cubin,
+        }
+    require_legal([builds["gass"] for builds in _cubins.values()])
 
 
 def measure(name):
     """For each build and warp count: a scheduler's cycles for one warp's trip, and the model's."""
     points = []
-    for compiler, cubin in _cubins.items():
+    for compiler, cubin in _cubins[name].items():
         image = read_cubin(cubin)
         loop = main_loop(Code(image.kernels[name], image.target))
         for warps in _WARPS:

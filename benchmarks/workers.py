@@ -14,7 +14,7 @@ class JobError(Exception):
 class Worker:
     def __init__(self):
         self.pipe, theirs = _FORK.Pipe()
-        self.process = _FORK.Process(target=_serve, args=(theirs,), daemon=True)
+        self.process = _FORK.Process(target=_serve, args=(theirs, self.pipe), daemon=True)
         self.process.start()
         theirs.close()
         self.alive, self.deadline = True, 0
@@ -50,9 +50,13 @@ def first_finished(workers):
     return next((worker for worker in workers if worker.pipe in ready), soonest)
 
 
-def _serve(pipe):
+def _serve(pipe, parents_end):
+    parents_end.close()  # or this would outlive a parent that is killed
     while True:
-        job, args = pipe.recv()
+        try:
+            job, args = pipe.recv()
+        except EOFError:
+            return
         try:
             pipe.send((True, job(*args)))
         except Exception as error:

@@ -11,6 +11,7 @@ from gass.cubin.writer import write_cubin
 from gass.errors import InternalError, PipelineError
 from gass.ir import function as ir
 from gass.ir.text.printer import print_module
+from gass.manager.passes import Pass
 from gass.manager.program import Program
 from gass.manager.reading import read_program
 from gass.manager.runner import blaming_gass, run_passes
@@ -66,18 +67,31 @@ def compile(
     max_registers: int | None = None,
     fmad: bool | None = None,
     stack_bytes: int | None = None,
+    jobs: int = 1,
 ) -> Module:
     """Compile LLVM IR, PTX or MIR: a `Path`, text, bytes, an llvmlite module, or a list to link.
 
     `fmad` says whether multiplies and adds may fuse where the input leaves it open: by default,
     they may in PTX and may not in LLVM IR. `stack_bytes` is each thread's room for recursion.
+    Up to `jobs` processes compile kernels at once, with the same result.
     """
     default = Pipeline(opt)
     if not isinstance(pipeline, Pipeline | None):
         raise PipelineError(f"expected a gass.Pipeline, not a {type(pipeline).__name__}")
+    if not isinstance(jobs, int) or jobs < 1:
+        raise PipelineError(f"the number of jobs must be 1 or more, not {jobs!r}")
     program = read_program(source, str(arch), opt, max_registers, fmad, stack_bytes)
-    run_passes(program, passes_to_come(pipeline or default, program))
+    run_jobs(program, passes_to_come(pipeline or default, program), jobs)
     return finish(program)
+
+
+def run_jobs(program: Program, steps: list[Pass], jobs: int) -> None:
+    if jobs == 1:
+        run_passes(program, steps)
+        return
+    from gass.manager.parallel import run_in_parallel  # slow to import
+
+    run_in_parallel(program, steps, jobs)
 
 
 def finish(program: Program) -> Module:

@@ -49,6 +49,9 @@ if TYPE_CHECKING:
     metavar="N",
     help="Each thread's room for recursion.  [default: 2048]",
 )
+@click.option(
+    "-j", "--jobs", type=click.IntRange(1), default=1, help="Compile this many kernels at once."
+)
 @click.option("-v", "--verbose", is_flag=True, help="Report each kernel's resources.")
 @pass_options("Run these passes in this order, and of the rest only those that correct code needs.")
 def command(
@@ -60,6 +63,7 @@ def command(
     max_registers: int | None,
     fmad: bool | None,
     stack_bytes: int | None,
+    jobs: int,
     verbose: bool,
     **options: Any,
 ) -> None:
@@ -85,7 +89,7 @@ def command(
     pipeline = make_pipeline(program.module.history.opt, wanted.plugins)
     if wanted.passes:
         program.suspects.append("the order that --passes gives")
-    wanted.run(program, passes_to_come(pipeline, program, wanted.passes))
+    wanted.run(program, passes_to_come(pipeline, program, wanted.passes), jobs)
     if stops:
         _write(output, program.text().encode())
         return

@@ -8,12 +8,9 @@ from typing import Any, Final
 import click
 
 import gass
-from gass.errors import GassError, InternalError
+from gass.cli.failures import report
 
-_COMMANDS: Final = ("compile", "run", "asm", "disasm", "verify", "opt", "report")
-_BUG: Final = (
-    "This is a bug. Please report it, with the input file, the command and `gass --version`."
-)
+_COMMANDS: Final = ("compile", "run", "asm", "disasm", "verify", "opt", "report", "compare")
 
 
 class _Commands(click.Group):
@@ -28,12 +25,10 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except InternalError as error:
-            message = f"internal error: {error}\n{_BUG}"
-        except GassError as error:
-            message = f"error: {error}"
-        click.echo(f"gass: {message}", err=True)
-        ctx.exit(1)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            ctx.exit(report("gass", error))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

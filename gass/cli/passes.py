@@ -66,8 +66,9 @@ class PassOptions:
     stop_after: str | None
     time_passes: bool
 
-    def run(self, program: Program, steps: list[Pass]) -> None:
+    def run(self, program: Program, steps: list[Pass], jobs: int = 1) -> None:
         """Run `steps`, or the first of them, printing to standard error as asked."""
+        from gass.compiler import run_jobs
         from gass.manager.runner import run_passes
         from gass.pipeline import unknown_pass
 
@@ -79,6 +80,9 @@ class PassOptions:
         for name in self.print_after:
             if name not in ("all", *names[: len(steps)]):
                 raise unknown_pass(name, names[: len(steps)], "among those that run")
+        if not (self.print_after or self.time_passes):
+            run_jobs(program, steps, jobs)
+            return
         times: list[tuple[str, float]] = []
 
         def observe(step: Pass, program: Program, seconds: float) -> None:

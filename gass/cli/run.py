@@ -29,7 +29,7 @@ _TYPES: Final = {
 _SIMULATED_ARCH: Final = "sm_86"
 
 
-def _dimensions(text: str) -> tuple[int, ...]:
+def parse_dimensions(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"[0-9]{1,18}([,x][0-9]{1,18})*", text):
         raise click.BadParameter(f"'{text}' is not a size such as 256 or 16,16")
     return tuple(int(size) for size in re.split("[,x]", text))
@@ -70,8 +70,8 @@ def command(
       i32:7  f32:0.5   a scalar: i8 to i64, u8 to u64, f16, f32 or f64
       7  0.5           an integer or a float, of the parameter's size
     """
-    shape = _dimensions(grid), _dimensions(block)
-    values = [_argument(text) for text in arguments]
+    shape = parse_dimensions(grid), parse_dimensions(block)
+    values = [parse_argument(text) for text in arguments]
     before = {i: value.tobytes() for i, value in enumerate(values) if isinstance(value, np.ndarray)}
     cubin = _build(file, arch)
     try:
@@ -116,13 +116,13 @@ def _assemble(file: Path, arch: str | None) -> bytes:
     return assembly.cubin
 
 
-def _argument(text: str) -> object:
+def parse_argument(text: str) -> object:
     if text.endswith(".npy"):
         return _load(text)
     match text.split(":"):
         case ["zeros", name, shape] if name in _TYPES:
             try:
-                return np.zeros(_dimensions(shape), _TYPES[name])
+                return np.zeros(parse_dimensions(shape), _TYPES[name])
             except (MemoryError, ValueError):
                 raise GassError(f"there is no room for {text}") from None
         case [name, number] if name in _TYPES:

@@ -10,7 +10,7 @@ from textwrap import indent
 from gass.errors import CompileError, GassError, InternalError, PipelineError, SourceError
 from gass.ir.function import Function, Module
 from gass.ir.text.printer import print_module
-from gass.manager.passes import State
+from gass.manager.passes import Pass, State
 from gass.passes.context import Context
 
 
@@ -36,6 +36,9 @@ class Program:
     def context(self) -> Context:
         history = self.module.history
         return Context(self.module, history.opt, history.max_registers)
+
+    def record(self, step: Pass) -> None:
+        self.module.history.passes += dict.fromkeys((step.name, step.role))
 
     def text(self) -> str:
         """MIR. In the state "llvm", that is LLVM's own text, with the header as comments."""

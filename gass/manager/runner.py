@@ -27,7 +27,7 @@ def run_passes(program: Program, steps: Iterable[Pass], observer: Observer | Non
                 f"the pass '{step.name}' works on {step.state} IR, but gets {program.state} IR"
             )
         started = perf_counter()
-        program.module.history.passes += dict.fromkeys((step.name, step.role))
+        program.record(step)
         if step.state == "llvm":
             with program.located():
                 _run_on_llvm(step, program)

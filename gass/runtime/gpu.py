@@ -24,14 +24,14 @@ class Gpu:
     """One device. Kernels run in its primary context, which PyTorch, CuPy and Numba use too."""
 
     def __init__(self, ordinal: int) -> None:
-        self.device = _call("cuDeviceGet", ordinal)
-        self.name = _call("cuDeviceGetName", 256, self.device).split(b"\0")[0].decode()
+        self.device = call("cuDeviceGet", ordinal)
+        self.name = call("cuDeviceGetName", 256, self.device).split(b"\0")[0].decode()
         self.sm = 10 * self._capability("MAJOR") + self._capability("MINOR")
 
     def _capability(self, part: str) -> int:
         name = f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"
         attribute = getattr(_driver().CUdevice_attribute, name)
-        return int(_call("cuDeviceGetAttribute", attribute, self.device))
+        return int(call("cuDeviceGetAttribute", attribute, self.device))
 
     def runs(self, target: Target) -> bool:
         """Machine code runs on later members of its own family."""
@@ -42,34 +42,56 @@ class Gpu:
     def run(
         self, cubin: bytes, name: str, grid: Dim3, block: Dim3, args: Arguments, shared_bytes: int
     ) -> None:
-        cu = _driver()
-        # Cleaning up ignores errors: after a fault, every call in the context repeats the fault.
         with ExitStack() as cleanup:
-            _call("cuCtxPushCurrent", _primary_context(int(self.device)))
-            cleanup.callback(cu.cuCtxPopCurrent)
-            module = _call("cuModuleLoadData", cubin)
-            cleanup.callback(cu.cuModuleUnload, module)
-            function = _call("cuModuleGetFunction", module, name.encode())
-            if shared_bytes:  # beyond 48 KiB, the driver wants to be asked
-                limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                _call("cuFuncSetAttribute", function, limit, shared_bytes)
+            session = Session(self, args, cleanup)
+            function = session.load(cubin, name, shared_bytes)
+            session.upload()
+            session.start(function, grid, block, shared_bytes)
+            call("cuCtxSynchronize")
+            session.download()
 
-            addresses: dict[Buffer, int] = {}
-            for buffer in args.buffers:
-                addresses[buffer] = int(_call("cuMemAlloc", max(buffer.data.nbytes, 1)))
-                cleanup.callback(cu.cuMemFree, addresses[buffer])
-            copied = [(at, buffer.data) for buffer, at in addresses.items() if buffer.data.nbytes]
-            for address, data in copied:
-                _call("cuMemcpyHtoD", address, data.ctypes.data, data.nbytes)
 
-            values = [np.frombuffer(_bytes_of(value, addresses), np.uint8) for value in args.values]
-            table = np.array([value.ctypes.data for value in values], np.uint64)
-            params = table.ctypes.data if values else 0
-            _call("cuCtxSynchronize")  # another stream may still be writing an array of the GPU's
-            _call("cuLaunchKernel", function, *grid, *block, shared_bytes, 0, params, 0)
-            _call("cuCtxSynchronize")
-            for address, data in copied:
-                _call("cuMemcpyDtoH", data.ctypes.data, address, data.nbytes)
+class Session:
+    """A launch's arguments on a GPU, until `cleanup` closes.
+
+    Cleaning up ignores errors: after a fault, every call in the context repeats the fault.
+    """
+
+    def __init__(self, gpu: Gpu, args: Arguments, cleanup: ExitStack) -> None:
+        cu = _driver()
+        call("cuCtxPushCurrent", _primary_context(int(gpu.device)))
+        cleanup.callback(cu.cuCtxPopCurrent)
+        self._modules = cleanup.enter_context(ExitStack())
+        self.addresses: dict[Buffer, int] = {}
+        for buffer in args.buffers:
+            self.addresses[buffer] = int(call("cuMemAlloc", max(buffer.data.nbytes, 1)))
+            cleanup.callback(cu.cuMemFree, self.addresses[buffer])
+        self._copied = [(at, b.data) for b, at in self.addresses.items() if b.data.nbytes]
+        self._values = [np.frombuffer(_bytes_of(v, self.addresses), np.uint8) for v in args.values]
+        self._table = np.array([value.ctypes.data for value in self._values], np.uint64)
+
+    def load(self, cubin: bytes, name: str, shared_bytes: int) -> Any:
+        cu = _driver()
+        module = call("cuModuleLoadData", cubin)
+        self._modules.callback(cu.cuModuleUnload, module)
+        function = call("cuModuleGetFunction", module, name.encode())
+        if shared_bytes:  # beyond 48 KiB, the driver wants to be asked
+            limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            call("cuFuncSetAttribute", function, limit, shared_bytes)
+        return function
+
+    def upload(self) -> None:
+        for address, data in self._copied:
+            call("cuMemcpyHtoD", address, data.ctypes.data, data.nbytes)
+        call("cuCtxSynchronize")  # another stream may still be writing an array of the GPU's
+
+    def start(self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int) -> None:
+        params = self._table.ctypes.data if self._values else 0
+        call("cuLaunchKernel", function, *grid, *block, shared_bytes, 0, params, 0)
+
+    def download(self) -> None:
+        for address, data in self._copied:
+            call("cuMemcpyDtoH", data.ctypes.data, address, data.nbytes)
 
 
 def find_gpu(target: Target, args: Arguments | None = None) -> Gpu:
@@ -96,12 +118,12 @@ def _candidates(args: Arguments | None) -> Iterator[int]:
     for value in args.values if args else ():
         if isinstance(value, DevicePointer) and value.address:
             owner = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-            yield int(_call("cuPointerGetAttribute", owner, value.address))
+            yield int(call("cuPointerGetAttribute", owner, value.address))
             return
     status, current = cu.cuCtxGetDevice()
     if status == 0:
         yield int(current)
-    yield from range(_call("cuDeviceGetCount"))
+    yield from range(call("cuDeviceGetCount"))
 
 
 def _bytes_of(value: Value, addresses: dict[Buffer, int]) -> bytes:
@@ -126,10 +148,10 @@ def _driver() -> Any:
 @cache
 def _primary_context(device: int) -> Any:
     """Kept for the life of the process: making a context takes about a second."""
-    return _call("cuDevicePrimaryCtxRetain", device)
+    return call("cuDevicePrimaryCtxRetain", device)
 
 
-def _call(function: str, *args: object) -> Any:
+def call(function: str, *args: object) -> Any:
     status, *results = getattr(_driver(), function)(*args)
     if status != 0:
         raise LaunchError(f"the GPU reported {status.name} (in {function})")

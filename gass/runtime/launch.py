@@ -54,10 +54,7 @@ def launch(
         raise LaunchError(f"the arguments must be a list or a tuple, not a {type(args).__name__}")
     data = bytes(data)
     image = _read_cached(data)
-    entry = kernel_named(image, kernel)
-    grid, block = _dimensions("grid", grid, _MAX_GRID), _dimensions("block", block, _MAX_BLOCK)
-    _check_block(entry, image.target, block)
-    shared_bytes = _checked_shared(entry, image.target, shared_bytes)
+    entry, grid, block, shared_bytes = check_launch(image, kernel, grid, block, shared_bytes)
     arguments = Arguments(entry, args)
 
     gpu = _choose_gpu(device, image.target, arguments)
@@ -67,6 +64,15 @@ def launch(
         _simulate(image, kernel, grid, block, arguments, shared_bytes)
     arguments.write_back()
     return "sim" if gpu is None else "gpu"
+
+
+def check_launch(
+    image: Image, name: str, grid: int | Sequence[int], block: int | Sequence[int], shared: int
+) -> tuple[Kernel, Dim3, Dim3, int]:
+    kernel = kernel_named(image, name)
+    grid, block = _dimensions("grid", grid, _MAX_GRID), _dimensions("block", block, _MAX_BLOCK)
+    _check_block(kernel, image.target, block)
+    return kernel, grid, block, _checked_shared(kernel, image.target, shared)
 
 
 def kernel_named(image: Image, name: str) -> Kernel:

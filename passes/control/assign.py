@@ -22,11 +22,12 @@ from gass.passes.control.stalls import assign_stalls
 from gass.passes.control.warpgroup import widen_fences
 
 
-def assign_control(function: Function, context: Context) -> None:
+def assign_control(function: Function, context: Context, drain: bool = False) -> None:
+    """With `drain`, no scoreboard that guards a register stays raised past the end of a block."""
     timing = timing_for(context.target)
     runs = split_into_runs(function, timing)
     widen_fences(runs, timing)
-    assign_scoreboards(runs, timing)
+    assign_scoreboards(runs, timing, drain)
     assign_stalls(runs, timing)
     assign_reuse(runs, codec_for(context.target))
     write_back(runs)

@@ -46,9 +46,9 @@ class _Site:
     """For each scoreboard, the time that a wait for it would take, as assigned so far."""
 
 
-def assign_scoreboards(runs: list[Run], timing: Timing) -> None:
+def assign_scoreboards(runs: list[Run], timing: Timing, drain: bool = False) -> None:
     free = _reserve_group_counters(runs)
-    waits = Waits(runs)
+    waits = Waits(runs, _last_steps(runs, timing) if drain else ())
     boards = _share(runs, waits, free)
     for number, board in boards.items():
         event = waits.events[number]
@@ -70,6 +70,15 @@ def assign_scoreboards(runs: list[Run], timing: Timing) -> None:
                 step.control.wait = mask
             steps.append(step)
         run.steps = steps
+
+
+def _last_steps(runs: list[Run], timing: Timing) -> set[Step]:
+    """For each run that leads on, a step that comes after all of its events."""
+    leading = [run for run in runs if run.steps and run.successors]
+    for run in leading:
+        if run.steps[-1].unit.variable:
+            run.steps.append(nop(timing))
+    return {run.steps[-1] for run in leading}
 
 
 def _is_untracked_load(step: Step) -> bool:

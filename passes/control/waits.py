@@ -15,7 +15,7 @@ retired in passing needs no scoreboard at all.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from typing import Final
@@ -78,7 +78,9 @@ def flow_forward(runs: list[Run], transfer: Callable[[Run, int], int]) -> None:
 class Waits:
     """The events of a function, and for each step that has one, its wait."""
 
-    def __init__(self, runs: list[Run]) -> None:
+    def __init__(self, runs: list[Run], draining: Container[Step] = ()) -> None:
+        self._draining = draining
+        """Steps that wait for everything, as a call does."""
         self.events: list[Event] = []
         self.at: dict[Step, Wait] = {}
         self.first_event: dict[Step, int] = {}
@@ -144,8 +146,10 @@ class Waits:
                         conflicts |= writing[reg]
                 if guard is not None and guarded and step.unit.lanewise:
                     conflicts &= ~guarded.get((guard.regs[0], not guard.neg), 0)
-                if step.instr.op in ORDERED or step.instr.op in _LEAVING:
-                    conflicts |= self._ordered_before(step)
+                if step.instr.op in ORDERED:
+                    conflicts |= self._signals[step.instr.op]
+                if step.instr.op in _LEAVING or step in self._draining:
+                    conflicts |= self._everything()
                 elif step.instr.op in _PARTING:
                     conflicts |= self._uniform
                 if step.pinned:
@@ -172,9 +176,7 @@ class Waits:
         unit = step.unit
         return self._read_queues.get(unit.read_queue, 0) | self._result_queues.get(unit.queue, 0)
 
-    def _ordered_before(self, step: Step) -> int:
-        if step.instr.op not in _LEAVING:
-            return self._signals[step.instr.op]
+    def _everything(self) -> int:
         everything = 0
         for events in self._using.values():
             everything |= events

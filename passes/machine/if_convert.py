@@ -28,7 +28,7 @@ from gass.passes.analysis.loops import rare_successor
 from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
-from gass.passes.machine.predication import Arm, Predicator, merge_values
+from gass.passes.machine.predication import Arm, Predicator, can_speculate, merge_values
 
 # What the arms may cost together, in instructions.
 _UNIFORM_BUDGET: Final = 7
@@ -43,7 +43,8 @@ _NEVER_GUARDED: Final = frozenset({"LDGDEPBAR", "DEPBAR", "FENCE"})
 """These act for the whole warp, and ptxas branches round them."""
 
 
-def if_convert(function: Function, context: Context) -> None:
+def if_convert(function: Function, context: Context, guards: bool = True) -> None:
+    """Without `guards`, only arms that can be speculated go, and each phi becomes a select."""
     if len(function.blocks) == 1:
         return
     simplify_cfg(function)
@@ -51,7 +52,7 @@ def if_convert(function: Function, context: Context) -> None:
         if block.terminator.op == "jump" and is_bare_exit(block.successors()[0]):
             block.instrs[-1] = Instr("exit")
     remove_unreachable(function)
-    converter = _Converter(function, context)
+    converter = _Converter(function, context, guards)
     for block in reversed(converter.order):
         while block.terminator.op == "branch" and converter.convert(block):
             pass
@@ -62,7 +63,8 @@ def if_convert(function: Function, context: Context) -> None:
 
 
 class _Converter:
-    def __init__(self, function: Function, context: Context) -> None:
+    def __init__(self, function: Function, context: Context, guards: bool) -> None:
+        self.guards = guards
         uniformity = Uniformity(function)
         self.order = uniformity.cycles.blocks
         self.entries = {
@@ -79,7 +81,7 @@ class _Converter:
         if_true, if_false = head.successors()
         sides = (test, if_true, if_false), (negated(test), if_false, if_true)
         for taken, block, other in sides:
-            if is_bare_exit(block) and self.entries[other] == 1:
+            if self.guards and is_bare_exit(block) and self.entries[other] == 1:
                 self.entries[block] -= 1
                 head.instrs[-1:] = [Instr("EXIT", srcs=[PT], guard=taken), _jump(other)]
                 return True
@@ -98,7 +100,7 @@ class _Converter:
     def _convert_arm(self, head: Block, test: Operand, arm: Block, other: Block) -> bool:
         last = arm.terminator
         if last.op == "exit":
-            if self.entries[other] > 1 or not self._pays(head, [arm], None):
+            if not self.guards or self.entries[other] > 1 or not self._pays(head, [arm], None):
                 return False
             code = Arm(self.predicator, test, [*arm.instrs[:-1], Instr("EXIT", srcs=[PT])]).code
             head.instrs[-1:] = [*code, _jump(other)]
@@ -131,7 +133,7 @@ class _Converter:
         for phi in join.phis():
             values = incoming(phi)
             brought = [self._current(values.pop(block)) for block in (first, second or head)]
-            values[head] = merge_values(phi.written()[0].kind, arms, brought, choices)
+            values[head] = merge_values(phi.written()[0].kind, arms, brought, choices, self.guards)
             phi.srcs = phi_sources(values)
         self.entries[join] -= 1
         code = [instr for arm in arms for instr in (*arm.prologue, *arm.code)]
@@ -141,6 +143,8 @@ class _Converter:
         if self.entries[block] > 1 or rare_successor(head) is block:
             return False
         self._absorb_successors(block)
+        if not self.guards and not all(map(can_speculate, block.instrs[:-1])):
+            return False
         return len(block.instrs) <= _LONGEST_ARM and all(map(_can_guard, block.instrs[:-1]))
 
     def _absorb_successors(self, block: Block) -> None:

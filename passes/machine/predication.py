@@ -88,7 +88,7 @@ class Arm:
         self._conjunctions: dict[Operand, Operand] = {PT: test}
         self._narrowed: set[Reg] = set()
         for instr in body:
-            if effects(instr) is not PURE or _may_fault(instr):
+            if not can_speculate(instr):
                 instr.guard = self.both(instr.guard or PT)
             self.code.append(instr)
 
@@ -150,12 +150,13 @@ class Arm:
         return True
 
 
-def _may_fault(instr: Instr) -> bool:
-    return instr.op == "LDC" and bool(instr.read())
+def can_speculate(instr: Instr) -> bool:
+    may_fault = instr.op == "LDC" and bool(instr.read())
+    return effects(instr) is PURE and not may_fault
 
 
 def merge_values(
-    kind: str, arms: tuple[Arm, Arm], values: list[Operand], code: list[Instr]
+    kind: str, arms: tuple[Arm, Arm], values: list[Operand], code: list[Instr], guards: bool
 ) -> Operand:
     """The value of a phi, given what each arm brings. `code` runs after both arms."""
     first, second = arms
@@ -163,8 +164,9 @@ def merge_values(
     constant = first.predicator.constant
     if constant(b) is UNDEF or constant(a) == constant(b):
         return a
-    if constant(a) is UNDEF or second.keep(b, a):
+    if constant(a) is UNDEF or (guards and second.keep(b, a)):
         return b
-    if (b not in second.home or first.predicator.is_constant(b)) and first.keep(a, b):
+    b_comes_first = b not in second.home or first.predicator.is_constant(b)
+    if guards and b_comes_first and first.keep(a, b):
         return a
     return first.predicator.select(code, kind, first.test, a, b)

@@ -2,29 +2,15 @@
 
 import hashlib
 import os
-import re
-import shutil
 import subprocess
-import sysconfig
 import tempfile
-from functools import cache
 from pathlib import Path
 
-_WHEELS = Path(sysconfig.get_path("purelib"), "nvidia", "cu13")
+from gass.compare import baseline as toolchain
+from gass.compare.baseline import emit_ptx as baseline_ptx
+from gass.compare.baseline import tool
+
 _CACHE = Path(__file__).resolve().parents[2] / "build" / "baseline"
-
-
-@cache
-def tool(name):
-    """The path of ptxas, nvdisasm or cuobjdump: the `dev` extra's, or else one on PATH."""
-    found = shutil.which(name, path=_WHEELS / "bin") or shutil.which(name)
-    assert found, f"{name} is missing: install gass's `dev` extra"
-    return found
-
-
-def _libdevice():
-    roots = _WHEELS, Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    return next(path for root in roots for path in root.glob("nvvm/libdevice/libdevice.10.bc"))
 
 
 def run_tool(name, data, *flags):
@@ -38,37 +24,7 @@ def run_tool(name, data, *flags):
 
 
 def ptxas(ptx, arch, *flags):
-    with tempfile.TemporaryDirectory() as folder:
-        source, cubin = Path(folder, "in.ptx"), Path(folder, "out.cubin")
-        source.write_text(ptx)
-        command = [tool("ptxas"), f"-arch={arch}", *flags, source, "-o", cubin]
-        done = subprocess.run(command, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return cubin.read_bytes()
-
-
-def baseline_ptx(ir, arch, fmad=False):
-    import llvmlite.binding as llvm
-
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    triple = "nvptx64-nvidia-cuda"
-    machine = llvm.Target.from_triple(triple).create_target_machine(arch, "+ptx87", opt=3)
-    if "target datalayout" not in ir:
-        ir = f'target datalayout = "{machine.target_data}"\n' + ir
-    if fmad:
-        ir = re.sub(r"= f(add|sub|mul) ", r"= f\1 contract ", ir)
-    module = llvm.parse_assembly(ir)
-    if re.search(r"^declare .*@\"?__nv_", ir, re.MULTILINE):
-        libdevice = llvm.parse_bitcode(_libdevice().read_bytes())
-        libdevice.triple, libdevice.data_layout = module.triple, module.data_layout
-        module.link_in(libdevice)
-    for function in module.functions:
-        if function.name.startswith("__nv_") and not function.is_declaration:
-            function.linkage = "internal"
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
-    passes.getModulePassManager().run(module, passes)
-    return machine.emit_assembly(module).replace(", debug", "")  # ptxas won't optimise "debug"
+    return toolchain.ptxas(ptx, arch, *flags).cubin
 
 
 def baseline(ir, arch, fmad=False):

@@ -32,6 +32,8 @@ _FORMAT: Final = 1
 MODULES_PER_FILE: Final = 25
 _MODULES_PER_LISTING: Final = 12
 """nvdisasm is slow to start, and its time grows faster than its input."""
+_START_METHOD: Final = "spawn"
+"""A forked child cannot use a driver that its parent has opened."""
 _START_SECONDS: Final = 60
 _KERNEL_SECONDS: Final = 10
 _MOST_FAULTS: Final = 10
@@ -95,7 +97,7 @@ def launch_all(modules: Sequence[Compiled]) -> tuple[int, list[Failure]]:
 
 def _verdicts(kernels: list[tuple[bytes, int, str]]) -> Iterator[tuple[str, str] | None]:
     """What one child says of each kernel, until one of them stops it."""
-    context = multiprocessing.get_context("fork")  # this process never opens the driver
+    context = multiprocessing.get_context(_START_METHOD)
     ours, theirs = context.Pipe(duplex=False)
     child = context.Process(target=_launch_each, args=(kernels, theirs), daemon=True)
     child.start()
@@ -117,7 +119,7 @@ def _verdicts(kernels: list[tuple[bytes, int, str]]) -> Iterator[tuple[str, str]
 
 
 def _launch_each(kernels: list[tuple[bytes, int, str]], verdicts: Connection) -> None:
-    call = driver._call
+    call = driver.call
     try:
         device = driver.find_gpu(read_cubin(kernels[0][0]).target).device
         call("cuCtxPushCurrent", driver._primary_context(int(device)))

@@ -1,0 +1,1 @@
+"""gass beside NVIDIA's toolchain, on the same input. No compile depends on anything here."""
