@@ -36,8 +36,9 @@ class Cell:
     """What the pairs of one cell of a latency table showed."""
 
     distance: int = 0
+    holds: bool = True
     least: int = 0
-    """The least distance from which all of them were right, among those that were tried."""
+    """The least distance from which all were right. 0 if no shorter one may be tried."""
     telling: bool = False
     """Whether the opposite order gave another result."""
 
@@ -50,7 +51,8 @@ class Report:
 
     def cell_lines(self) -> list[str]:
         return [
-            f"{table}, {name}: {cell.distance} in the table, right from {cell.least}"
+            f"{table}, {name}: {cell.distance} in the table, "
+            + (f"right from {cell.least}" if cell.least else "nothing shorter tried")
             for (table, name), cell in sorted(self.cells.items())
             if cell.telling
         ]
@@ -126,9 +128,10 @@ def _check_pair(case: PairCase, output: Words, report: Report) -> None:
     cell, least = report.cells[pair.table, pair.cell], _least_right(pair, rows)
     cell.distance = pair.distance
     cell.telling |= not np.array_equal(rows[0], rows[1])
-    if pair.on_data or not cell.least:
+    if pair.on_data:
         cell.least = max(cell.least, least)
     if least > pair.distance:
+        cell.holds = False
         report.failures.append(
             f"{pair.table}, {pair.cell}: `{pair.second}` is wrong {pair.distance} cycles after"
             f" `{pair.first}`, with {output.shape[1]} threads"
@@ -143,10 +146,10 @@ def _check_pairs(suite: Suite, outputs: dict[str, Words], report: Report) -> Non
     for table in dict.fromkeys(table for table, _ in report.cells):
         cells = [cell for (of, _), cell in report.cells.items() if of == table]
         telling = [cell for cell in cells if cell.telling]
-        held = sum(cell.least <= cell.distance for cell in telling)
+        held = sum(cell.holds for cell in telling)
         report.summary.append(
             f"{table}: {held} of {len(telling)} cells hold,"
-            f" {sum(cell.least > 1 for cell in telling)} fail or go untried at some shorter distance;"
+            f" of which {sum(cell.least > 1 for cell in telling)} fail at a shorter distance;"
             f" {len(cells) - len(telling)} more could not tell"
         )
 

@@ -5,7 +5,7 @@ one; and then at the table's distance and at each shorter one. So the device is 
 approximate instructions can take part. A pair runs three times, since the first warms the
 instruction cache, and its results are hashed into one word.
 
-Shorter distances are tried on data alone: never where the register is an address or a branch's guard.
+Shorter distances are tried on data alone, never on an address or a branch's guard.
 """
 
 from __future__ import annotations
@@ -155,8 +155,9 @@ _GUARDS: Final = {"P": "@P2 ", "UP": "@UP5 "}
 @dataclass(frozen=True)
 class Pair:
     table: str
-    """"read after write", "write after write", "guarded write after write" or "write after read"."""
+    """Such as "read after write"."""
     cell: str
+    """The register file, the row and the column."""
     distance: int
     first: str
     second: str

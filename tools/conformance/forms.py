@@ -48,24 +48,25 @@ from tools.conformance.harness import (
     registers,
 )
 
-_ON_REGISTERS: Final = frozenset(
-    "MOV SEL FSEL IADD3 LOP3 PLOP3 SHF LEA PRMT SGXT BMSK IABS ISETP VIMNMX VIMNMX3 VIADDMNMX VIADD"  # noqa: SIM905
-    " IMAD IDP VABSDIFF VABSDIFF4 POPC FLO BREV P2R R2P FADD FMUL FFMA FMNMX FSET FSETP MUFU DADD"
-    " DMUL DFMA DSETP HADD2 HMUL2 HFMA2 HSET2 HSETP2 HMNMX2 I2I I2IP I2FP F2FP F2IP F2I I2F F2F FRND"
-    " UIADD3 UIMAD ULOP3 UPLOP3 USHF ULEA UPRMT USEL USGXT UBMSK UBREV UFLO UPOPC UISETP UMOV"
-    " SHFL VOTE VOTEU MATCH REDUX MOVM".split()
-)
+_REGISTER_OPERATIONS: Final = """
+    MOV SEL IADD3 LOP3 PLOP3 SHF LEA PRMT SGXT BMSK IABS ISETP VIMNMX VIMNMX3 VIADDMNMX VIADD
+    IMAD IDP VABSDIFF VABSDIFF4 POPC FLO BREV P2R R2P
+    FADD FMUL FFMA FMNMX FSEL FSET FSETP MUFU DADD DMUL DFMA DSETP
+    HADD2 HMUL2 HFMA2 HSET2 HSETP2 HMNMX2 I2I I2IP I2FP F2FP F2IP F2I I2F F2F FRND
+    UIADD3 UIMAD ULOP3 UPLOP3 USHF ULEA UPRMT USEL USGXT UBMSK UBREV UFLO UPOPC UISETP UMOV
+    SHFL VOTE VOTEU MATCH REDUX MOVM
+"""
+_ON_REGISTERS: Final = frozenset(_REGISTER_OPERATIONS.split())
 _READERS: Final = frozenset({"LDC", "ULDC", "S2R", "S2UR", "CS2R", "R2UR"})
 _STEADY_NAMES: Final = ("PR", "SRZ", "SR_TID", "SR_CTAID", "SR_LANEID", "SR_CgaCtaId")
 _SPELLINGS_VARIED: Final = 3
 _IMMEDIATE_POOLS: Final = {"f16x2": "f16", "bf16x2": "bf16"}
 
 ELSEWHERE: Final = {
-    "tests/tensor": "HMMA IMMA BMMA DMMA HGMMA IGMMA QGMMA WARPGROUP LDGSTS LDGDEPBAR DEPBAR"
-    " FENCE SYNCS ARRIVES",
+    "tests/tensor": "HMMA IMMA BMMA DMMA HGMMA IGMMA QGMMA WARPGROUP",
     "tests/operations/test_calls.py": "CALL RET LEPC",
     "tests/test_corpus.py and tools/fuzz": "BRA BRX BSSY BSYNC BREAK BMOV EXIT WARPSYNC YIELD"
-    " ENDCOLLECTIVE NOP BAR B2R MEMBAR ERRBAR CGAERRBAR CCTL QSPC",
+    " ENDCOLLECTIVE NOP BAR B2R MEMBAR ERRBAR CGAERRBAR CCTL QSPC LDGSTS LDGDEPBAR DEPBAR FENCE",
 }
 """Operations that only make sense in a whole program, by the GPU tests that run such programs."""
 
@@ -228,9 +229,8 @@ def _modelled(instr: Instr) -> Instr | None:
     """The instruction, or failing that the same without its optional predicate results."""
     if not _is_modelled(instr) and len(instr.defs) > 1:
         instr.defs = [_zero(d) if d.regs and "P" in d.regs[0].kind else d for d in instr.defs]
-    return (
-        instr if instr.written() + [instr] * (instr.op == "R2P") and _is_modelled(instr) else None
-    )
+    has_result = instr.op == "R2P" or instr.written()
+    return instr if has_result and _is_modelled(instr) else None
 
 
 def table_examples(rng: random.Random) -> Iterator[Instr]:

@@ -1,6 +1,6 @@
 """Launching a suite. A child process does it, since a fault ruins its CUDA context.
 
-After a fault, a new child goes on from the next launch. A hang ends the run, as does the time limit.
+After a fault, a new child goes on from the next launch. The time limit ends even a hang.
 """
 
 from __future__ import annotations

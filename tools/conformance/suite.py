@@ -1,7 +1,7 @@
 """The folder of kernels, and the file of their outputs.
 
 The folder has `suite.json`, which says what each row of each kernel's output means, and
-`kernels.npz`. Inputs come from the seed, but are stored too, so that no other NumPy can change them.
+`kernels.npz`. Inputs come from the seed, but are stored too: NumPy's streams may change.
 """
 
 from __future__ import annotations
