@@ -120,6 +120,51 @@ def ladder(count: int) -> str:
     return _kernel(body(), f"%v{count}")
 
 
+def switch(count: int) -> str:
+    """All the cases lead to one phi."""
+
+    def body() -> Iterator[str]:
+        cases = " ".join(f"i32 {3 * i}, label %case{i}" for i in range(count))
+        yield f"switch i32 %v0, label %join [{cases}]"
+        for i in range(count):
+            yield f"case{i}:\n%x{i} = mul i32 %n, {2 * i + 3}"
+            yield "store volatile i32 %t, ptr %to\n" * (i % 2) + _load(f"%y{i}", i + 1)
+            yield f"%z{i} = xor i32 %x{i}, %y{i}\nbr label %join"
+        yield "join:\n%z = phi i32 [%t, %entry]"
+        yield from (f", [%z{i}, %case{i}]" for i in range(count))
+
+    return _kernel(body(), "%z")
+
+
+def uniform_values(count: int) -> str:
+    """Values that the whole warp shares, all live at once: far more than its uniform registers."""
+
+    def body() -> Iterator[str]:
+        yield "%u0 = add i32 %n, 1"
+        for i in range(count):
+            yield f"%s{i} = mul i32 %u{i}, {2 * i + 3}\n%u{i + 1} = xor i32 %s{i}, %n"
+        for i in range(count):
+            yield f"%a{i} = mul i32 %v{i}, %u{count - i}\n%v{i + 1} = xor i32 %a{i}, %t"
+
+    return _kernel(body(), f"%v{count}")
+
+
+def neighbours(count: int) -> str:
+    """Loads and stores of consecutive words, which may be joined into vectors."""
+
+    def body() -> Iterator[str]:
+        yield "%own = mul i32 %t, 65536"
+        yield "%a = getelementptr i32, ptr %in, i32 %own\n%b = getelementptr i32, ptr %out, i32 %own"
+        for i in range(count):
+            yield _load(f"%x{i}", i).replace("%from", "%a")
+            yield f"%y{i} = add i32 %x{i}, %v0"
+            yield _store(f"%y{i}", i).replace("ptr %to,", "ptr %b,")
+
+    return _kernel(body(), "%v0").replace(
+        "(ptr %in, ptr", "(ptr noalias align 16 %in, ptr noalias align 16"
+    )
+
+
 def live_values(count: int) -> str:
     """All are loaded before the first is used, so most of them spill."""
 
@@ -138,12 +183,15 @@ def kernels(count: int) -> str:
 
 
 SHAPES: Final[dict[str, tuple[Callable[[int], str], int]]] = {
-    "arithmetic": (arithmetic, 1000),
-    "accesses": (accesses, 500),
-    "diamonds": (diamonds, 200),
+    "arithmetic": (arithmetic, 400),
+    "accesses": (accesses, 300),
+    "neighbours": (neighbours, 300),
+    "diamonds": (diamonds, 150),
     "loops": (loops, 200),
     "ladder": (ladder, 200),
-    "live-values": (live_values, 600),
+    "switch": (switch, 200),
+    "live-values": (live_values, 400),
+    "uniform-values": (uniform_values, 300),
     "kernels": (kernels, 100),
 }
 """Each shape, and the smaller of its two counts."""

@@ -21,15 +21,13 @@ from gass.errors import CompileError
 from gass.ir.function import Block, Function, Parameter, Space, Variable
 from gass.isa.operands import FILE_SIZES, Const, Operand, Reg, physical
 from gass.isa.target import DRIVER_BANK, MAX_BLOCK_THREADS, MAX_REGISTERS, TARGETS, Target
+from gass.limits import ALIGNMENT, DATA_BYTES, VARIABLE_BYTES
 
 NAME: Final = r"[A-Za-z_]\w*"
 _LABEL: Final = rf"{SYMBOL.pattern}(?=\s*:)"
 _RESERVED: Final = re.compile(
     r"(U?[RP]|B|SB)\d+|U?(RZ|PT|PR)|SRZ|SR_\w+|gsb0|c|g?desc|INF|[QS]NAN", re.ASCII
 )
-_MAX_VARIABLE: Final = 1 << 40
-_MAX_DATA: Final = 1 << 30
-_MAX_ALIGN: Final = 1 << 16
 _INTEGER_BYTES: Final = {"u8": 1, "u16": 2, "u32": 4, "u64": 8}
 _FLOAT_FORMATS: Final = {"f16": "<e", "f32": "<f", "f64": "<d"}
 
@@ -183,9 +181,9 @@ class Directives:
         name, image = self._new_symbol(cursor), self.image
         room = image.target.max_constant_bytes
         if space == "global":
-            options = cursor.options(size=(0, _MAX_VARIABLE), align=(1, _MAX_ALIGN))
+            options = cursor.options(size=(0, VARIABLE_BYTES), align=(1, ALIGNMENT))
         else:
-            options = cursor.options(size=(0, room), align=(1, _MAX_ALIGN), offset=(0, room))
+            options = cursor.options(size=(0, room), align=(1, ALIGNMENT), offset=(0, room))
         size, align = _size_and_alignment(options, cursor)
         if space == "constant":
             taken = [(at, image.variables[n].size) for n, at in image.constant_offsets.items()]
@@ -211,13 +209,13 @@ class Directives:
         if self._data is None:
             raise cursor.line.error("data must follow .global, .constant or .literals")
         room = self._variable.size if self._variable else self.image.target.max_constant_bytes
-        if len(self._data) + len(data) > min(room, _MAX_DATA):
-            raise cursor.error(f"the data does not fit in {min(room, _MAX_DATA)} bytes")
+        if len(self._data) + len(data) > min(room, DATA_BYTES):
+            raise cursor.error(f"the data does not fit in {min(room, DATA_BYTES)} bytes")
         self._data += data
         return len(self._data) - len(data)
 
     def _zeros(self, cursor: Cursor) -> None:
-        self._add(cursor, bytes(cursor.integer(0, _MAX_DATA)))
+        self._add(cursor, bytes(cursor.integer(0, DATA_BYTES)))
 
     def _integers(self, size: int, cursor: Cursor) -> None:
         def one() -> None:

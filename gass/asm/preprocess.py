@@ -11,6 +11,7 @@ from typing import Final
 from gass.asm.expressions import evaluate
 from gass.asm.source import STRING, AssemblyError, Line, read_lines
 from gass.errors import CompileError
+from gass.limits import EXPANDED_LINES, INCLUDE_DEPTH
 
 _DIRECTIVE: Final = re.compile(r"\s*\.(include|set|for|if|else|endfor|endif)\b(?![$.:])")
 _OPERANDS: Final = {
@@ -22,9 +23,6 @@ _OPERANDS: Final = {
 }
 _OPENERS: Final = {"else": ("if",), "endif": ("if", "else"), "endfor": ("for",)}
 _SUBSTITUTED: Final = re.compile(rf"{STRING}|\$\(|(?<![\w.$])[A-Za-z_]\w*+(?![=\[]|\$(?!\())")
-_MAX_DEPTH: Final = 32
-_MAX_EXPANSION: Final = 1 << 20
-"""The lines that loops and includes may add."""
 
 
 def preprocess(lines: list[Line], folder: Path, constants: dict[str, int]) -> Iterator[Line]:
@@ -32,7 +30,7 @@ def preprocess(lines: list[Line], folder: Path, constants: dict[str, int]) -> It
 
     Lines are expanded as they are asked for, so the caller may add to `constants` on the way.
     """
-    return _Preprocessor(constants, len(lines) + _MAX_EXPANSION).file(lines, folder, 0)
+    return _Preprocessor(constants, len(lines) + EXPANDED_LINES).file(lines, folder, 0)
 
 
 def _directive(line: Line) -> tuple[str, re.Match[str]] | None:
@@ -76,7 +74,7 @@ class _Preprocessor:
             line = lines[index]
             self.budget -= 1
             if self.budget < 0:
-                raise line.error(f"loops and includes expand to over {_MAX_EXPANSION} lines")
+                raise line.error(f"loops and includes expand to over {EXPANDED_LINES} lines")
             match _directive(line):
                 case None:
                     yield self._substituted(line)
@@ -111,7 +109,7 @@ class _Preprocessor:
         self, line: Line, operands: re.Match[str], folder: Path, depth: int
     ) -> Iterator[Line]:
         at = operands.start(1)
-        if depth > _MAX_DEPTH:
+        if depth > INCLUDE_DEPTH:
             raise line.error("includes nest too deeply: does a file include itself?", at)
         try:
             path = folder / json.loads(operands[1])

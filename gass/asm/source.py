@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Final
 
 from gass.errors import CompileError
+from gass.frontend.encoding import decode
 
 STRING: Final = r'"(?:[^"\\\n]|\\.)*"'
 _COMMENT: Final = re.compile(rf"{STRING}|//[^\n]*|/\*.*?(\*/|\Z)", re.DOTALL)
@@ -70,12 +71,12 @@ class Line:
 
 def read_lines(path: Path) -> list[Line]:
     try:
-        data = path.read_bytes()
+        text = decode(path.read_bytes())
     except OSError as error:
         raise CompileError(f"cannot read {path}: {error.strerror}") from None
-    if b"\0" in data:
-        raise CompileError(f"{path} is not assembly: it is a binary file, or text but not UTF-8")
-    return split_lines(data.decode(errors="replace"), str(path))
+    if "\0" in text:
+        raise CompileError(f"{path} is not assembly: it is a binary file")
+    return split_lines(text, str(path))
 
 
 def split_lines(text: str, file: str) -> list[Line]:

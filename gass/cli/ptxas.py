@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import Final, NamedTuple, NoReturn
 
 import gass
+from gass.cli.failures import report
 from gass.cli.files import read_input, write_output
-from gass.errors import CompileError, GassError, InternalError
+from gass.errors import CompileError, GassError
 from gass.frontend.encoding import is_ptx
 from gass.integrations import job
 
@@ -76,10 +77,9 @@ class _UsageError(GassError):
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
         sys.exit(_run(sys.argv[1:] if arguments is None else arguments))
-    except GassError as error:
-        kind = "internal error" if isinstance(error, InternalError) else "error"
-        print(f"gass-ptxas: {kind}: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, _UsageError) else 1)
+    except (Exception, KeyboardInterrupt) as error:
+        status = report("gass-ptxas", error)
+        sys.exit(2 if isinstance(error, _UsageError) else status)
 
 
 def _run(arguments: Sequence[str]) -> int:

@@ -23,6 +23,7 @@ from gass.errors import CompileError
 from gass.ir.function import Parameter, Space, Variable
 from gass.isa.instruction import INSTRUCTION_BYTES
 from gass.isa.target import MAX_REGISTERS, TARGETS, Target
+from gass.limits import ALIGNMENT
 
 _SPACES: Final[dict[str, Space]] = {
     container.CONSTANTS: "constant",
@@ -34,7 +35,6 @@ _INSTRUCTION_NOTES: Final = {0x1D, 0x28, 0x29, 0x31, 0x39, 0x44, 0x55}
 _ABI_7_SPECIFIC: Final = 0x800
 _ABI_7_BARRIERS_SHIFT: Final = 20
 """CUDA 12 counts a kernel's barriers in its section's flags, and CUDA 13 in an attribute."""
-_MAX_ALIGN: Final = 1 << 16
 
 # What parsing raises when an offset, a size or an index in the file is wrong.
 _DAMAGE: Final = (
@@ -181,7 +181,7 @@ class _Reader:
         header, contents = self.sections[section], self._contents(section)
         symbols = self.members.get((section, "STT_OBJECT"), [])
         align = header["sh_addralign"] or 1
-        _require(align <= _MAX_ALIGN and align.bit_count() == 1, f"{section} is oddly aligned")
+        _require(align <= ALIGNMENT and align.bit_count() == 1, f"{section} is oddly aligned")
         unnamed = bytearray(contents)
         for name, _, _, start, size in symbols:
             _require(start + size <= header["sh_size"], f"'{name}' lies outside {section}")

@@ -18,6 +18,7 @@ from gass.cubin.image import ADDRESS_BYTES, Image, Kernel
 from gass.errors import CompileError
 from gass.ir.function import Variable
 from gass.isa.target import MAX_BLOCK_THREADS, MAX_REGISTERS, Target
+from gass.limits import ALIGNMENT, DATA_BYTES, VARIABLE_BYTES, require_within
 
 _OS_ABI: Final = 0x41
 _ABI_VERSION: Final = 8
@@ -84,7 +85,14 @@ def _check_limits(image: Image) -> None:
         ]
     for who, what, count, limit in needs:
         if count > limit:
-            raise CompileError(f"{who} needs {count} {what}, and {target.name} allows {limit}")
+            allowed = f"{target.name} allows {limit}: {count - limit} too many"
+            raise CompileError(f"{who} needs {count} {what}, and {allowed}")
+    for name, variable in image.variables.items():
+        filled = variable.data is not None or variable.pointers
+        require_within(
+            variable.size, DATA_BYTES if filled else VARIABLE_BYTES, f"bytes in '{name}'"
+        )
+        require_within(variable.align, ALIGNMENT, f"bytes of alignment for '{name}'")
 
 
 def _place_variables(image: Image) -> dict[str, tuple[str, int]]:

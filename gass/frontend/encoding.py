@@ -15,7 +15,9 @@ def decode(source: bytes) -> str:
         text = source.decode("utf-16", "replace")
     else:
         text = source.decode("utf-8-sig", "replace")
-    return text.replace("\r\n", "\n").rstrip("\0")
+    if "\r" in text:
+        text = re.sub(r"\r+\n|\r", "\n", text)
+    return text.rstrip("\0")
 
 
 def is_ptx(source: bytes) -> bool:

@@ -18,7 +18,7 @@ def add_parameter(function: Function, size: int, align: int) -> int:
 def block_shape(extents: Sequence[int]) -> tuple[int, int, int] | None:
     if not extents:
         return None
-    if len(extents) > 3 or min(extents) < 1:
+    if len(extents) > 3 or min(extents) < 1 or max(extents) >= 1 << 32:
         raise CompileError(f"{tuple(extents)} is not the shape of a block")
     x, y, z = (*extents, 1, 1)[:3]
     return x, y, z

@@ -22,6 +22,20 @@ from gass.passes.regalloc.budget import register_limit
 from gass.verify import verify
 
 _PREDICATES: Final = ("P", "UP")
+_SPACES: Final = "global shared local constant param generic"
+_LEADING_MODIFIERS: Final = {
+    **dict.fromkeys(["load", "store", "cas", "to_generic", "from_generic", "in_space"], (_SPACES,)),
+    "icmp": ("eq ne slt sle sgt sge ult ule ugt uge",),
+    "fcmp": ("oeq one olt ole ogt oge ord ueq une ult ule ugt uge uno",),
+    "shfl": ("idx up down bfly",),
+    "vote": ("all any uni ballot",),
+    "match": ("any all",),
+    "barrier": ("sync arrive",),
+    "barrier_reduce": ("popc and or",),
+    "atomic": (_SPACES, ""),
+    **dict.fromkeys(["sreg", "mufu", "redux", "fence"], ("",)),
+}
+"""The modifiers that a generic operation must start with: the choices for each, if they are few."""
 _FITTED_LATER: Final = {
     "WARPSYNC": "reconverge",
     **dict.fromkeys(("HGMMA", "IGMMA", "QGMMA", "WARPGROUP"), "settle-products"),
@@ -38,6 +52,7 @@ def check_function(function: Function, context: Context) -> None:
     validate(function)
     if function.state == "generic":
         _check_symbols(function, context, placed="place-variables" in done)
+        _check_modifiers(function)
         return
     codec = codec_for(context.target)
     lay_out(function)
@@ -49,6 +64,8 @@ def check_function(function: Function, context: Context) -> None:
         else:
             fitted = "fit-operands" in done
             problem = _unencodable(instr, codec, fitted, block.address, function.state)
+        if not problem and "lower-branches" not in done:
+            problem = _unpaired(instr)
         if problem:
             fail(block, problem, instr)
     if function.state == "physical":
@@ -93,6 +110,14 @@ def _check_symbols(function: Function, context: Context, placed: bool) -> None:
                 fail(block, "no symbol may remain after place-variables", instr)
 
 
+def _check_modifiers(function: Function) -> None:
+    for block, instr in _instructions(function):
+        for at, choices in enumerate(_LEADING_MODIFIERS.get(instr.op, ())):
+            if at >= len(instr.mods) or (choices and instr.mods[at] not in choices.split()):
+                wanted = f"one of {', '.join(choices.split())}" if choices else "another modifier"
+                fail(block, f"{instr.op} needs {wanted}", instr)
+
+
 def _misshapen(pseudo: Instr) -> str | None:
     results = 1 if pseudo.op in ("phi", "copy") else 0
     if len(pseudo.defs) != results or (pseudo.op == "copy" and len(pseudo.srcs) != 1):
@@ -101,6 +126,13 @@ def _misshapen(pseudo: Instr) -> str | None:
         return "a branch needs a predicate"
     if pseudo.guard is not None and pseudo.op != "copy":
         return f"{pseudo.op} takes no guard"
+    return None
+
+
+def _unpaired(instr: Instr) -> str | None:
+    meeting = instr.srcs[0] if instr.op == "BSSY" and instr.srcs else None
+    if type(meeting) is Block and all(other.op != "BSYNC" for other in meeting.instrs):
+        return f"{meeting.name} has no BSYNC"
     return None
 
 

@@ -23,7 +23,10 @@ def optimise_llvm(program: Program) -> None:
 def translate_llvm(program: Program) -> None:
     assert program.llvm is not None
     history, target = program.module.history, program.module.target
-    program.module = translate_module(program.llvm, target, history.fmad, history.stack_bytes)
+    try:
+        program.module = translate_module(program.llvm, target, history.fmad, history.stack_bytes)
+    except RecursionError:
+        raise CompileError("types or constants are nested too deeply") from None
     program.module.history, program.llvm = history, None
 
 

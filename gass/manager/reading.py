@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
+from gass.cubin.image import ADDRESS_BYTES
 from gass.errors import CompileError, SourceError
 from gass.frontend.encoding import decode, is_mir, is_ptx
 from gass.frontend.llvm.prepare import linked_text
@@ -111,6 +112,12 @@ def _check_mir(program: Program, lines: dict[object, int]) -> None:
     functions, history = program.module.functions, program.module.history
     if not functions:
         raise CompileError("this MIR has no function")
+    for name, variable in program.module.variables.items():
+        for at, pointee, _ in variable.pointers:
+            if pointee not in program.module.variables:
+                raise CompileError(f"'{name}' points to '{pointee}', which is not a variable")
+            if at + ADDRESS_BYTES > variable.size:
+                raise CompileError(f"a pointer lies outside '{name}'")
     ends = [block.instrs[-1].op for f in functions for block in f.blocks if block.instrs]
     if program.state == "physical" and not any(op in _UNLOWERED for op in ends):
         history.passes = list(dict.fromkeys([*history.passes, *_IMPLIED_BY_LOWERED]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -70,9 +71,22 @@ def _run_on_function(step: Pass, function: Function, program: Program) -> None:
 
 
 @contextmanager
-def blaming_gass(program: Program, what: str) -> Iterator[None]:
+def _collector_paused() -> Iterator[None]:
+    """The IR is many small objects that stay alive, and Python would scan them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
         yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
+def blaming_gass(program: Program, what: str) -> Iterator[None]:
+    try:
+        with _collector_paused():
+            yield
     except InternalError as error:
         raise program.failure(f"{what}: {error}") from error
     except GassError:

@@ -8,11 +8,13 @@ whole loop is then partial, and each of its exits is a join.
 
 Lanes that go straight to an exit or a trap are gone at once, so those edges don't count.
 
-To keep long chains of branches linear, a walk steps over a branch whose own walk it already knows.
+To keep long chains of branches linear, a walk steps over a branch whose own walk it already knows,
+and crosses a line of blocks without branches, such as a switch's cases that fall through, at once.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from functools import cached_property
 from heapq import heappop, heappush
@@ -58,9 +60,20 @@ class _Frontier:
         step = self._cycles.steps[heappop(self._ranks)]
         return step, self.labels.pop(step)
 
+    def first_rank(self) -> int:
+        return self._ranks[0]
+
     def is_alone_in(self, cycle: Cycle) -> bool:
         """Whether at most one step is left that belongs to the cycle."""
         return min(self._ranks[1:3]) > self._cycles.rank[cycle]
+
+
+class _Line:
+    """Blocks of which each leads only to the next."""
+
+    def __init__(self, first: Block) -> None:
+        self.blocks = [first]
+        self.crossed = bytearray(1)
 
 
 class Divergence:
@@ -81,6 +94,19 @@ class Divergence:
     @cached_property
     def dominators(self) -> Dominators:
         return Dominators(self._function)
+
+    @cached_property
+    def _lines(self) -> dict[Block, tuple[_Line, int]]:
+        """Each block's line, and its place there."""
+        places: dict[Block, tuple[_Line, int]] = {}
+        for block in self.cycles.blocks:
+            line, at = places.setdefault(block, (_Line(block), 0))
+            match self._next(block):
+                case [Block() as onward] if onward not in places and not self._headed_by(block):
+                    places[onward] = line, at + 1
+                    line.blocks.append(onward)
+                    line.crossed.append(False)
+        return places
 
     def spread(self, origin: Step) -> tuple[list[Step], list[Cycle]]:
         """Follow a divergent branch, or an irreducible cycle. Gives new joins and ragged cycles."""
@@ -112,6 +138,7 @@ class Divergence:
                 self._leave_apart(step, frontier, ragged)
                 around, sealed = step.parent, False
                 continue
+            step = self._cross_line(step, frontier.first_rank())
             sealed = sealed and self.dominators.dominates(origin, step)
             onward, lost = self._pass_through(step)
             escaped |= lost
@@ -120,6 +147,15 @@ class Divergence:
         if sealed:
             self._shortcuts[origin] = list(frontier.labels), escaped
         return escaped
+
+    def _cross_line(self, block: Block, limit: int) -> Block:
+        """Go to the last block of this one's line that ranks before any other lanes."""
+        line, at = self._lines[block]
+        end = bisect_left(line.blocks, limit, at, key=self.cycles.rank.__getitem__) - 1
+        while (at := line.crossed.find(False, at, end)) >= 0:
+            line.crossed[at] = True
+            self.partial.add(line.blocks[at])
+        return line.blocks[end]
 
     def _next(self, block: Block) -> list[Step]:
         return [self.cycles.follow(block, target) for target in live_successors(block)]

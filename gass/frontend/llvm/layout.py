@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Final, Literal
 
 from gass.errors import CompileError
+from gass.limits import VALUE_SCALARS, require_within
 
 _SPACES: Final = {0: "generic", 1: "global", 3: "shared", 4: "constant", 5: "local", 101: "param"}
 _FLOATS: Final = {
@@ -38,8 +39,13 @@ class Type:
         return self.form == "vector" and self.kind in ("f16", "bf16") and self.count % 2 == 0
 
     @cached_property
+    def scalars(self) -> int:
+        return self.count * sum(m.scalars for m in self.members) + (self.form == "scalar")
+
+    @cached_property
     def parts(self) -> list[str]:
         """The generic types of the scalars that hold a value."""
+        require_within(self.scalars, VALUE_SCALARS, "scalars in one value")
         if self.paired:
             return [self.kind + "x2"] * (self.count // 2)
         if self.form == "scalar":

@@ -15,6 +15,7 @@ from gass.errors import CompileError, SourceError
 from gass.frontend.encoding import decode
 from gass.frontend.llvm import dialects, libdevice, worker
 from gass.isa.target import Target
+from gass.limits import INTEGER_BITS, VALUE_SCALARS, require_within
 
 _BITCODE_MAGIC: Final = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 
@@ -28,11 +29,23 @@ def optimise(text: str, target: Target, opt: int) -> str:
     """`text` is as `linked_text` gives it."""
     if not re.search(r"^define [^@]*\bptx_kernel ", text, re.MULTILINE):
         raise CompileError("no kernel: mark one `ptx_kernel`, or list it in !nvvm.annotations")
+    _check_type_sizes(text)
     text = libdevice.with_library_calls(_mark_convergent(_inline_everything(text)))
     library = libdevice.definitions_for(text)
     if library:
         library = dialects.retargeted([text])[0] + _inline_everything(library, "linkonce_odr")
     return worker.ask("optimise", text, library, target.name, 3 if opt else 1)
+
+
+_LARGE_TYPE = re.compile(r"<(\d{5,}) x |i(?<![-\w.$%@!]i)(\d{4,})(?![-\w.$:])")
+
+
+def _check_type_sizes(text: str) -> None:
+    """Before the optimiser, whose own work grows with these."""
+    if _LARGE_TYPE.search(text):
+        for lanes, bits in _LARGE_TYPE.findall(re.sub(r'"[^"]*"', "", text)):
+            require_within(int(lanes or 0), VALUE_SCALARS, "scalars in one value")
+            require_within(int(bits or 0), INTEGER_BITS, "bits in an integer")
 
 
 def _text(source: bytes, index: int) -> str:

@@ -9,14 +9,22 @@ from __future__ import annotations
 import marshal
 import os
 import queue
+import resource
+import signal
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from itertools import compress
 from typing import Any
 
 _TRIPLE = "nvptx64-nvidia-cuda"
 _STACK_BYTES = 256 << 20  # LLVM recurses on long chains of values
+_HUGE_LINES = 10_000
+_SPACES_INFERRED = "nvptx-atomic-lower"
+_LAST_PASS = "codegenprepare"
+_NEVER_OPTNONE = {b"alwaysinline", b"optsize", b"minsize"}
 
 
 class _BadSourceError(Exception):
@@ -29,7 +37,6 @@ def _llvm() -> Any:
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    llvm.set_option("", "-stop-after=codegenprepare")
     llvm.set_option("", "-expand-div-rem-bits=1024")  # legalisation's loop is shorter than LLVM's
     return llvm
 
@@ -78,15 +85,46 @@ def optimise(text: str, library: str, architecture: str, level: int) -> str:
         builder = llvm.create_pass_builder(machine, options)
         with builder, builder.getModulePassManager() as passes:
             passes.run(module, builder)
-        # This works on the module in place, and stops before it would make any PTX.
-        machine.emit_assembly(module)
+        _run_back_end(module, machine)
         return str(module)
+
+
+def _run_back_end(module: Any, machine: Any) -> None:
+    """This works on the module in place, and stops before it would make any PTX.
+
+    Once address spaces are inferred, the optional passes take time that is quadratic in a kernel's
+    size. A huge kernel is marked `optnone` from there on, so that they pass it by.
+    """
+    bodies = str(module).split("\ndefine ")[1:]
+    huge = [body.count("\n", 0, body.index("\n}")) > _HUGE_LINES for body in bodies]
+    if not any(huge):
+        _run_passes(module, machine, "", _LAST_PASS)
+        return
+    _run_passes(module, machine, "", _SPACES_INFERRED)
+    for function in compress((f for f in module.functions if not f.is_declaration), huge):
+        if not _NEVER_OPTNONE & set(b" ".join(function.attributes).split()):
+            function.add_function_attribute("noinline")
+            function.add_function_attribute("optnone")
+    _run_passes(module, machine, _SPACES_INFERRED, _LAST_PASS)
+
+
+def _run_passes(module: Any, machine: Any, after: str, last: str) -> None:
+    _llvm().set_option("", f"-start-after={after}")
+    _llvm().set_option("", f"-stop-after={last}")
+    machine.emit_assembly(module)
 
 
 JOBS: dict[str, Callable[..., str]] = {job.__name__: job for job in (disassemble, link, optimise)}
 
 
-def _answer(job: str, *arguments: object) -> tuple[str, tuple[Any, ...]]:
+def _answer(
+    seconds: float, memory: int, job: str, *arguments: object
+) -> tuple[str, tuple[Any, ...]]:
+    """Past so much processor time, or so much memory, the process dies."""
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    memory += resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10  # earlier jobs' may be kept
+    with suppress(ValueError):  # the user's own limit is lower
+        resource.setrlimit(resource.RLIMIT_AS, (memory, resource.getrlimit(resource.RLIMIT_AS)[1]))
     try:
         return JOBS[job](*arguments), ()
     except _BadSourceError as error:

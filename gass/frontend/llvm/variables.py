@@ -14,6 +14,7 @@ from gass.frontend.llvm.parser import Source
 from gass.frontend.llvm.syntax import Statement, Value, plain_name, unescaped
 from gass.ir.function import Module, Space, Symbol, Variable
 from gass.ir.generic import bit_width, is_integer
+from gass.limits import DATA_BYTES, require_within
 
 UNDEFINED: Final = frozenset({"undef", "poison"})
 BLANK: Final = UNDEFINED | {"zeroinitializer", "null", "false"}
@@ -104,6 +105,7 @@ class Variables:
         return variable
 
     def _fill(self, variable: Variable, initialiser: Value) -> None:
+        require_within(variable.size, DATA_BYTES, f"bytes in '{variable.name}'")
         data = bytearray(variable.size)
         pending = [(0, initialiser)]
         while pending:

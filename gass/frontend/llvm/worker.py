@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import marshal
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ import threading
 from typing import Any
 
 from gass.errors import CompileError, GassError
+from gass.limits import LLVM_OPTIMISING, LLVM_READING, Allowance
 
 _SERVER = os.path.join(os.path.dirname(__file__), "server.py")
 _LONGEST_MESSAGE = 300
@@ -59,8 +61,9 @@ class _Child:
             data += more
         return data
 
-    def last_words(self) -> str:
-        status = self.process.wait()
+    def last_words(self, allowance: Allowance) -> str:
+        if (status := self.process.wait()) == -signal.SIGPROF:
+            return f"it was stopped at its limit of {allowance.seconds:.0f} s"
         self.log.seek(0)
         lines = self.log.read().decode(errors="replace").strip().splitlines()
         said = "; ".join(line.strip().removeprefix("LLVM ERROR: ") for line in lines[:3])
@@ -98,16 +101,18 @@ def stop() -> None:
         child.close()
 
 
-def ask(job: str, *arguments: object) -> str:
+def ask(job: str, subject: str | bytes | list[str], *arguments: object) -> str:
     """Run one of `server.JOBS`, and give the text that it makes."""
+    size = sum(map(len, subject)) if isinstance(subject, list) else len(subject)
+    allowance = (LLVM_OPTIMISING if job == "optimise" else LLVM_READING).for_input(size)
     with _lock:
         start()
         child = _child
         assert child is not None
         try:
-            text, failure = child.exchange((job, *arguments))
+            text, failure = child.exchange((*allowance, job, subject, *arguments))
         except (EOFError, BrokenPipeError):
-            message = child.last_words()
+            message = child.last_words(allowance)
             stop()
             raise CompileError(f"LLVM gave up on this input: {message}") from None
         except BaseException:

@@ -34,6 +34,7 @@ from gass.ir.function import UNDEF, Symbol, Variable
 from gass.ir.generic import bit_width, type_of
 from gass.isa.instruction import NO_NOTES
 from gass.isa.operands import Imm, Operand
+from gass.limits import KERNEL_VALUES, require_within
 
 CARRY: Final = Register("i1")
 READS_CARRY: Final = frozenset({"addc", "subc", "madc"})
@@ -386,6 +387,7 @@ class _Body:
             pointer = constant(calls.pointer_to(callee), "i64")
             self._call_among(calls, [callee], pointer, arguments, results)
         else:
+            require_within(self.e.function.reg_count, KERNEL_VALUES, "values, with calls inlined,")
             self._pass(arguments, [*callee.parameters], callee.name)
             self.shared.run(callee, back := self.registers.new_stretch())
             self._continue_at(back)

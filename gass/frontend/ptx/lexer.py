@@ -14,10 +14,12 @@ from typing import Any, Final
 from gass.errors import SourceError
 from gass.frontend.ptx.use import FloatLiteral
 from gass.isa.operands import Imm
+from gass.limits import DIGITS
 
 END: Final = "the end of the text"
 
 _COMMENT = re.compile(r'"[^"\n]*"|(//.*|/\*(?s:.*?)\*/)')
+_LONG_NUMBER = re.compile(rf"(?<![0-9a-fA-F])[0-9a-fA-F]{{{DIGITS + 1}}}")
 _TOKEN = re.compile(
     r"""  [A-Za-z_$%][\w$]*(?:\.\w+(?:::\w+)*)*       # a name, or an opcode with its modifiers
         | [,;\[\]{}()]
@@ -68,6 +70,10 @@ class Tokens:
         self._text = _COMMENT.sub(lambda m: re.sub(".", " ", m[0]) if m[1] else m[0], text)
         self._tokens: list[str] = [*_TOKEN.findall(self._text), END]
         self.at = 0
+        if max(map(len, self._tokens)) > DIGITS:
+            for at, token in enumerate(self._tokens):
+                if _LONG_NUMBER.search(token):
+                    raise self.error(f"a number may have at most {DIGITS} digits", at)
 
     def error(self, message: str, token: int | None = None) -> SourceError:
         """An error at a token: by default, the last one taken."""
@@ -112,7 +118,7 @@ class Tokens:
     # Constant expressions
 
     def count(self) -> int:
-        if not self.peek().isdigit():
+        if not self.peek().isdecimal():
             raise self.unexpected("a number")
         return int(self.next())
 

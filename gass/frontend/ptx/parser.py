@@ -28,6 +28,7 @@ from gass.frontend.ptx.syntax import (
 )
 from gass.frontend.ptx.use import KINDS, FloatLiteral
 from gass.ir.generic import bit_width, is_integer
+from gass.limits import DATA_BYTES
 
 _SPACES: Final = {
     **{f".{name}": name for name in ("reg", "global", "shared", "local", "param")},
@@ -37,7 +38,6 @@ _LINKAGES: Final = (".visible", ".extern", ".weak", ".common")
 _COMPONENTS: Final = ("xyzw", "rgba")
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d*)")
 _SELECTED = re.compile(r"(.*)\.([bh]\d+)")  # some bytes or halves, in a video instruction
-_LARGEST_INITIALISED: Final = 1 << 31
 
 
 @dataclass(slots=True)
@@ -210,7 +210,7 @@ class Parser:
         storage.source = tokens.source
         self._scopes[-1].names[name] = storage
         if tokens.accept("="):
-            if space not in ("global", "constant") or storage.size > _LARGEST_INITIALISED:
+            if space not in ("global", "constant"):
                 raise tokens.error(f"'{name}' cannot have an initial value")
             storage.data = bytearray()
             self._initialiser(storage, kind, extents + [lanes] * (lanes > 1))
@@ -238,6 +238,8 @@ class Parser:
             data += self._initial_bits(storage, kind).to_bytes(size, "little")
             return
         end = len(data) + size * math.prod(extents)
+        if end > DATA_BYTES:
+            raise tokens.error(f"'{storage.name}' has over {DATA_BYTES} bytes of initial values")
         tokens.expect("{")
         while not tokens.accept("}"):
             self._initialiser(storage, kind, extents[1:] if tokens.peek() == "{" else [])

@@ -76,6 +76,7 @@ class _Program:
         self._exports = {
             name: found for unit in units[::-1] for name, found in unit.exports.items()
         }
+        self._kernels: dict[str, Routine] = {}
         self._variables: dict[Storage, Variable] = {}
         self._calls = CallGraph(self.module, units, self._function_named, self._translate_callee)
 
@@ -91,7 +92,7 @@ class _Program:
         ]
 
     def add_kernel(self, routine: Routine, stack_bytes: int | None) -> None:
-        if any(function.name == routine.name for function in self.module.functions):
+        if self._kernels.setdefault(routine.name, routine) is not routine:
             raise CompileError(f"'{routine.name}' is defined twice")
         function = Function(routine.name)
         _read_launch_bounds(function, routine.directives)

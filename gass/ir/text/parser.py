@@ -35,6 +35,7 @@ from gass.isa.operands import (
     ref,
 )
 from gass.isa.target import TARGETS
+from gass.limits import DIGITS, INTEGER_BITS, VARIABLE_BYTES
 
 _TOKEN: Final = re.compile(
     r'//.*|"(?:[^"\\]|\\.)*"|-?(?:0x[0-9a-fA-F]+|\d+)\b|%\w+|[$.]?[A-Za-z_][\w.]*|\S', re.ASCII
@@ -58,6 +59,9 @@ class _Line:
         self.matches = [m for m in _TOKEN.finditer(text) if not m[0].startswith("//")]
         self.tokens = [m[0] for m in self.matches]
         self.at = 0
+        for at, token in enumerate(self.tokens) if len(text) > DIGITS else ():
+            if token[0] != '"' and re.search(rf"\d{{{DIGITS + 1}}}", token):
+                self.fail(f"a number may have at most {DIGITS} digits", back=-at)
 
     def fail(self, message: str, back: int = 1) -> NoReturn:
         match = self.matches[max(0, min(self.at - back, len(self.matches) - 1))]
@@ -108,6 +112,8 @@ class _Line:
     def kind(self) -> str:
         if not _KIND.fullmatch(kind := self.take()):
             self.fail(f"unknown type {kind!r}")
+        if kind[0] == "i" and int(kind[1:]) > INTEGER_BITS:
+            self.fail(f"an integer may have at most {INTEGER_BITS} bits")
         return kind
 
     def finish(self) -> None:
@@ -136,9 +142,10 @@ def parse_module(text: str, places: dict[object, int] | None = None) -> Module:
         variable = _variable(line)
         if module.variables.setdefault(variable.name, variable) is not variable:
             line.fail(f"the variable {variable.name!r} is defined twice", back=line.at - 1)
+    named: dict[str, Function] = {}
     for start, end in pairwise(starts):
         parser = _FunctionParser(lines[start], {} if places is None else places)
-        if any(other.name == parser.function.name for other in module.functions):
+        if named.setdefault(parser.function.name, parser.function) is not parser.function:
             parser.header.fail("another function has this name", back=parser.header.at - 1)
         module.functions.append(parser.parse(lines[start + 1 : end]))
     return module
@@ -177,7 +184,7 @@ def _variable(line: _Line) -> Variable:
         elif key == "dynamic":
             variable.dynamic = bool(line.bounded(0, 1))
         else:
-            setattr(variable, key, line.bounded(0, 1 << 40))
+            setattr(variable, key, line.bounded(0, VARIABLE_BYTES))
     if variable.align.bit_count() != 1:
         line.fail("an alignment must be a power of two")
     if len(variable.data or b"") > variable.size:
@@ -236,11 +243,11 @@ class _FunctionParser:
                 self.blocks[tokens[0]] = Block(tokens[0])
             kinds |= {a: c for a, b, c in zip(tokens, tokens[1:], tokens[2:]) if a[0] + b == "%:"}
         function = self.function
-        function.reg_count = max((int(n[1:]) + 1 for n in kinds if n[1:].isdigit()), default=0)
-        numbers = (name[1:] for name in self.blocks if name[1:].isdigit())
+        function.reg_count = max((int(n[1:]) + 1 for n in kinds if _is_numbered(n)), default=0)
+        numbers = (name[1:] for name in self.blocks if _is_numbered(name))
         function.block_count = max((int(number) + 1 for number in numbers), default=0)
         for name, kind in kinds.items():
-            numbered = name[1:].isdigit()
+            numbered = _is_numbered(name)
             self.values[name] = (
                 Reg(kind, int(name[1:]), True) if numbered else function.new_reg(kind)
             )
@@ -323,6 +330,10 @@ class _FunctionParser:
         if (match := _PHYSICAL.fullmatch(name)) and int(match[2]) < FILE_SIZES[match[1]]:
             return physical(match[1], int(match[2]))
         line.fail(f"{name!r} is not a value, a register or a block")
+
+
+def _is_numbered(name: str) -> bool:
+    return name.isascii() and name[1:].isdigit()
 
 
 def _find(tokens: list[str], token: str) -> int:
