@@ -14,7 +14,7 @@ from gass.ir.text.printer import print_module
 from gass.manager.passes import Pass
 from gass.manager.program import Program
 from gass.manager.reading import read_program
-from gass.manager.runner import blaming_gass, run_passes
+from gass.manager.runner import blaming_gass, collector_paused, run_passes
 from gass.passes.generic.variables import address_slots, constant_offsets
 from gass.pipeline import Pipeline, passes_to_come
 from gass.verify import verify
@@ -80,9 +80,10 @@ def compile(
         raise PipelineError(f"expected a gass.Pipeline, not a {type(pipeline).__name__}")
     if not isinstance(jobs, int) or jobs < 1:
         raise PipelineError(f"the number of jobs must be 1 or more, not {jobs!r}")
-    program = read_program(source, str(arch), opt, max_registers, fmad, stack_bytes)
-    run_jobs(program, passes_to_come(pipeline or default, program), jobs)
-    return finish(program)
+    with collector_paused():
+        program = read_program(source, str(arch), opt, max_registers, fmad, stack_bytes)
+        run_jobs(program, passes_to_come(pipeline or default, program), jobs)
+        return finish(program)
 
 
 def run_jobs(program: Program, steps: list[Pass], jobs: int) -> None:

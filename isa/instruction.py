@@ -69,13 +69,20 @@ class Instr:
 
     def written(self) -> list[Reg]:
         """The registers that this defines, in order, less RZ and PT."""
-        return [reg for operand in self.defs for reg in operand.regs if not reg.fixed]
+        regs = []  # here and below, a plain loop is quicker than a comprehension's call
+        for operand in self.defs:
+            for reg in operand.regs:
+                if not reg.fixed:
+                    regs.append(reg)
+        return regs
 
     def read(self) -> list[Reg]:
         """The registers that this uses, as sources, guard or kept values, less RZ and PT."""
-        regs = [reg for operand in self.srcs for reg in operand.regs if not reg.fixed]
-        if self.guard is not None:
-            regs += [reg for kept in (self.guard, *self.keep) for reg in kept.regs if not reg.fixed]
+        regs = []
+        for operand in self.srcs if self.guard is None else (*self.srcs, self.guard, *self.keep):
+            for reg in operand.regs:
+                if not reg.fixed:
+                    regs.append(reg)
         return regs
 
     def rename_uses(self, names: Mapping[Reg, Reg]) -> None:

@@ -32,6 +32,6 @@ def _agree(have: Array, want: Array, rtol: float, atol: float) -> Array:
     if have.dtype.kind != "f":
         return np.asarray(have == want)
     if rtol or atol:
-        return np.isclose(have.astype(float), want.astype(float), rtol, atol, equal_nan=True)
+        return np.asarray(np.isclose(have.astype(float), want.astype(float), rtol, atol, True))
     same = (have == want) & (np.signbit(have) == np.signbit(want))
     return np.asarray(same | np.isnan(have) & np.isnan(want))

@@ -71,8 +71,8 @@ class _Packer(pickle.Pickler):
 
 
 def _unpack(data: bytes) -> Function:
-    function: Function
     function, code = pickle.loads(data)
+    assert isinstance(function, Function)
     for block, instrs in zip(function.blocks, code):
         block.instrs = instrs
     return function

@@ -71,7 +71,7 @@ def _run_on_function(step: Pass, function: Function, program: Program) -> None:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """The IR is many small objects that stay alive, and Python would scan them again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -85,7 +85,7 @@ def _collector_paused() -> Iterator[None]:
 @contextmanager
 def blaming_gass(program: Program, what: str) -> Iterator[None]:
     try:
-        with _collector_paused():
+        with collector_paused():
             yield
     except InternalError as error:
         raise program.failure(f"{what}: {error}") from error

@@ -180,12 +180,7 @@ class _Parser:
         if token in types:
             return types[token]
         if token == "{" or (token == "<" and self.accept("{")):
-            fields = []
-            while not self.accept("}"):
-                fields.append(self.type())
-            self.at += token == "<"
-            key: object = (token, *fields)
-            return types.get(key) or types.setdefault(key, layout.struct(fields, token == "<"))
+            return self.struct(token)
         if token in "<[":
             if not (count := self.next()).isdigit():
                 raise CompileError("scalable vectors are not supported")
@@ -202,6 +197,26 @@ class _Parser:
                 layout.pointer(int(token[3:] or 0)) if token[:3] == "ptr" else layout.scalar(token)
             )
         types[token] = made
+        return made
+
+    def struct(self, opener: str) -> Type:
+        """A tensor instruction's long result type is repeated for each field that is taken out.
+
+        So a struct with none inside it is also known by its spelling.
+        """
+        types, packed, end = self.source.types, opener == "<", self.tokens.index("}", self.at)
+        spelling = (opener, *self.tokens[self.at : end])
+        if spelling in types:
+            self.at = end + 1 + packed
+            return types[spelling]
+        fields = []
+        while not self.accept("}"):
+            fields.append(self.type())
+        self.at += packed
+        key = (opener, *fields)
+        made = types.get(key) or types.setdefault(key, self.source.layout.struct(fields, packed))
+        if "{" not in spelling[1:]:
+            types[spelling] = made
         return made
 
     # Values
