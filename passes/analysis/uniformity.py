@@ -28,7 +28,7 @@ from gass.isa.target import WARP_SIZE
 from gass.passes.analysis.cycles import Cycle, Cycles, Step
 from gass.passes.analysis.divergence import Divergence, live_successors
 from gass.passes.analysis.driver_calls import is_returning_call
-from gass.passes.analysis.waits import WarpSync, polling_blocks, warp_syncs
+from gass.passes.analysis.waits import WarpSync, polling_blocks, sleeping_blocks, warp_syncs
 
 _UNIFORM_SPECIALS: Final = frozenset(
     {"SRZ", "SR_CTAID.X", "SR_CTAID.Y", "SR_CTAID.Z", "SR_CgaCtaId", "SR_SWINHI", "SR_LWINHI"}
@@ -45,6 +45,8 @@ class Uniformity:
         self.divergence = Divergence(function, self.cycles)
         self.syncs = {block: found for block in self.cycles.blocks if (found := warp_syncs(block))}
         self.polling = polling_blocks(self.cycles)
+        self.waiting = dict.fromkeys([*self.syncs, *self.polling, *sleeping_blocks(self.cycles)])
+        """The blocks in which lanes may stand aside for others."""
         self._divergent: set[Reg] = set()
         self._splitting: set[Block] = set()
         self._users: dict[Reg, list[tuple[Block, Instr]]] = defaultdict(list)
@@ -136,7 +138,7 @@ class Uniformity:
     def _find_drift(self) -> set[Block]:
         """The blocks that lanes may enter apart although every barrier is in place."""
         partial = self.divergence.partial
-        waiting = [block for block in (*self.syncs, *self.polling) if block in partial]
+        waiting = [block for block in self.waiting if block in partial]
         pending = waiting + [block for block in self.syncs if self._leaves_apart(block, False)]
         pending += filter(_calls_driver, self.cycles.blocks)
         drifted: set[Block] = set()

@@ -1,4 +1,4 @@
-"""The places where some lanes of a warp may wait for others: warp syncs and polling loops."""
+"""Where some lanes of a warp may wait for others: warp syncs, sleeps and polling loops."""
 
 from __future__ import annotations
 
@@ -45,6 +45,11 @@ def _collective_after(block: Block, at: int) -> Instr:
     while effects(block.instrs[at := at + 1]) is PURE:
         pass
     return block.instrs[at]
+
+
+def sleeping_blocks(cycles: Cycles) -> list[Block]:
+    """Lanes that sleep yield to the rest of their warp."""
+    return [b for b in cycles.blocks if any(instr.op == "NANOSLEEP" for instr in b.instrs)]
 
 
 def polling_blocks(cycles: Cycles) -> dict[Block, bool]:

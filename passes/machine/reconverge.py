@@ -150,7 +150,7 @@ def _blocks_that_need_others(uniformity: Uniformity) -> dict[Block, bool]:
 
 def _is_certain(region: Region, uniformity: Uniformity) -> bool:
     """Whether the barrier enrols the whole warp, and nothing can release it early."""
-    waits = (b for b in region.blocks if b in uniformity.syncs or b in uniformity.polling)
+    waits = (b for b in region.blocks if b in uniformity.waiting)
     return uniformity.converged(region.head) and all(map(uniformity.converged, waits))
 
 
