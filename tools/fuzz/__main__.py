@@ -12,6 +12,7 @@ from pathlib import Path
 
 import click
 
+from gass.errors import GassError
 from gass.isa.target import TARGETS
 from tools.fuzz import gpu, spell
 from tools.fuzz.campaign import Compiled, Outcome, Settings, batches, check_seeds
@@ -100,7 +101,10 @@ def on_gpu(first: int, count: int, jobs: int, arch: str, load: Path | None) -> N
     if complaints := gpu.undecodable(modules, jobs):
         raise click.ClickException("\n".join(["nvdisasm refuses the code:", *complaints]))
     print(f"nvdisasm has decoded it all after {time.monotonic() - tally.started:.0f} s", flush=True)
-    launched, failures = gpu.launch_all(modules)
+    try:
+        launched, failures = gpu.launch_all(modules)
+    except GassError as error:
+        raise click.ClickException(str(error)) from None
     tally.add(Outcome(failures))
     tally.finish(launched, f"of {sum(len(module.digests) for module in modules)} launched")
 

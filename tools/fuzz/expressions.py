@@ -10,7 +10,7 @@ from typing import Final
 from tools.fuzz.inputs import SCALARS, interesting, section_of
 from tools.fuzz.operations import OPERATIONS, SHOWS_BITS, cleaned
 from tools.fuzz.patterns import PATTERNS, RELATIVES, Tree
-from tools.fuzz.program import THREADS, Node, literal
+from tools.fuzz.program import REGION, ROW, THREADS, Node, literal
 from tools.fuzz.types import I1, I32, INTEGERS, TYPES, Type
 
 _SPECIAL: Final = ["%tid", "%thread", "%lane", "%lanes.below"]
@@ -50,6 +50,7 @@ class Expressions:
         self.changed: dict[str, None] = {}
         self.counters: list[tuple[str, bool]] = []
         """The counters of the loops around here, and whether each is uniform."""
+        self.results_end = REGION
         self._pools: dict[tuple[Type, bool], list[str]] = {}
 
     def chance(self, odds: float) -> bool:
@@ -95,6 +96,34 @@ class Expressions:
             type=stored,
         )
         return load if stored is type_ else self.apply("trunc", type_, load)
+
+    # Results
+
+    def result_slot(self, size: int) -> Node:
+        """Room for a result in the thread's row. When the row is full, it starts again."""
+        start = self.results_end + -self.results_end % min(size, 16)
+        start = start if start + size <= ROW else REGION
+        self.results_end = start + size
+        return Node(f"getelementptr inbounds i8, ptr %own, i32 {start}")
+
+    def shown(self, value: Node) -> Node:
+        """A statement that makes the value one of the kernel's results."""
+        assert value.type
+        if (stored := in_memory(value.type)) is not value.type:
+            value = self.apply("zext", stored, value)
+        code = f"store {stored} %b, ptr %a, align {stored.room}"
+        return Node(code, [self.result_slot(stored.room), cleaned(value)])
+
+    def mixed_in(self, value: Node, uniform: bool = False) -> Node:
+        """A statement that changes a variable by the value, or now and then replaces it."""
+        assert value.type
+        name = self.variable(value.type, uniform)
+        if value.type.is_integer and self.chance(0.8):
+            value = self.apply(self.pick.choice(["add", "xor"]), value.type, self.read(name), value)
+        return self.write(name, value)
+
+    def used(self, value: Node) -> Node:
+        return self.shown(value) if self.chance(0.5) else self.mixed_in(value)
 
     # Expressions
 

@@ -12,13 +12,14 @@ from tools.fuzz.collectives import BALLOT, COLLECTIVES
 from tools.fuzz.expressions import Expressions, in_memory
 from tools.fuzz.inputs import SECTION, TABLE_BYTES, section_of
 from tools.fuzz.operations import cleaned
-from tools.fuzz.program import REGION, ROW, Node, Program, literal, sequence
+from tools.fuzz.program import REGION, Node, Program, literal, sequence
 from tools.fuzz.types import DOUBLE, FLOAT, FLOATS, I1, I8, I16, I32, I64, TYPES, Type
 
 # For each theme: its weight, how many statements it has, and the weights of their kinds.
-_CONTROL: Final = "branch:4 fork:1 loop:2 switch:1 tangle:1 leave:2"
+_CONTROL: Final = "branch:4 fork:1 loop:2 switch:1 tangle:1 leave:2 call:0.4"
 _THEMES: Final = {
     "arithmetic": (3, 4, "assign:3 result:6 branch:1 byte_floats:0.2"),
+    "floats": (2, 5, "assign:2 result:6 branch:1"),
     "patterns": (3, 6, "pattern:12 branch:1 loop:0.3"),
     "control": (4, 8, f"assign:6 result:1 burst:1 pattern:1 aside:0.5 {_CONTROL}"),
     "memory": (3, 4, "burst:12 copy:1 branch:2 loop:1 aside:0.5"),
@@ -26,12 +27,15 @@ _THEMES: Final = {
     "streams": (1, 2, "stream:6 assign:1 branch:1"),
     "uniform": (2, 7, "assign:6 pattern:3 burst:1 branch:2 fork:1.5 loop:2 leave:1"),
     "products": (0.4, 1, "products:1"),
-    "together": (2, 6, "collective:7 group:2 assign:2 burst:1 branch:2 loop:1.5"),
+    "together": (2, 6, "collective:7 group:2 assign:2 burst:1 branch:2 fork:1.5 loop:1.5"),
     "registers": (3, 3, f"churn:12 burst:2 assign:1 {_CONTROL}"),
     "predicates": (0.7, 3, "churn:6 branch:2 loop:1"),
 }
 _COMMON: Final = [I32, I32, I32, I64, I64, I16, I8, FLOAT, FLOAT, DOUBLE]
-_ANY: Final = [*TYPES.values(), *(t for t in TYPES.values() if t.is_float and t.bits <= 32), I64]
+_PALETTES: Final = {
+    "arithmetic": [*TYPES.values(), I64, I64],
+    "floats": [*FLOATS, *(t for t in TYPES.values() if t.is_float and t.bits <= 32)],
+}
 _NESTING: Final = frozenset({"branch", "fork", "loop", "switch", "tangle", "group", "stream"})
 _DEEPEST: Final = 3
 _EVERY_LANE: Final = "-1"
@@ -48,7 +52,7 @@ _CONTENDED: Final = [
     *[("add", I32), ("xor", I32), ("umax", I32), ("min", I32)],
     *[("add", I64), ("max", I64), ("add", I16), ("xor", I8)],
 ]
-# Statements that change no result. The trap's test never holds.
+# Statements that change no result. No lane ever stops.
 _ASIDES: Final = [
     "fence acq_rel",
     'fence syncscope("block") seq_cst',
@@ -56,8 +60,11 @@ _ASIDES: Final = [
     "%1 = call i32 @llvm.nvvm.read.ptx.sreg.clock()",
     "%1 = call i64 @llvm.nvvm.read.ptx.sreg.clock64()",
     "call void @llvm.nvvm.griddepcontrol.wait()",
-    "%1 = call i32 @llvm.nvvm.activemask(); %2 = icmp eq i32 %1, 0; "
-    "br i1 %2, label %.never, label %.on; .never:; call void @llvm.trap(); unreachable; .on:",
+    *(
+        "%1 = call i32 @llvm.nvvm.activemask(); %2 = icmp eq i32 %1, 0; "
+        f"br i1 %2, label %.never, label %.on; .never:; call void {stop}; unreachable; .on:"
+        for stop in ("@llvm.trap()", "@__assertfail(ptr null, ptr null, i32 0, ptr null, i64 1)")
+    ),
 ]
 
 
@@ -88,9 +95,9 @@ class _Generator(Expressions):
     def __init__(self, seed: int, sm: int) -> None:
         pick = random.Random(seed)
         (self.theme,) = pick.choices(list(_THEMES), [theme[0] for theme in _THEMES.values()])
-        rare = self.theme == "arithmetic" or pick.random() < 0.25
-        others = [pick.choice(_ANY if rare else _COMMON) for _ in range(2)]
-        super().__init__(pick, others if self.theme == "arithmetic" else [I32, *others])
+        usual = _COMMON if pick.random() < 0.75 else _PALETTES["arithmetic"]
+        types = pick.choices(_PALETTES.get(self.theme, usual), k=2)
+        super().__init__(pick, types if self.theme in _PALETTES else [I32, *types])
         self.seed, self.sm = seed, sm
         _, self.budget, kinds = _THEMES[self.theme]
         self.kinds = {k: float(w) for k, w in (entry.split(":") for entry in kinds.split())}
@@ -100,7 +107,6 @@ class _Generator(Expressions):
         self.writable += ["%own.alias"] * ("%own" in self.writable and not self.restrict)
         self.crowd: list[str] = []
         """Variables that are kept live all at once."""
-        self.results_end = REGION
         self.touched: dict[str, None] = {}
 
     def program(self) -> Program:
@@ -134,32 +140,6 @@ class _Generator(Expressions):
     def block(self, scope: Scope, least: int = 1) -> Node:
         count = self.pick.randint(least, 2 if self.budget > 0 else 1)
         return sequence(*(self.statement(scope) for _ in range(count)))
-
-    def result_slot(self, size: int) -> Node:
-        """Room for a result in the thread's row. When the row is full, it starts again."""
-        start = self.results_end + -self.results_end % min(size, 16)
-        start = start if start + size <= ROW else REGION
-        self.results_end = start + size
-        return Node(f"getelementptr inbounds i8, ptr %own, i32 {start}")
-
-    def shown(self, value: Node) -> Node:
-        """A statement that makes the value one of the kernel's results."""
-        assert value.type
-        if (stored := in_memory(value.type)) is not value.type:
-            value = self.apply("zext", stored, value)
-        code = f"store {stored} %b, ptr %a, align {stored.room}"
-        return Node(code, [self.result_slot(stored.room), cleaned(value)])
-
-    def mixed_in(self, value: Node, uniform: bool = False) -> Node:
-        """A statement that changes a variable by the value, or now and then replaces it."""
-        assert value.type
-        name = self.variable(value.type, uniform)
-        if value.type.is_integer and self.chance(0.8):
-            value = self.apply(self.pick.choice(["add", "xor"]), value.type, self.read(name), value)
-        return self.write(name, value)
-
-    def used(self, value: Node) -> Node:
-        return self.shown(value) if self.chance(0.5) else self.mixed_in(value)
 
     # Computing
 
@@ -237,7 +217,8 @@ class _Generator(Expressions):
     def _branch(self, scope: Scope) -> Node:
         uniform = self.chance(self.uniformity)
         inside = scope.inside(uniform)
-        return Node(_IF, [self.condition(uniform), self.block(inside), self.block(inside, least=0)])
+        test, yes, no = self.condition(uniform), self.block(inside), self.block(inside, least=0)
+        return Node(_IF, [test, _branched_round(yes) if self.seed % 4 == 3 else yes, no])
 
     def _fork(self, scope: Scope) -> Node:
         """A value made only of uniform ones, which differs between lanes that part and rejoin."""
@@ -250,10 +231,19 @@ class _Generator(Expressions):
         if self.chance(0.5):
             parting = self._counted(scope, False, arm)
         else:
-            parting = Node(_IF, [self.condition(), arm(inside), arm(inside)])
+            parting = Node(_IF, [self.condition(), _branched_round(arm(inside)), arm(inside)])
         mixed = self.apply("xor", I32, self.read(name), self.leaf(I32, uniform=True))
+        if self.chance(0.6):
+            loop = self._counted(scope, False, self.block)
+            loop.children[0] = mixed  # its count
+            return sequence(parting, loop)
         test = self.apply("trunc", I1, mixed)
         return sequence(parting, Node(_IF, [test, self.shown(mixed), self.block(inside, 0)]))
+
+    def _call(self, scope: Scope) -> Node:
+        name, type_ = self.pick.choice([("call/recursive", I32), ("call/indirect", I64)])
+        operands = [self.condition()] * (type_ is I64) + [self.leaf(type_), self.leaf(type_)]
+        return self.used(self.apply(name, type_, *operands))
 
     def _switch(self, scope: Scope) -> Node:
         uniform = self.chance(self.uniformity)
@@ -466,6 +456,11 @@ class _Generator(Expressions):
             [replace(ballot, type=None), self.block(Scope(scope.depth + 1, mask))],
             removable=False,
         )
+
+
+def _branched_round(arm: Node) -> Node:
+    """With something that cannot be guarded, since if-conversion would take most short arms."""
+    return sequence(arm, Node("%1 = call i32 @llvm.nvvm.read.ptx.sreg.clock()", on_cpu=""))
 
 
 def _copy(to: Node, source: Node, size: int, align: int) -> Node:

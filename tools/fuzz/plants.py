@@ -82,7 +82,7 @@ PLANTS: Final = {
     "if-conversion-kept": Plant(
         "machine.predication.Arm.keep", lambda right, arm, value, other: value in arm.home
     ),
-    "uniformity-joins": Plant("analysis.uniformity.Uniformity._mark_phis", _nothing),
+    "uniformity-split-warps": Plant("analysis.uniformity.Uniformity.converged", lambda *_: True),
     "reconvergence-barriers": Plant("machine.reconverge._Placer.place", _nothing),
     "scheduling-overlap": Plant("analysis.dependences._extent", _one_byte_each),
     "allocation-moves": Plant("regalloc.moves.Mover.sequence", _last_move_lost),

@@ -42,6 +42,7 @@ _GPU_HEADER: Final = f"""target triple = "nvptx64-nvidia-cuda"
 @constants = addrspace(4) global {_STRUCT} c"{_BYTES}", align 16
 @regions = internal addrspace(3) global [{BLOCK_THREADS} x {_STRUCT}] undef, align 16
 @slots = internal addrspace(3) global [{BLOCK_THREADS} x i32] undef, align 16
+declare void @__assertfail(ptr, ptr, i32, ptr, i64)
 {_COMMON}"""
 _CPU_HEADER: Final = f"""@constants = internal constant {_STRUCT} c"{_BYTES}", align 16
 declare i32 @ask(i32, i32, i32, i32, i32)

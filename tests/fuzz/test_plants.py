@@ -1,0 +1,35 @@
+"""Each planted bug is caught, by a kernel that passes without it."""
+
+import pytest
+
+from tools.fuzz.plants import PLANTS, hunt
+
+KNOWN_SEEDS = {
+    "selection-rotation": 220,
+    "selection-signedness": 17,
+    "addresses-wrap": 50,
+    "forwarding-aliases": 94,
+    "if-conversion-nested": 2,
+    "if-conversion-kept": 12,
+    "uniformity-split-warps": 610,
+    "reconvergence-barriers": 116,
+    "scheduling-overlap": 122,
+    "allocation-moves": 2,
+    "scoreboards-across-blocks": 0,
+    "stalls-across-blocks": 0,
+}
+# These never get as far as running.
+CHECKERS = {
+    "allocation-moves": "allocation checker",
+    "scoreboards-across-blocks": "hazard verifier",
+    "stalls-across-blocks": "hazard verifier",
+}
+
+
+@pytest.mark.parametrize("name", PLANTS)
+def test_a_planted_bug_is_caught(name):
+    # A change to the compiler can move the bug to other kernels. Finding them is only slower.
+    failure = hunt(PLANTS[name], KNOWN_SEEDS[name], 1) or hunt(PLANTS[name], 0, 1000)
+    assert failure is not None
+    noticed_by = [CHECKERS[name]] if name in CHECKERS else ["wrong result", "simulator fault"]
+    assert failure.kind in noticed_by
