@@ -10,6 +10,7 @@ taken off: it would flatter the ratios. The exit status is 1 if a ratio is over 
 from __future__ import annotations
 
 import multiprocessing
+import re
 import resource
 import sys
 import time
@@ -140,29 +141,28 @@ def uniform_values(count: int) -> str:
     """Values that the whole warp shares, all live at once: far more than its uniform registers."""
 
     def body() -> Iterator[str]:
-        yield "%u0 = add i32 %n, 1"
         for i in range(count):
-            yield f"%s{i} = mul i32 %u{i}, {2 * i + 3}\n%u{i + 1} = xor i32 %s{i}, %n"
+            yield f"%s{i} = xor i32 %n, {i + 1}\n%u{i} = mul i32 %s{i}, {2 * i + 3}"
         for i in range(count):
-            yield f"%a{i} = mul i32 %v{i}, %u{count - i}\n%v{i + 1} = xor i32 %a{i}, %t"
+            yield f"%a{i} = mul i32 %v{i}, %u{count - 1 - i}\n%v{i + 1} = xor i32 %a{i}, %t"
 
     return _kernel(body(), f"%v{count}")
 
 
 def neighbours(count: int) -> str:
-    """Loads and stores of consecutive words, which may be joined into vectors."""
+    """Loads and stores of consecutive shared words, which are joined into vectors."""
 
     def body() -> Iterator[str]:
-        yield "%own = mul i32 %t, 65536"
-        yield "%a = getelementptr i32, ptr %in, i32 %own\n%b = getelementptr i32, ptr %out, i32 %own"
         for i in range(count):
-            yield _load(f"%x{i}", i).replace("%from", "%a")
-            yield f"%y{i} = add i32 %x{i}, %v0"
-            yield _store(f"%y{i}", i).replace("ptr %to,", "ptr %b,")
+            words = range(4 * i + 4, 4 * i + 8)
+            for at, align in zip(words, (16, 4, 8, 4)):
+                yield f"{_load(f'%x{at}', at)}, align {align}\n%y{at} = add i32 %x{at}, %v0"
+            for at, align in zip(words, (16, 4, 8, 4)):
+                yield f"{_store(f'%y{at}', at)}, align {align}"
 
-    return _kernel(body(), "%v0").replace(
-        "(ptr %in, ptr", "(ptr noalias align 16 %in, ptr noalias align 16"
-    )
+    shared = "getelementptr <4 x i32>, ptr addrspacecast (ptr addrspace(3) @words to ptr), i32 %t"
+    text = re.sub("getelementptr i32, ptr %(in|out), i32 %t", shared, _kernel(body(), "%v0"))
+    return f"@words = external addrspace(3) global [0 x i32], align 16\n{text}"
 
 
 def live_values(count: int) -> str:
@@ -185,7 +185,7 @@ def kernels(count: int) -> str:
 SHAPES: Final[dict[str, tuple[Callable[[int], str], int]]] = {
     "arithmetic": (arithmetic, 400),
     "accesses": (accesses, 300),
-    "neighbours": (neighbours, 300),
+    "neighbours": (neighbours, 100),
     "diamonds": (diamonds, 150),
     "loops": (loops, 200),
     "ladder": (ladder, 200),

@@ -105,7 +105,7 @@ def _merge_tables(
 ) -> Instr | None:
     """Absorb the logic that feeds only `instr`, and any plain NOT, while three inputs suffice."""
     absorbed: dict[Operand, Instr] = {}
-    for source in _logic(instr)[0]:
+    for source in 2 * _logic(instr)[0]:  # twice, since absorbing one can make room for another
         inner = local.get(source)
         if inner is None or inner.op != instr.op or not _is_plain_logic(inner):
             continue

@@ -12,6 +12,8 @@ overwrite the other's registers.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import count, islice
 from typing import Final
 
 from gass.ir.function import Block, Function
@@ -35,6 +37,8 @@ _TWINS: Final = {
 _UNIFORM_FILE: Final = {"R": "UR", "P": "UP"}
 _ROOM: Final = {"UR": 50, "UP": 4}
 """Fewer than there are: the allocator cannot spill these, and must be able to align pairs."""
+_PATIENT_ROUNDS: Final = 16
+"""One withdrawal may cure other overflows too, so at first they are taken one at a time."""
 
 
 def use_uniform_registers(function: Function, context: Context) -> None:
@@ -100,26 +104,28 @@ class _Mover:
 
     def limit_pressure(self) -> None:
         """Withdraw values, those that serve loops least first, until the rest fit."""
-        while crowd := self._crowd():
-            crowd.sort(key=lambda reg: max(self.depths[user] for user in self.users[reg]))
-            for reg in crowd[: -(-len(crowd) // 4)]:
+        for round_ in count():
+            batches = islice(self._surplus(), 1 if round_ < _PATIENT_ROUNDS else None)
+            if not (surplus := [reg for batch in batches for reg in batch]):
+                break
+            for reg in surplus:
                 if self.definitions[reg] in self.moving:
                     self._withdraw(self.definitions[reg])
             self.settle()
 
-    def _crowd(self) -> list[Reg]:
-        """The moving values that are live at some point where a uniform file overflows."""
+    def _surplus(self) -> Iterator[list[Reg]]:
+        """For each point where a uniform file overflows, a quarter of the moving values there."""
         files = {reg: reg.kind for reg in self.definitions if reg.kind in _ROOM}
         files |= {reg: name.kind for reg, name in self.names.items()}
-        if all(count <= self.room[file] for file, count in Counter(files.values()).items()):
-            return []
+        if all(size <= self.room[file] for file, size in Counter(files.values()).items()):
+            return
         liveness = Liveness(self.function)
         for block in self.function.blocks:
-            if crowd := self._crowd_in(block, liveness, files):
-                return crowd
-        return []
+            yield from self._surplus_in(block, liveness, files)
 
-    def _crowd_in(self, block: Block, liveness: Liveness, files: dict[Reg, str]) -> list[Reg]:
+    def _surplus_in(
+        self, block: Block, liveness: Liveness, files: dict[Reg, str]
+    ) -> Iterator[list[Reg]]:
         live: dict[str, dict[Reg, None]] = {file: {} for file in _ROOM}
         arriving = list(liveness.live_out[block])
         for instr in reversed(block.instrs):
@@ -128,14 +134,16 @@ class _Mover:
                     live[files[reg]][reg] = None
             for file, regs in live.items():
                 if len(regs) > self.room[file] and (crowd := [r for r in regs if r in self.names]):
-                    return crowd
+                    crowd.sort(key=lambda reg: max(self.depths[user] for user in self.users[reg]))
+                    yield (batch := crowd[: -(-len(crowd) // 4)])
+                    for reg in batch:
+                        del regs[reg], files[reg]
             if instr.op == "phi":
                 break
             for reg in instr.written():
                 if reg in files:
                     live[files[reg]].pop(reg, None)
             arriving = instr.read()
-        return []
 
     def apply(self) -> None:
         for block in self.function.blocks:

@@ -92,7 +92,8 @@ def _order_overwrites(block: Block, graph: DependenceGraph) -> None:
     """
     pairs = [pair for i in graph.instrs for pair in zip(i.keep, i.written())]
     for phi in (phi for successor in block.successors() for phi in successor.phis()):
-        pairs += [(phi.defs[0], new) for new in incoming(phi)[block].regs]
+        if phi.defs[0] in graph.users:
+            pairs += [(phi.defs[0], new) for new in incoming(phi)[block].regs]
     # But a copy costs less than one trip to memory waiting for another.
     slow = {node for node, unit in enumerate(graph.units) if unit.latency >= _SLOW_CYCLES}
     late: set[int] = set()

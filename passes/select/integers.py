@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from math import inf
 from typing import Final
 
 from gass.ir.function import UNDEF
@@ -76,6 +77,8 @@ def _add(s: Selector, instr: Instr) -> Operand:
         if (fused := _scaled_add(s, x, s.one(y))) is not None:
             return fused
     for x, y in pairs:
+        if (flag := s.made_by(x, "zext")) and type_of(flag.srcs[0]) == "i1":  # as a carry
+            return s.emit("IADD3.X", s.one(y), RZ, RZ, s.one(flag.srcs[0]), NOT_PT)
         if inner := s.absorbable(x, "add", "sub"):
             first, second = s.sources(inner)
             return s.emit("IADD3", first, second if inner.op == "add" else minus(second), s.one(y))
@@ -116,13 +119,27 @@ def _sub(s: Selector, instr: Instr) -> Operand:
     return _scaled_add(s, x, minus(s.one(y))) or add(s, s.one(x), minus(s.one(y)))
 
 
+def _full_product(s: Selector, instr: Instr) -> list[Reg] | None:
+    """Both halves at once, if both are wanted. Value numbering merges the two requests."""
+    for high, name in (("umulhi", "IMAD.WIDE.U32"), ("smulhi", "IMAD.WIDE")):
+        if instr.op in ("mul", high) and all(
+            s.also_computes(op, *instr.srcs) for op in ("mul", high)
+        ):
+            factors = sorted(instr.srcs, key=lambda x: x.index if type(x) is Reg else inf)
+            return s.emit_for("RR _", name, *map(s.one, factors), s.tuple_of([RZ, RZ]))
+    return None
+
+
 @rule("mul", "i32")
 def _mul(s: Selector, instr: Instr) -> Operand:
-    return s.emit("IMAD", *s.sources(instr), RZ)
+    both = _full_product(s, instr)
+    return both[0] if both else s.emit("IMAD", *s.sources(instr), RZ)
 
 
 @rule("smulhi umulhi", "i32")
 def _multiply_high(s: Selector, instr: Instr) -> Words:
+    if both := _full_product(s, instr):
+        return both[1:]
     name = "IMAD.HI.U32" if instr.op == "umulhi" else "IMAD.HI"
     return s.emit_for("R _", name, *s.sources(instr), s.tuple_of([RZ, RZ]))
 
@@ -181,8 +198,12 @@ def _funnel_shift(s: Selector, instr: Instr) -> Operand:
 
 @rule("smin smax umin umax", "i32")
 def _extreme(s: Selector, instr: Instr) -> Operand:
-    name = spelled("VIMNMX" if s.codec.has("VIMNMX") else "IMNMX", instr.op[0] == "u" and "U32")
-    return s.emit(name, *s.sources(instr), PT if instr.op.endswith("min") else NOT_PT)
+    unsigned, which = instr.op[0] == "u" and "U32", PT if instr.op.endswith("min") else NOT_PT
+    for x, y in (instr.srcs, instr.srcs[::-1]) if s.codec.has("VIADDMNMX") else ():
+        if type(y) is Reg and (inner := s.absorbable(x, "add")):
+            return s.emit(spelled("VIADDMNMX", unsigned), *s.sources(inner), s.one(y), which)
+    name = spelled("VIMNMX" if s.codec.has("VIMNMX") else "IMNMX", unsigned)
+    return s.emit(name, *s.sources(instr), which)
 
 
 @rule("abs popc brev", "i32")

@@ -86,8 +86,18 @@ class Selector:
             for instr in block.instrs
             for result in instr.defs
         }
+        self._products = {
+            (block, instr.op, *instr.srcs)
+            for block in function.blocks
+            for instr in block.instrs
+            if instr.op in ("mul", "umulhi", "smulhi")
+        }
 
     # Looking at generic values
+
+    def also_computes(self, op: str, x: Operand, y: Operand) -> bool:
+        """Whether this block has that multiplication of the same two values."""
+        return not self._products.isdisjoint({(self.block, op, x, y), (self.block, op, y, x)})
 
     def made_by(self, value: Operand, *ops: str) -> Instr | None:
         """The instruction that defines `value`, if it is one of `ops`."""

@@ -6,6 +6,7 @@ from gass.passes.dead_code import remove_dead_code
 from gass.passes.machine.combine import combine_logic
 from gass.passes.machine.guard_selects import guard_selects
 from gass.passes.machine.uniform import use_uniform_registers
+from gass.passes.machine.value_numbering import number_values
 from gass.passes.select.operands import fit_operands
 from gass.passes.select.select import select_instructions
 from tests.support.mir import after, lines, names
@@ -36,6 +37,14 @@ def work(function):
         ("%a:i32 = mul %x, %y; %r:i32 = add %z, %a", ["IMAD"]),
         ("%a:i32 = shl %x, 3:i32; %r:i32 = add %a, %y", ["LEA"]),
         ("%a:i32 = and %x, %y; %b:i32 = xor %a, %z; %r:i32 = or %b, %x", ["LOP3.LUT"]),
+        (
+            "%a:i32 = xor %y, %z; %b:i32 = and %a, %x; %c:i32 = and %y, %z; %r:i32 = xor %b, %c",
+            ["LOP3.LUT"],
+        ),
+        (
+            "%c:i1 = icmp.eq %x, %y; %a:i32 = zext %c; %r:i32 = add %z, %a",
+            ["ISETP.EQ.U32.AND", "IADD3.X"],
+        ),
         ("%a:i32 = lshr %x, 8:i32; %r:i32 = and %a, 255:i32", ["PRMT"]),
         ("%a:i64 = sext %x; %b:i64 = shl %a, 2:i32; %r:i64 = add %p, %b", ["IMAD.WIDE"]),
         ("%a:f32 = fmul.contract %f, %g; %r:f32 = fsub.contract %f, %a", ["FFMA"]),
@@ -59,6 +68,11 @@ def test_constants_go_through_uniform_registers_where_arithmetic_cannot_read_the
         "ULDC",
         "IMAD",
     ]
+
+
+def test_both_halves_of_a_product_come_from_one_instruction():
+    code = "%a:i32 = mul %x, %y; %b:i32 = umulhi %y, %x; %r:i32 = xor %a, %b"
+    assert work(selected(code, more=[number_values])) == ["IMAD.WIDE.U32", "LOP3.LUT"]
 
 
 def test_a_select_becomes_a_guard():
