@@ -33,7 +33,7 @@ _COMPATIBILITY: Final = 0x70000086
 
 _CODE_ALIGN: Final = 128
 _IN_CONSTANT_BANK: Final = 0x1F000
-_RELOCATION: Final = struct.Struct("<QIIq")
+_RELOCATION: Final = struct.Struct("<QIIQ")
 _MAX_BARRIERS: Final = 16
 _MAX_WORDS: Final = 0xFFFF // 4
 """In one attribute."""
@@ -225,7 +225,7 @@ def _data_sections(
     for name, placed in members.items():
         sections[name] = _variable_section(name, placed)
         pointers = [
-            (offset + at, container.POINTER_RELOCATION, numbers[pointee], addend)
+            (offset + at, container.POINTER_RELOCATION, numbers[pointee], addend % (1 << 64))
             for offset, variable in placed
             for at, pointee, addend in variable.pointers
         ]

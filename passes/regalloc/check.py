@@ -124,6 +124,8 @@ class _Checker:
                 self.sources[old.defs[0]] = old.srcs[1]
         self.legal: set[tuple[Reg, ...]] = set()
         self.names: dict[Operand, Hashable] = {}
+        self.brought: dict[Instr, dict[Operand, Operand]] = {}
+        """Each phi's old source, by predecessor."""
         self.steps: dict[Instr, tuple[list[tuple[Reg, Hashable]], dict[Place, Names]]] = {}
         """For each original instruction, the names that it needs and those that it gives."""
 
@@ -274,7 +276,9 @@ class _Checker:
             old = self.before.operands[phi]
             if phi.op != "phi" or len(old.srcs) == 2:
                 break
-            result, source = old.defs[0].regs[0], old.srcs[old.srcs.index(block) + 1]
+            if phi not in self.brought:
+                self.brought[phi] = dict(zip(old.srcs[::2], old.srcs[1::2]))
+            result, source = old.defs[0].regs[0], self.brought[phi][block]
             renamed.setdefault(self._name(source, result.kind), []).append(result)
         if renamed:
             _rename(state, renamed)
