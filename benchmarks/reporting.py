@@ -19,7 +19,7 @@ def reported(group):
     return pytest.mark.benchmark(group=group, timer=_read_clock)
 
 
-def report(benchmark, milliseconds, **extra):
+def report(benchmark, milliseconds, /, **extra):
     rounds = iter(milliseconds)
 
     def advance():
