@@ -1,7 +1,9 @@
 import pytest
 
+from gass.passes.analysis.cycles import Cycles
+from gass.passes.analysis.divergence import Divergence, live_successors
 from gass.passes.analysis.uniformity import Uniformity
-from tests.support.flow_text import Flow
+from tests.support.flow_text import Flow, random_graph
 
 
 def analyse(text, **options):
@@ -127,3 +129,20 @@ def test_nothing_in_an_irreducible_cycle_is_trusted():
         b: branch %u, a, after
         after: work 1; exit
     """) == (set(), {"after"})
+
+
+def test_crossing_a_line_at_once_finds_what_stepping_along_it_does(monkeypatch):
+    def spread_everywhere(function):
+        cycles = Cycles(function)
+        divergence, found = Divergence(function, cycles), []
+        for block in reversed(cycles.blocks):
+            cycle = cycles.innermost.get(block)
+            if len(live_successors(block)) > 1 and not (cycle and cycle.irreducible):
+                joins, _ = divergence.spread(block)
+                found.append((set(map(cycles.rank.get, joins)), set(divergence.partial)))
+        return found
+
+    functions = [random_graph(seed, 24).function for seed in range(150)]
+    crossing = list(map(spread_everywhere, functions))
+    monkeypatch.setattr(Divergence, "_cross_line", lambda self, block, limit: block)
+    assert crossing == list(map(spread_everywhere, functions))
