@@ -26,10 +26,10 @@ SCHEDULERS: Final = 4
 """On a multiprocessor. Each has its own warps, pipes and register banks."""
 
 _DRAIN_CYCLES: Final = 33  # what a stall count of 0 takes
-_YIELD_CYCLES: Final = 2
+YIELD_CYCLES: Final = 2
 _TAKEN_BRANCH_CYCLES: Final = 10
-_READ_CYCLES: Final = 16  # until a scoreboarded instruction has read its sources
-_BANK_SLACK: Final = 1  # a bank may be this many reads behind without holding up the warp
+READ_CYCLES: Final = 16  # until a scoreboarded instruction has read its sources
+BANK_SLACK: Final = 1  # a bank may be this many reads behind without holding up the warp
 
 BankReads = tuple[tuple[Reg, ...], tuple[Reg, ...]]
 """The even registers and the odd ones that an instruction takes from the register file."""
@@ -138,7 +138,7 @@ def time_path(instrs: Sequence[Instr], target: Target, taken: Container[Instr] =
             why: now + gap,
             "scoreboard": _await_counters(instr, counters),
             "pipe": pipes[unit.pipe],
-            "banks": max((free - _BANK_SLACK for free, r in zip(banks, reads) if r), default=0),
+            "banks": max((free - BANK_SLACK for free, r in zip(banks, reads) if r), default=0),
         }
         cause, runner_up, *_ = sorted(ready, key=lambda name: -ready[name])
         cycle = ready[cause]
@@ -149,13 +149,13 @@ def time_path(instrs: Sequence[Instr], target: Target, taken: Container[Instr] =
         pipes[unit.pipe] = now + unit.issue
         banks = [max(free, now) + len(regs) for free, regs in zip(banks, reads)]
         if control.read is not None:
-            counters[f"SB{control.read}"].append(now + min(unit.latency, _READ_CYCLES))
+            counters[f"SB{control.read}"].append(now + min(unit.latency, READ_CYCLES))
         if control.write is not None:
             counters[f"SB{control.write}"].append(now + unit.latency)
         if unit.kind == "wgmma":
             for name in (source.name for source in instr.srcs if isinstance(source, Name)):
                 counters[name].append(now + unit.latency)
-        gap, why = max(control.stall or _DRAIN_CYCLES, _YIELD_CYCLES * control.yields), "stall"
+        gap, why = max(control.stall or _DRAIN_CYCLES, YIELD_CYCLES * control.yields), "stall"
         if instr in taken:
             gap, why = max(gap, _TAKEN_BRANCH_CYCLES), "branch"
     return issues
@@ -221,6 +221,6 @@ def bank_conflicts(issues: Sequence[Issue]) -> list[int]:
     for at, issue in enumerate(issues):
         if issue.cause == "banks":
             lost[culprit] += issue.excess
-        if max(map(len, issue.banks)) > _BANK_SLACK:
+        if max(map(len, issue.banks)) > BANK_SLACK:
             culprit = at
     return lost

@@ -16,8 +16,8 @@ from gass.isa.codec import Codec
 from gass.isa.operands import Reg
 from gass.passes.control.runs import Run, Step
 
-_PATIENCE: Final = 16  # cycles after which another warp has surely taken the cache
-_SHARING: Final = {"alu", "fma", "wide"}  # the kinds of unit that hand operands to each other
+PATIENCE: Final = 16  # cycles after which another warp has surely taken the cache
+SHARING: Final = {"alu", "fma", "wide"}  # the kinds of unit that hand operands to each other
 _SLOT_A, _SLOT_B, _SLOT_C = 1, 2, 4
 
 _Read = tuple[tuple[Reg, ...], Step, int]
@@ -64,9 +64,9 @@ def _usable_slots(step: Step) -> int:
 
 def _can_hand_over(last: _Read, later: Step, now: int, written: dict[Reg, int]) -> bool:
     regs, earlier, then = last
-    if earlier.pinned or now - then > _PATIENCE:
+    if earlier.pinned or now - then > PATIENCE:
         return False
-    if earlier.unit is not later.unit and not {earlier.unit.kind, later.unit.kind} <= _SHARING:
+    if earlier.unit is not later.unit and not {earlier.unit.kind, later.unit.kind} <= SHARING:
         return False
     if (guard := earlier.instr.guard) is not None:
         if guard != later.instr.guard:

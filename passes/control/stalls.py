@@ -16,8 +16,8 @@ from gass.isa.timing import LONGEST_STALL_WITHOUT_YIELD, SCOREBOARD_DELAY, Timin
 from gass.isa.units import DRAINING
 from gass.passes.control.runs import Run, Step, nop
 
-_LONGEST_PIPE_STALL: Final = 8
-_QUEUE_ISSUE: Final = 2  # a variable-latency instruction only has to enter its unit's queue
+LONGEST_PIPE_STALL: Final = 8
+QUEUE_ISSUE: Final = 2  # a variable-latency instruction only has to enter its unit's queue
 
 _Past = dict[Reg, list[tuple[int, int, Step]]]
 """For each register, recent accesses in order: (time, port, step)."""
@@ -112,7 +112,7 @@ def _time_run(run: Run, timing: Timing) -> tuple[_History, int]:
                 now = ready
         history.record(step, now)
         pipes[unit.pipe] = now + min(
-            unit.issue, _QUEUE_ISSUE if unit.variable else _LONGEST_PIPE_STALL
+            unit.issue, QUEUE_ISSUE if unit.variable else LONGEST_PIPE_STALL
         )
         if not step.pinned:
             step.control.stall = timing.min_stall(step.instr)

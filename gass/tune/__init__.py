@@ -1,0 +1,6 @@
+"""Search for a faster arrangement of a kernel. docs/tuning.md is the manual."""
+
+from gass.tune.launch import Launch
+from gass.tune.tuner import tune
+
+__all__ = ["Launch", "tune"]

@@ -1,0 +1,121 @@
+"""Refine finished code by simulated annealing, one window at a time.
+
+A random move is kept if the model likes it, and otherwise with a chance that falls as the window
+cools. The best arrangement that was seen replaces the window's code only if it clearly beats it.
+Work is counted in instructions examined, never in time, so a seed always gives the same code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import exp
+from random import Random
+from typing import Final
+
+from gass.cubin.build import lay_out, register_count
+from gass.ir.function import Block, Function
+from gass.isa.instruction import INSTRUCTION_BYTES
+from gass.isa.operands import PT
+from gass.passes.analysis.occupancy import resident_warps
+from gass.passes.analysis.timeline import SCHEDULERS
+from gass.passes.context import Context
+from gass.passes.perturb.listing import Listing
+from gass.passes.perturb.model import Model
+from gass.passes.perturb.moves import MOVE_SETS, State
+from gass.passes.perturb.window import Window, open_window
+
+WORK: Final = 600_000
+"""For one sweep of a kernel: the moves that are tried, each times its window's length."""
+LARGEST_KERNEL: Final = 50_000
+"""Instructions. Longer code is bound by fetching, which no order helps."""
+
+_MOVES_PER_INSTRUCTION: Final = 24
+_OPENING_MOVES: Final = 30  # what it costs to open a window
+_COLD: Final = 1 / 64  # of the hottest window's frequency
+_HOT_TEMPERATURE: Final = 0.25  # cycles
+_LEAST_GAIN: Final = 0.01
+_FLIP_COST: Final = 0.01  # keeps flags that the model cannot judge from drifting
+
+
+class Annealer:
+    def __init__(self, listing: Listing, random: Random, moves: str = "all") -> None:
+        self.listing, self.random = listing, random
+        self._moves, self._weights = zip(*MOVE_SETS[moves].items())
+        self.screened = 0
+        """The candidates that the model has costed."""
+        frequency = listing.frequency
+        windows = [span for span in listing.windows if len(span) > 1]
+        hottest = max((frequency[span.start] for span in windows), default=0)
+        windows = [span for span in windows if frequency[span.start] >= _COLD * hottest]
+        self.windows = sorted(windows, key=lambda span: -frequency[span.start])
+        self.heat = [frequency[span.start] * len(span) for span in self.windows]
+
+    def sweep(self, work: int = WORK) -> Iterator[float]:
+        """Refine the windows, sharing `work` by their heat. Yields the part that is done."""
+        heat, left = sum(self.heat), work
+        for span, own in zip(self.windows, self.heat):
+            share = int(left * own / max(heat, own)) // len(span)
+            count = min(max(share, 2 * len(span)), _MOVES_PER_INSTRUCTION * len(span))
+            self.refine(span, count)
+            heat, left = heat - own, left - (count + _OPENING_MOVES) * len(span)
+            yield min(1 - left / work, 1)
+            if left <= 0:
+                return
+
+    def refine(self, span: range, count: int) -> None:
+        model, state = Model(self.listing, span), _unchanged(open_window(self.listing, span))
+        best, least = None, model.cost(state.nodes, state.controls) * (1 - _LEAST_GAIN)
+        for found, cost in self._walk(model, state, count, _HOT_TEMPERATURE):
+            if cost < least:
+                best, least = found, cost
+        if best:
+            self.listing.replace(span, best.nodes, best.controls)
+
+    def wander(self, count: int, temperature: float) -> None:
+        """Leave a hot window wherever a short walk ends: a candidate for a measurement to judge."""
+        (span,) = self.random.choices(self.windows, self.heat)
+        model, state = Model(self.listing, span), _unchanged(open_window(self.listing, span))
+        for found, _ in self._walk(model, state, count, temperature):
+            state = found
+        self.listing.replace(span, state.nodes, state.controls)
+
+    def _walk(
+        self, model: Model, state: State, count: int, temperature: float
+    ) -> Iterator[tuple[State, float]]:
+        """The states that are accepted, with their costs, as the temperature falls to nothing."""
+        random, cost = self.random, model.cost(state.nodes, state.controls)
+        for step, move in enumerate(random.choices(self._moves, self._weights, k=count)):
+            if (found := move(state, random)) is None:
+                continue
+            self.screened += 1
+            new = model.cost(found.nodes, found.controls) + _FLIP_COST * len(found.plan.flipped)
+            cooled = temperature * (1 - step / count) ** 2
+            if new <= cost or random.random() < exp((cost - new) / cooled):
+                state, cost = found, new
+                yield state, cost
+
+
+def _unchanged(window: Window) -> State:
+    return State(window, window.as_it_stands(), list(window.nodes), list(window.controls))
+
+
+def perturb(function: Function, context: Context, work: int = WORK) -> None:
+    instrs = lay_out(function)
+    if len(instrs) > LARGEST_KERNEL:
+        return
+    jumps = {}
+    for at, instr in enumerate(instrs):
+        if instr.op in ("BRA", "BRX", "EXIT"):
+            targets = [s.address // INSTRUCTION_BYTES for s in instr.srcs if type(s) is Block]
+            certain = instr.guard is None and instr.srcs[0] is PT and not instr.mods
+            jumps[at] = targets if certain else [*targets, at + 1]
+    starts = {block.address // INSTRUCTION_BYTES for block in function.blocks}
+    jumps = {start - 1: [start] for start in sorted(starts) if start} | jumps
+    warps = resident_warps(function, context.target, register_count(instrs)) / SCHEDULERS
+    listing = Listing(instrs, jumps, context.target, max(warps, 1))
+    for _ in Annealer(listing, Random(0)).sweep(work):
+        pass
+    for block in function.blocks:
+        at = block.address // INSTRUCTION_BYTES
+        code = [instr for instr in block.instrs if instr.op != "fallthrough"]
+        block.instrs[: len(code)] = map(listing.instr, range(at, at + len(code)))
