@@ -70,6 +70,7 @@ def helpers(request, gpu):
 def rig(request, gpu, helpers):
     wanted = [name for p in ("libraries", "run_time", "ablation") for name in _selected(request, p)]
     names = [name for name in dict.fromkeys(wanted) if corpus.case(name).ir(gpu["arch"])]
+    names.sort(key=lambda name: -corpus.case(name).ir(gpu["arch"]).stat().st_size)  # slow first
     option = request.config.getoption
     rig = Rig(gpu["arch"], option("--size"), bool(_selected(request, "ablation")))
     rig.prepare(names, _STARTED + option("--limit") * _PREPARING_SHARE)
