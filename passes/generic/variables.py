@@ -62,6 +62,7 @@ def place_variables(function: Function, context: Context) -> None:
         # The stack pointer is only 16-aligned: a stricter object is rounded up at run time.
         offsets, size = _pack(stack)
         align = max(_STACK_ALIGN, *(variable.align for variable in stack))
+        size = max(size, 1)  # with no frame, nothing would set the stack pointer
         function.frame_bytes = _round_up(size + align - _STACK_ALIGN, _STACK_ALIGN)
         require_within(function.frame_bytes, target.max_local_bytes, "bytes of local memory")
         base = compute("sreg", ("stack",), "i32")

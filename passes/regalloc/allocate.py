@@ -27,6 +27,7 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import FILE_SIZES, PT, RZ, STACK_POINTER, Const, Imm, Reg, physical
 from gass.isa.target import DRIVER_BANK, RESERVED_REGISTERS, Target
 from gass.isa.timing import timing_for
+from gass.limits import require_within
 from gass.passes.analysis.loops import Loops
 from gass.passes.analysis.occupancy import occupancy_steps
 from gass.passes.context import Context
@@ -231,8 +232,7 @@ class _Attempt:
 
 
 def _prologue(frame_bytes: int, target: Target) -> list[Instr]:
-    if frame_bytes > target.max_local_bytes:
-        raise CompileError(f"{frame_bytes} bytes of local memory are more than a thread may have")
+    require_within(frame_bytes, target.max_local_bytes, "bytes of local memory, with spills,")
     load = machine_move(STACK_POINTER, Const(DRIVER_BANK, target.stack_pointer_at), target)
     assert load is not None
     size = Imm(-frame_bytes & 0xFFFFFFFF)

@@ -95,6 +95,18 @@ def test_accepted(text):
     assert gass.compile(text).kernels["k"].instructions > 1
 
 
+def test_a_stack_object_may_be_empty():
+    module = gass.compile(ptx(".local .b8 none[0]; mov.u64 a, %clock64; st.local.b64 [none], a;"))
+    assert module.kernels["k"].local_bytes > 0
+
+
+def test_an_addend_wraps():
+    pointer = ".visible .global .b8 v; .global .u64 link = generic(v) + {};"
+    code = "ld.global.b64 a, [link]; st.b64 [a], a;"
+    huge, negative = (gass.compile(ptx(code, pointer.format(n))) for n in ((1 << 64) - 1, -1))
+    assert huge.cubin == negative.cubin
+
+
 def test_a_name_is_not_taken_for_a_type():
     text = llvm(
         "br label %i99999\ni99999:\n%i88888 = load i32, ptr %p", '@s = global [7 x i8] c" i77777"'

@@ -40,12 +40,16 @@ class Type:
 
     @cached_property
     def scalars(self) -> int:
-        return self.count * sum(m.scalars for m in self.members) + (self.form == "scalar")
+        """An empty struct counts as one, since it too takes time to visit."""
+        return self.count * max(sum(member.scalars for member in self.members), 1)
+
+    def require_value_size(self) -> None:
+        require_within(self.scalars, VALUE_SCALARS, "scalars in one value")
 
     @cached_property
     def parts(self) -> list[str]:
         """The generic types of the scalars that hold a value."""
-        require_within(self.scalars, VALUE_SCALARS, "scalars in one value")
+        self.require_value_size()
         if self.paired:
             return [self.kind + "x2"] * (self.count // 2)
         if self.form == "scalar":

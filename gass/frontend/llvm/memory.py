@@ -76,6 +76,7 @@ def _pieces(type_: Type, offset: int = 0) -> Iterator[tuple[Type, int]]:
     if type_.form in ("scalar", "vector"):
         yield type_, offset
     else:
+        type_.require_value_size()
         for index in range(type_.length):
             member, at = type_.member(index)
             yield from _pieces(member, offset + at)
