@@ -264,7 +264,7 @@ class _Generator(Expressions):
         lines = [f"store i32 {self.pick.randint(3, 6)}, ptr {fuel}"]
         lines.append(f"br i1 %a, label %.0, label %.{self.pick.randint(1, 2)}")
         children = [self.condition(self.chance(self.uniformity))]
-        for at, (body, test) in enumerate(["bc", "de", "fg"]):
+        for at, (body, test) in enumerate(zip("bdf", "ceg")):
             children += [self.block(inside, 0), self.condition(self.chance(self.uniformity))]
             lines += [
                 f".{at}:; %{body}; %{at}1 = load i32, ptr {fuel}; %{at}2 = sub i32 %{at}1, 1",
