@@ -150,19 +150,18 @@ def uniform_values(count: int) -> str:
 
 
 def neighbours(count: int) -> str:
-    """Loads and stores of consecutive shared words, which are joined into vectors."""
+    """Consecutive shared words. Only gass knows their alignment, and can join them into vectors."""
 
     def body() -> Iterator[str]:
         for i in range(count):
             words = range(4 * i + 4, 4 * i + 8)
-            for at, align in zip(words, (16, 4, 8, 4)):
-                yield f"{_load(f'%x{at}', at)}, align {align}\n%y{at} = add i32 %x{at}, %v0"
-            for at, align in zip(words, (16, 4, 8, 4)):
-                yield f"{_store(f'%y{at}', at)}, align {align}"
+            for at in words:
+                yield f"{_load(f'%x{at}', at)}\n%y{at} = add i32 %x{at}, %v0"
+            yield from (_store(f"%y{at}", at) for at in words)
 
     shared = "getelementptr <4 x i32>, ptr addrspacecast (ptr addrspace(3) @words to ptr), i32 %t"
     text = re.sub("getelementptr i32, ptr %(in|out), i32 %t", shared, _kernel(body(), "%v0"))
-    return f"@words = external addrspace(3) global [0 x i32], align 16\n{text}"
+    return f"@words = external addrspace(3) global [0 x i32], align 4\n{text}"
 
 
 def live_values(count: int) -> str:

@@ -75,6 +75,7 @@ REFUSED = {
     "mir digits": (mir(f"%{'9' * 5000}:i32 = clock"), "line 6, column 1: .*at most 1000 digits"),
     "mir integer": (mir("%0:i99999 = clock"), "line 6.*at most 8192 bits"),
     "mir modifier": (mir("%0:i32 = load 0:i64"), "line 6: .*load needs one of global"),
+    "mir atomic": (mir("%0:i32 = atomic.global.odd 0:i64, 1:i32"), "'odd' is not an atomic"),
     "mir pointer": (mir("", 'variable "v" global size=8 pointer=0,"w",0'), "'v' points to 'w'"),
 }
 

@@ -14,7 +14,7 @@ from typing import Final
 from gass.errors import CompileError
 from gass.ir.builder import Builder
 from gass.ir.function import Function
-from gass.ir.generic import bit_width, is_integer, type_of
+from gass.ir.generic import OPERATIONS, bit_width, is_integer, type_of
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand
 from gass.isa.target import Target
@@ -170,6 +170,8 @@ class _Atomic:
     def _updated(self, old: Operand) -> Operand:
         if self.operation in _UPDATES:
             return _UPDATES[self.operation](self.b, old, *self.operands)
+        if self.operation not in OPERATIONS:
+            raise CompileError(f"'{self.operation}' is not an atomic operation")
         return self.b.emit(self.operation, old, *self.operands)
 
     def _updated_bits(self, old: Operand) -> Operand:
