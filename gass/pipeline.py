@@ -42,6 +42,7 @@ from gass.passes.machine.reconverge import reconverge
 from gass.passes.machine.sink import sink_values
 from gass.passes.machine.uniform import use_uniform_registers
 from gass.passes.machine.value_numbering import number_values
+from gass.passes.perturb import perturb
 from gass.passes.regalloc.allocate import allocate_registers
 from gass.passes.schedule.schedule import Strategy, schedule
 from gass.passes.select.operands import fit_operands
@@ -89,6 +90,7 @@ _PASSES: Final = (
     (0, Pass("lower-calls", "physical", lower_calls)),
     (0, Pass("assign-control", "physical", assign_control)),
     (0, Pass("link-returns", "physical", link_returns)),
+    (3, Pass("perturb", "physical", perturb)),
 )
 ALTERNATIVES: Final = {
     step.name: step

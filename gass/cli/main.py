@@ -10,7 +10,7 @@ import click
 import gass
 from gass.cli.failures import report
 
-_COMMANDS: Final = ("compile", "run", "asm", "disasm", "verify", "opt", "report", "compare")
+_COMMANDS: Final = ("compile", "run", "asm", "disasm", "verify", "opt", "report", "compare", "tune")
 
 
 class _Commands(click.Group):

@@ -23,6 +23,9 @@ class Replacements:
     def __init__(self) -> None:
         self._originals: list[tuple[object, str, object]] = []
 
+    def __bool__(self) -> bool:
+        return bool(self._originals)
+
     def replace(self, owner: object, name: str, replacement: object) -> None:
         self._originals.append((owner, name, getattr(owner, name)))
         setattr(owner, name, replacement)

@@ -12,7 +12,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any, Final
@@ -21,7 +21,7 @@ from gass.errors import CompileError, GassError
 from gass.integrations import job
 from gass.integrations.hooks import Replacements, live_instances, tool_attribute
 
-__all__ = ["disable", "enable"]
+__all__ = ["disable", "enable", "tune"]
 
 _KERNEL: Final = re.compile(r'^define [^@\n]*\bptx_kernel [^@\n]*@"?([^"(]+)', re.MULTILINE)
 _FIRST_SPECIFIC: Final = 90
@@ -32,21 +32,57 @@ _POOL_JOB: Final = "_worker_compile_triton"
 _Stage = Callable[[Any, dict[str, Any]], Any]
 
 _replacements = Replacements()
+_tuned_loading = Replacements()
 _fallback: bool | None = None
 """What `enable` was given, or None while gass is off."""
 
 
-def enable(*, fallback: bool = False) -> None:
-    """Compile with gass from now on. With `fallback`, what gass refuses goes to ptxas."""
+def enable(*, fallback: bool = False, tuned: bool = False) -> None:
+    """Compile with gass from now on. With `fallback`, what gass refuses goes to ptxas.
+
+    With `tuned`, a kernel that has been through `tune` runs the code that won.
+    """
     _backend()
     if find_spec("torch"):
         _hook_inductor()
+    _load_tuned(tuned)
     _switch(bool(fallback))
 
 
 def disable() -> None:
     """Compile with ptxas again."""
+    _load_tuned(False)
     _switch(None)
+
+
+def tune(compiled: Any, grid: Sequence[int], args: Sequence[object], **options: Any) -> str:
+    """Tune what `kernel[grid](*args)` returned, store the result, and give the report.
+
+    The options are those of `gass.tune.tune`.
+    """
+    from gass.integrations.triton_tuning import tune_compiled
+
+    report = tune_compiled(compiled, grid, args, **options)
+    _forget_kernels()
+    return report
+
+
+def _load_tuned(wanted: bool) -> None:
+    if not (wanted or _tuned_loading):
+        return
+    from gass.integrations.triton_tuning import stored_result
+
+    _tuned_loading.restore()
+    compiled = tool_attribute("triton.compiler.compiler", "CompiledKernel", "triton")
+    stock_init = compiled.__init__
+
+    def init(self: Any, *args: Any, **kwargs: Any) -> None:
+        stock_init(self, *args, **kwargs)
+        self.kernel = stored_result(self.kernel, self.name)
+
+    if wanted:
+        _tuned_loading.replace(compiled, "__init__", init)
+    _forget_kernels()
 
 
 def _backend() -> Any:

@@ -12,12 +12,12 @@ from math import exp
 from random import Random
 from typing import Final
 
-from gass.cubin.build import lay_out, register_count
 from gass.ir.function import Block, Function
-from gass.isa.instruction import INSTRUCTION_BYTES
+from gass.isa.instruction import INSTRUCTION_BYTES, Instr
 from gass.isa.operands import PT
+from gass.isa.target import RESERVED_REGISTERS
 from gass.passes.analysis.occupancy import resident_warps
-from gass.passes.analysis.timeline import SCHEDULERS
+from gass.passes.analysis.timeline import SCHEDULERS, time_loops
 from gass.passes.context import Context
 from gass.passes.perturb.listing import Listing
 from gass.passes.perturb.model import Model
@@ -33,6 +33,7 @@ _MOVES_PER_INSTRUCTION: Final = 24
 _OPENING_MOVES: Final = 30  # what it costs to open a window
 _COLD: Final = 1 / 64  # of the hottest window's frequency
 _HOT_TEMPERATURE: Final = 0.25  # cycles
+_TRIPS: Final = 8
 _LEAST_GAIN: Final = 0.01
 _FLIP_COST: Final = 0.01  # keeps flags that the model cannot judge from drifting
 
@@ -99,23 +100,49 @@ def _unchanged(window: Window) -> State:
     return State(window, window.as_it_stands(), list(window.nodes), list(window.controls))
 
 
-def perturb(function: Function, context: Context, work: int = WORK) -> None:
-    instrs = lay_out(function)
+def refine_function(function: Function, context: Context, work: int = WORK) -> None:
+    """A window's model sees only so far, so the timing of whole loops has the last word."""
+    instrs, target = _lay_out(function), context.target
     if len(instrs) > LARGEST_KERNEL:
         return
-    jumps = {}
+    highest = max((r.index for i in instrs for r in i.written() if r.kind == "R"), default=0)
+    resident = resident_warps(function, target, highest + 1 + RESERVED_REGISTERS)
+    warps = max(resident / SCHEDULERS, 1)
+    listing = Listing(instrs, _jumps(function, instrs), target, warps)
+    for _ in Annealer(listing, Random(0)).sweep(work):
+        pass
+
+    def loop_cycles() -> float:
+        loops = time_loops(function, target)
+        return sum(_TRIPS**t.loop.depth * max(t.bounds(warps).values()) for t in loops)
+
+    before = loop_cycles()
+    _put_back(function, [listing.instr(at) for at in range(len(instrs))])
+    if loop_cycles() > before:
+        _put_back(function, instrs)
+
+
+def _lay_out(function: Function) -> list[Instr]:
+    instrs: list[Instr] = []
+    for block in function.blocks:
+        block.address = len(instrs) * INSTRUCTION_BYTES
+        instrs += [instr for instr in block.instrs if instr.op != "fallthrough"]
+    return instrs
+
+
+def _jumps(function: Function, instrs: list[Instr]) -> dict[int, list[int]]:
+    starts = [block.address // INSTRUCTION_BYTES for block in function.blocks]
+    jumps = {start - 1: [start] for start in starts if start}
     for at, instr in enumerate(instrs):
         if instr.op in ("BRA", "BRX", "EXIT"):
             targets = [s.address // INSTRUCTION_BYTES for s in instr.srcs if type(s) is Block]
             certain = instr.guard is None and instr.srcs[0] is PT and not instr.mods
             jumps[at] = targets if certain else [*targets, at + 1]
-    starts = {block.address // INSTRUCTION_BYTES for block in function.blocks}
-    jumps = {start - 1: [start] for start in sorted(starts) if start} | jumps
-    warps = resident_warps(function, context.target, register_count(instrs)) / SCHEDULERS
-    listing = Listing(instrs, jumps, context.target, max(warps, 1))
-    for _ in Annealer(listing, Random(0)).sweep(work):
-        pass
+    return jumps
+
+
+def _put_back(function: Function, instrs: list[Instr]) -> None:
     for block in function.blocks:
         at = block.address // INSTRUCTION_BYTES
-        code = [instr for instr in block.instrs if instr.op != "fallthrough"]
-        block.instrs[: len(code)] = map(listing.instr, range(at, at + len(code)))
+        count = sum(instr.op != "fallthrough" for instr in block.instrs)
+        block.instrs[:count] = instrs[at : at + count]
