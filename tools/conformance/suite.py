@@ -90,7 +90,7 @@ class Suite:
         }
         (folder / "suite.json").write_text(json.dumps(index))
         arrays: dict[str, Any] = {k: np.frombuffer(v, np.uint8) for k, v in self.cubins.items()}
-        np.savez_compressed(folder / "kernels.npz", **arrays, **self.pools)
+        np.savez_compressed(folder / "kernels.npz", **(arrays | self.pools))
 
     @staticmethod
     def load(folder: Path) -> Suite:
