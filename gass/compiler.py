@@ -8,9 +8,11 @@ from functools import cached_property
 from gass.cubin.build import build_image, lay_out
 from gass.cubin.image import Image
 from gass.cubin.writer import write_cubin
-from gass.errors import InternalError, PipelineError
+from gass.errors import CompileError, InternalError, PipelineError
+from gass.huge import try_bulk
 from gass.ir import function as ir
 from gass.ir.text.printer import print_module
+from gass.isa.target import target_named
 from gass.manager.passes import Pass
 from gass.manager.program import Program
 from gass.manager.reading import read_program
@@ -58,6 +60,21 @@ class Module:
         return print_module(self._ir)
 
 
+class _BulkResult(Module):
+    """A module from the bulk path, which has a cubin but never had any IR."""
+
+    @cached_property
+    def sass(self) -> str:
+        from gass.asm.listing import disassemble
+        from gass.cubin.reader import read_cubin
+
+        return disassemble(read_cubin(self.cubin))
+
+    @cached_property
+    def mir(self) -> str:
+        raise CompileError("the bulk path makes no MIR; pipeline=gass.Pipeline(0) avoids that path")
+
+
 def compile(
     source: object,
     arch: str = "sm_86",
@@ -80,10 +97,24 @@ def compile(
         raise PipelineError(f"expected a gass.Pipeline, not a {type(pipeline).__name__}")
     if not isinstance(jobs, int) or jobs < 1:
         raise PipelineError(f"the number of jobs must be 1 or more, not {jobs!r}")
+    if opt == 0 and pipeline is None and stack_bytes is None:
+        quick = compile_in_bulk(source, str(arch), max_registers)
+        if isinstance(quick, Module):
+            return quick
     with collector_paused():
         program = read_program(source, str(arch), opt, max_registers, fmad, stack_bytes)
         run_jobs(program, passes_to_come(pipeline or default, program), jobs)
         return finish(program)
+
+
+def compile_in_bulk(source: object, arch: str, max_registers: int | None) -> Module | str:
+    """The module, if the input is a huge straight-line kernel; or else why it is not one."""
+    made = try_bulk(source, arch, max_registers)
+    if isinstance(made, str):
+        return made
+    spilled, target = made.spill_bytes, target_named(arch)
+    kernels = {made.name: Kernel(made.name, made.registers, 0, spilled, spilled, made.instructions)}
+    return _BulkResult(arch, bytes(made.cubin), kernels, ir.Module(target), Image(target))
 
 
 def run_jobs(program: Program, steps: list[Pass], jobs: int) -> None:

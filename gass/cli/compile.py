@@ -12,6 +12,7 @@ from gass.cli.files import read_input, write_output
 from gass.cli.passes import PassOptions, make_pipeline, pass_options
 from gass.frontend.encoding import is_mir
 from gass.frontend.llvm import worker
+from gass.huge import is_huge
 from gass.isa.target import TARGETS
 
 if TYPE_CHECKING:
@@ -79,6 +80,10 @@ def command(
         output = Path(f"{files[0].stem}.cubin")
     if output and output.resolve() in [file.resolve() for file in files]:
         raise click.UsageError(f"the output would overwrite the input {output}")
+    plain = emit != "mir" and stack_bytes is None and not any(options.values())
+    if arch and (module := _in_bulk(files, arch, opt, max_registers, plain, verbose)):
+        _deliver(module, output, emit, started if verbose else None)
+        return
     worker.start()  # LLVM loads while the compiler is imported
 
     from gass.compiler import finish
@@ -93,9 +98,41 @@ def command(
     if stops:
         _write(output, program.text().encode())
         return
-    module = finish(program)
-    _write(output, module.cubin if emit == "cubin" else getattr(module, emit).encode())
+    _deliver(finish(program), output, emit, started if verbose else None)
+
+
+def _in_bulk(
+    files: tuple[Path, ...],
+    arch: str,
+    opt: int | None,
+    max_registers: int | None,
+    plain: bool,
+    verbose: bool,
+) -> Module | None:
+    """At -O0, a huge straight-line kernel skips the pipeline, unless an option needs that."""
+    huge = is_huge(files)
+    if opt != 0:
+        if huge:
+            click.echo("hint: -O0 compiles a huge straight-line kernel far faster", err=True)
+        return None
+    result: Module | str = "an option needs it"
+    if plain and (huge or verbose):
+        from gass.compiler import compile_in_bulk
+
+        result = compile_in_bulk(files, arch, max_registers)
+    if isinstance(result, str):
+        if verbose:
+            click.echo(f"ordinary pipeline: {result}", err=True)
+        return None
     if verbose:
+        click.echo("bulk path: the input is one huge straight-line kernel", err=True)
+    return result
+
+
+def _deliver(module: Module, output: Path | None, emit: str, started: float | None) -> None:
+    """Write the result and, given when the compile started, report on it."""
+    _write(output, module.cubin if emit == "cubin" else getattr(module, emit).encode())
+    if started is not None:
         _print_resources(module)
         click.echo(f"compiled for {module.arch} in {time.perf_counter() - started:.2f} s", err=True)
 

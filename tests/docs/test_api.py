@@ -7,7 +7,7 @@ import networkx
 import pytest
 
 import gass
-from gass import plugin
+from gass import bulk, plugin
 from tests.support.markdown import ROOT, page
 
 SECTIONS = {
@@ -39,18 +39,23 @@ def owners():
     pipeline.schedule_with(strategy)
     module = gass.compile(ROOT / "examples" / "plugins" / "kernel.ll", pipeline=pipeline)
     return found | {
+        "gass.bulk": bulk,
+        "Graph": bulk.Graph("k"),
+        "BulkModule": bulk.Graph("k").compile(),
         "Pipeline": pipeline,
         "Module": module,
         "Kernel": module.kernels["doubled_sums"],
     }
 
 
-@pytest.mark.parametrize("module", [gass, plugin])
+@pytest.mark.parametrize("module", [gass, plugin, bulk])
 def test_the_page_lists_all_public_names(module):
     assert sorted(name for name, _ in SECTIONS[module.__name__]) == sorted(module.__all__)
 
 
-@pytest.mark.parametrize("title", ["Module", "Kernel", "Pipeline", "Builder"])
+@pytest.mark.parametrize(
+    "title", ["Module", "Kernel", "Pipeline", "Builder", "Graph", "BulkModule"]
+)
 def test_the_page_lists_all_members_of_gasss_classes(title, owners):
     public = [name for name in dir(owners[title]) if not name.startswith("_")]
     assert sorted(name for name, _ in SECTIONS[title]) == public
