@@ -108,6 +108,7 @@ class _Generator(Expressions):
         self.crowd: list[str] = []
         """Variables that are kept live all at once."""
         self.touched: dict[str, None] = {}
+        self.least_cap = 16
 
     def program(self) -> Program:
         cap = self.pick.choice([None, None, None, None, 16, 20, 24, 32])
@@ -126,6 +127,7 @@ class _Generator(Expressions):
         for region in ("%shared", "%local"):
             if region in self.touched:
                 body.append(_copy(self.result_slot(REGION), Node(f"={region}"), REGION, 16))
+        cap = cap and max(cap, self.least_cap)
         return Program(self.seed, sequence(*self.setup, *body), self.variables, self.restrict, cap)
 
     def statement(self, scope: Scope) -> Node:
@@ -446,6 +448,7 @@ class _Generator(Expressions):
 
     def _group(self, scope: Scope) -> Node:
         """The lanes that pass a test learn who they are, and go on together."""
+        self.least_cap = 23  # the limit for collectives that may meet across branches
         assert scope.mask
         mask, bit = self.declare(I32), self.apply("zext", I32, self.condition())
         ballot = self._meeting(BALLOT, scope.mask, [bit, literal(I32, 0), literal(I32, 0)])
