@@ -28,7 +28,7 @@ from gass.bulk.operations import (
 )
 from gass.errors import CompileError
 from gass.isa.operands import FILE_SIZES, STACK_POINTER
-from gass.isa.target import RESERVED_REGISTERS, Target
+from gass.isa.target import MAX_BLOCK_THREADS, MAX_REGISTERS, RESERVED_REGISTERS, WARP_SIZE, Target
 
 INSTRUCTION: Final = np.dtype([("form", "u1"), ("regs", "u1", SLOTS), ("number", "i4")])
 """An allocated instruction. `number` is an offset, or the index of a constant."""
@@ -87,6 +87,7 @@ def allocate(
     codes: Array, sources: Array, liveness: Liveness, machine: Machine, target: Target, limit: int
 ) -> Allocation:
     """`limit` is the register count to stay within. This uses up `liveness`."""
+    limit = min(limit, _roomy_limit(liveness.peaks, target))
     state = _initial_state(liveness.peaks, limit - RESERVED_REGISTERS)
     state["forms"] = machine.choices[:, UNFOLDED]
     state["frame_limit"] = target.max_local_bytes
@@ -105,11 +106,21 @@ def allocate(
     return Allocation(chunks, registers, int(state["frame"] + -state["frame"] % 16))
 
 
+def _roomy_limit(peaks: Array, target: Target) -> int:
+    """Idle registers are not worth a limit on the size of a block that the values do not force."""
+    pairs, words = int(peaks[PAIRS]) + _SPARE_PAIRS, int(peaks[WORDS]) + _SPARE_WORDS
+    needed = _FIRST_FREE + 2 * pairs + words + RESERVED_REGISTERS
+    most_warps = MAX_BLOCK_THREADS // WARP_SIZE
+    steps = (target.registers_for(warps) for warps in (most_warps, most_warps // 2))
+    return next((count for count in steps if needed <= count), MAX_REGISTERS)
+
+
 def _initial_state(peaks: Array, usable: int) -> Record:
     """Share out the registers. Each file gets no more than it can use, for occupancy's sake."""
     words_wanted = int(peaks[WORDS]) + _IDLE_WORDS + _SPARE_WORDS
     room = usable - _FIRST_FREE
-    pairs = min(int(peaks[PAIRS]) + _SPARE_PAIRS, max(3, room // 16, (room - words_wanted) // 2))
+    left = room - int(peaks[WORDS]) - _SPARE_WORDS
+    pairs = min(int(peaks[PAIRS]) + _SPARE_PAIRS, max(3, room // 16, left // 2))
     first_word = _FIRST_FREE + 2 * pairs
     files = {
         WORDS: range(first_word, min(usable, first_word + words_wanted)),
@@ -121,7 +132,8 @@ def _initial_state(peaks: Array, usable: int) -> Record:
         state["first"][file], state["end"][file] = registers.start, registers.stop
         state["queue"][file, : len(registers)] = registers
         state["tail"][file] = len(registers)
-    state["idle"][WORDS] = min(_IDLE_WORDS, len(files[WORDS]) // 4)
+    idle, spare = min(_IDLE_WORDS, len(files[WORDS]) // 4), len(files[WORDS]) - int(peaks[WORDS])
+    state["idle"][WORDS] = min(idle, spare // 2) if spare > 0 else idle  # idling forces no spill
     state["highest"] = _STACK
     return state
 

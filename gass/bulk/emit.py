@@ -10,7 +10,7 @@ row: a wait for the oldest load then leaves the newer ones in flight.
 
 from __future__ import annotations
 
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
@@ -69,8 +69,9 @@ def emit(chunk: Array, sources: Array, machine: Machine, words: Array, constants
 
 
 @step
-def _register(instruction: Record, accesses: Array, at: int) -> int:
-    return int(instruction.regs[accesses[at, 0]] + accesses[at, 1])
+def _register(instruction: Record, accesses: Array, at: int) -> Any:
+    """Unsigned, which spares Numba's test for a negative index."""
+    return np.uint16(instruction.regs[np.uint8(accesses[at, 0])] + accesses[at, 1])
 
 
 @sweep

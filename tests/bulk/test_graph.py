@@ -146,6 +146,15 @@ def test_the_furthest_use_is_spilled():
     assert 0 < sum(instr.op == "LDL" for instr in instructions(graph.compile())) < 5 * 30
 
 
+@pytest.mark.parametrize(("live", "most"), [(40, 64), (100, 128), (230, 255)])
+def test_values_that_fit_cost_neither_spills_nor_large_blocks(live, most):
+    graph, at = per_thread()
+    offsets = graph.constant(4 * np.arange(live))
+    graph.add("store.f32", at, offsets[::-1], graph.add("load.f32", at, offsets))
+    module = graph.compile()
+    assert module.registers <= most and module.spill_bytes == 0
+
+
 def test_reloads_come_well_before_their_uses():
     code = instructions(Network(8000, 250).graph().compile("sm_90"))
     loaded, distances = {}, []

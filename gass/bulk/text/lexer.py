@@ -6,7 +6,7 @@ value, or for a float its 32 bits.
 
 from __future__ import annotations
 
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -27,18 +27,25 @@ _HEX: Final = np.array(
     [int(chr(c), 16) if chr(c) in "0123456789abcdefABCDEF" else _NOT_HEX for c in range(256)]
 )
 
-_OTHER, _BLANK, _WORD, _FORBIDDEN = range(4)
+_LETTER, _DIGIT, _PUNCTUATION, _BLANK, _TAB, _SPECIAL, _FORBIDDEN, _OPERAND = range(8)
 
 
 def _class_of(char: str) -> int:
-    if char in " \t\r":
-        return _BLANK
-    if char in "?~" or not (char.isascii() and char.isprintable()):
+    for kind, members in {_BLANK: " ", _TAB: "\t\r", _SPECIAL: "\n%-;/", _FORBIDDEN: "?~"}.items():
+        if char in members:
+            return kind
+    if not (char.isascii() and char.isprintable()):
         return _FORBIDDEN
-    return _WORD if char.isalnum() or char in "_$.!#" else _OTHER
+    if char.isdigit():
+        return _DIGIT
+    return _LETTER if char.isalpha() or char in "_$.!#" else _PUNCTUATION
 
 
 _CLASSES: Final = np.array([_class_of(chr(c)) for c in range(256)], np.int8)
+_IS_COPIED: Final = np.zeros((_OPERAND + 1, _OPERAND + 1), bool)
+"""By the classes of the previous character and of this one: whether it just joins the shape."""
+_IS_COPIED[:, [_LETTER, _PUNCTUATION, _BLANK]] = _IS_COPIED[[_LETTER, _DIGIT], _DIGIT] = True
+_IS_COPIED[_BLANK, _BLANK] = False
 _STATE: Final = np.dtype(
     [
         ("at", "i8"),
@@ -64,7 +71,7 @@ class Lines(NamedTuple):
 
 
 def lex(text: bytes, outline: Outline) -> Lines:
-    most = text.count(b"\n", outline.start, outline.end) + 1
+    most = text.count(b"\n", outline.start, outline.end) + 1  # with the line end after the body
     most_names = most + len(outline.arguments)  # a line defines at most one
     names, shapes = np.empty((most_names + 1, 2), np.int64), np.empty((_MAX_SHAPES, 2), np.int64)
     names[: len(outline.arguments)] = np.reshape([a[:2] for a in outline.arguments], (-1, 2))
@@ -122,50 +129,10 @@ def _sweep(
             return False
     kept = 0  # the pool holds the shapes so far, and after them this line's
     while s.at < len(text):
-        starts[s.statements] = at = s.at
-        end, count = kept, 0
-        while text[at] != _NEWLINE:
-            char = text[at]
-            kind = _CLASSES[char]
-            if char == _SEMICOLON if is_llvm else char == _SLASH and text[at + 1] == _SLASH:
-                while text[at] != _NEWLINE:
-                    at += 1
-                break
-            if kind == _BLANK:
-                if end > kept and pool[end - 1] != _SPACE:
-                    pool[end] = _SPACE
-                    end += 1
-                at += 1
-                continue
-
-            after, mark, dotted = at + 1, 0, False
-            if kind == _WORD or char == NAME or char == _MINUS:  # noqa: SIM109
-                while _CLASSES[text[after]] == _WORD:
-                    dotted |= text[after] == _DOT
-                    after += 1
-            if char == NAME and after > at + 1 and (is_llvm or not dotted):
-                mark, s.value = NAME, _intern(s, _NAMES, name_buckets, names, text, at, after)
-                if s.value < 0:
-                    return False
-            elif _HEX[text[at + (char == _MINUS)]] < 10 and not _is_attribute(pool, kept, end):
-                mark, after = _literal(s, text, at, is_llvm)
-                if not mark or _CLASSES[text[after]] == _WORD:
-                    return False
-            elif kind == _FORBIDDEN or (char == NAME and not dotted):
-                return False
-
-            if end - kept + after - at >= _LONGEST_SHAPE - 1 or (mark and count == MAX_OPERANDS):
-                return False
-            if mark:
-                operands[s.statements, count], pool[end] = s.value, mark
-                count += 1
-                end += 1
-            else:
-                for position in range(at, after):
-                    pool[end] = text[position]
-                    end += 1
-            at = after
-
+        starts[s.statements] = s.at
+        at, end = _scan_line(s, text, is_llvm, name_buckets, names, pool, kept, operands)
+        if at < 0:
+            return False
         end -= end > kept and pool[end - 1] == _SPACE
         if end > kept:
             known = s.counts[_SHAPES]
@@ -177,9 +144,76 @@ def _sweep(
             if shape == known:
                 kept = end
         s.at = at + 1
-        if s.statements == len(starts):
-            break
     return True
+
+
+@step
+def _scan_line(
+    s: Record,
+    text: Array,
+    is_llvm: bool,
+    buckets: Array,
+    names: Array,
+    pool: Array,
+    start: int,
+    operands: Array,
+) -> tuple[int, int]:
+    """Put a line's shape in the pool. Returns where the line ends, or -1, and the shape's end."""
+    at, end, count = s.at, start, 0
+    previous = _BLANK
+    while end < start + _LONGEST_SHAPE:
+        char = _byte(text, at)
+        kind = _CLASSES[char]
+        if _IS_COPIED[np.uint8(previous), np.uint8(kind)]:
+            pool[np.uint64(end)], previous = char, kind
+            at, end = at + 1, end + 1
+            continue
+
+        mark, after = char, at + 1
+        if char == _SEMICOLON if is_llvm else char == _SLASH and text[after] == _SLASH:
+            while _byte(text, at) != _NEWLINE:
+                at += 1
+            return at, end
+        if char == _NEWLINE:
+            return at, end
+        if kind == _BLANK or kind == _TAB:  # noqa: SIM109
+            if previous == _BLANK:
+                at += 1
+                continue
+            mark, kind = _SPACE, _BLANK
+        elif char == NAME:
+            while _CLASSES[_byte(text, after)] <= _DIGIT:
+                after += 1
+            if after == at + 1:
+                break
+            if not is_llvm and text[after - 2] == _DOT:  # such as %tid.x, a part of the shape
+                after = at + 1
+            else:
+                s.value = _intern(s, _NAMES, buckets, names, text, at, after)
+                if s.value < 0:
+                    break
+                kind = _OPERAND
+        elif _HEX[text[at + (char == _MINUS)]] < 10 and not _is_attribute(pool, start, end):
+            mark, after = _literal(s, text, at, is_llvm)
+            if not mark or _CLASSES[text[after]] <= _DIGIT:
+                break
+            kind = _OPERAND
+        elif kind == _FORBIDDEN:
+            break
+        if kind == _OPERAND:
+            if count == MAX_OPERANDS:
+                break
+            operands[s.statements, count] = s.value
+            count += 1
+        pool[end], previous = mark, kind
+        at, end = after, end + 1
+    return -1, end
+
+
+@step
+def _byte(text: Array, at: int) -> Any:
+    """An unsigned index spares Numba's test for a negative one."""
+    return text[np.uint64(at)]
 
 
 @step
@@ -197,18 +231,20 @@ def _intern(
 ) -> int:
     """The number of the string `text[start:end]`, or -1 if it is new and the table is full."""
     digest = 0
-    for at in range(start, end):
-        digest = digest * 131 + text[at]
-    bucket = digest * 0x1E3779B97F4A7C15 >> 32 & len(buckets) - 1
+    for at in range(start, end - 1):
+        digest = digest * 131 + _byte(text, at)
+    digest *= 0x1E3779B97F4A7C15
+    # Names that differ only in their last digit are used together, so they share a cache line.
+    bucket = (digest >> 32) + text[end - 1] & len(buckets) - 1
     while buckets[bucket]:
         entry: int = buckets[bucket] - 1
         other, same = spans[entry, 0], 0
         if spans[entry, 1] - other == end - start:
-            while start + same < end and text[start + same] == text[other + same]:
+            while start + same < end and _byte(text, start + same) == _byte(text, other + same):
                 same += 1
             if start + same == end:
                 return entry
-        bucket = bucket + 1 & len(buckets) - 1
+        bucket = bucket + (digest >> 20 | 1) & len(buckets) - 1
     entry = int(s.counts[table])
     if entry + 1 == len(spans):
         return -1
@@ -220,8 +256,8 @@ def _intern(
 @step
 def _digits(text: Array, at: int, base: int, value: int) -> tuple[int, int]:
     """`value` with the digits from `at` on appended to it, and where they end."""
-    while _HEX[text[at]] < base:
-        value = value * base + _HEX[text[at]]
+    while _HEX[_byte(text, at)] < base:
+        value = value * base + _HEX[_byte(text, at)]
         at += 1
     return value, at
 

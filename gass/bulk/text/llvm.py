@@ -148,7 +148,7 @@ def _canonical(shape: str) -> str:
 def outline(text: bytes) -> Outline:
     head = text[:_MARGIN].decode("latin-1")
     define = _DEFINE.search(head)
-    close = text.find(b"\n}", define.end() - 1) if define else -1
+    close = text.rfind(b"\n}", define.end() - 1) if define else -1
     ending = _RETURN.search(text, max(0, close - 256), close) if close >= 0 else None
     if define is None or ending is None or len(text) - close > _MARGIN:
         raise OutsideSubsetError("the file is not the text of one plain kernel that ends in `ret`")
