@@ -28,8 +28,8 @@ from gass.compare.baseline import tool
 
 OPERATIONS: Final = 400_000
 NARROW: Final = 100
-WIDE: Final = 5_000
-"""Layers of this width keep about 10,000 values live."""
+WIDE: Final = 6_250
+"""Layers of this width keep more than 10,000 values live."""
 MOST_BYTES: Final = 64
 MOST_SLOWDOWN: Final = 2
 """How much dearer an operation may be in the largest graph than in the smallest."""

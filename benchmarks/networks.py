@@ -1,7 +1,7 @@
 """One family of huge kernels, as arrays, as PTX and as LLVM IR: layers of sparse neurons.
 
 A neuron multiplies `FAN_IN` values of the layer before by constants, sums them, and clamps the sum.
-About twice `width` values are live at once. A thread has a row of inputs and a row of outputs.
+Nearly twice `width` values are live at once. A thread has a row of inputs and a row of outputs.
 """
 
 from __future__ import annotations

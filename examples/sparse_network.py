@@ -1,12 +1,14 @@
 """A pruned network, from SciPy's sparse matrices to one kernel that holds its weights as code.
 
-    python examples/sparse_network.py
+    python examples/sparse_network.py [ARCH]
 
 Each thread runs one sample through every layer, so no activation ever goes to global memory. With
-no GPU, a small network runs in the simulator. With one, a large network runs, and if CuPy is
-installed it is timed against cuSPARSE. Needs `pip install 'gass[bulk]' scipy`.
+no argument, a small network runs in the simulator. Given your GPU's architecture, such as sm_90, a
+large one runs there, and if CuPy is installed it is timed against cuSPARSE.
+Needs `pip install 'gass[bulk]' scipy`.
 """
 
+import sys
 import time
 from itertools import pairwise
 
@@ -15,7 +17,6 @@ import scipy.sparse
 
 import gass
 from gass.bulk import Graph
-from gass.runtime.gpu import local_target
 
 BLOCK = 128
 
@@ -77,10 +78,10 @@ def forward(layers, x, arrays=np):
     return x
 
 
-def check(module, layers, x):
+def check(module, layers, x, device):
     expected = forward([(matrix.toarray(), bias) for matrix, bias in layers], x.astype(np.float64))
     y = np.empty(expected.shape, np.float32)
-    device = gass.launch(module, "network", x.shape[1] // BLOCK, BLOCK, [x, y])
+    gass.launch(module, "network", x.shape[1] // BLOCK, BLOCK, [x, y], device=device)
     np.testing.assert_allclose(y, expected, rtol=1e-4, atol=1e-4)
     print(f"{x.shape[1]} samples match NumPy ({device})")
 
@@ -108,26 +109,26 @@ def time_against_cusparse(module, layers, x):
         print(f"{name}: {1e3 * np.median(benchmark(work, n_repeat=20).gpu_times):.3f} ms")
 
 
-def main():
-    gpu, random = local_target(), np.random.default_rng(0)
-    sizes, batch = ((784, 512, 256, 10), 1 << 16) if gpu else ((96, 64, 32, 10), BLOCK)
+def main(arch=None):
+    device, random = "gpu" if arch else "sim", np.random.default_rng(0)
+    sizes, batch = ((784, 512, 256, 10), 1 << 16) if arch else ((96, 64, 32, 10), BLOCK)
     layers = [pruned_layer(random, n, m, density=0.1) for m, n in pairwise(sizes)]
     x = random.standard_normal((sizes[0], batch), np.float32)
 
     started = time.perf_counter()
     graph, weights = build(layers, batch)
-    module = graph.compile(gpu.name if gpu else "sm_86")
+    module = graph.compile(arch or "sm_86")
     print(f"compiled {module.instructions} instructions in {time.perf_counter() - started:.2f} s")
-    check(module, layers, x)
+    check(module, layers, x, device)
 
     # Training has moved the weights. The pattern is the same, so the code can stay.
     for (matrix, _), held in zip(layers, weights):
         matrix.data *= random.uniform(0.5, 1.5, matrix.nnz).astype(np.float32)
         module.set_weights(held, matrix.data)
-    check(module, layers, x)
-    if gpu:
+    check(module, layers, x, device)
+    if arch:
         time_against_cusparse(module, layers, x)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:2])

@@ -248,7 +248,9 @@ def test_too_many_live_values_are_an_error():
         graph.compile()
 
 
-def test_the_example(capsys):
+@pytest.mark.parametrize("device", ["sim", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_the_example(device, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["", local_target().name] if device == "gpu" else [""])
     runpy.run_path(str(ROOT / "examples" / "sparse_network.py"), run_name="__main__")
     assert capsys.readouterr().out.count("samples match NumPy") == 2
 
@@ -276,12 +278,17 @@ def network_launch(network, threads):
 
 @pytest.mark.gpu
 def test_ten_million_operations_on_the_gpu(monkeypatch):
-    monkeypatch.undo()  # nvdisasm would need ten minutes to screen these
-    network = Network(10_000_000, 5000)
-    grid, block, (x, y) = network_launch(network, 512)
-    module = network.graph().compile(local_target().name)
-    gass.launch(module, KERNEL, grid, block, [x, y], device="gpu")
-    np.testing.assert_allclose(y[::37], network.evaluate(x[::37]), rtol=1e-3, atol=1e-3)
+    """nvdisasm would take a quarter of an hour to screen it, so it screens a smaller sibling."""
+
+    def check(network):
+        grid, block, (x, y) = network_launch(network, 512)
+        module = network.graph().compile(local_target().name)
+        gass.launch(module, KERNEL, grid, block, [x, y], device="gpu")
+        np.testing.assert_allclose(y[::37], network.evaluate(x[::37]), rtol=1e-3, atol=1e-3)
+
+    check(Network(160_000, 5000))
+    monkeypatch.undo()
+    check(Network(10_000_000, 5000))
 
 
 @pytest.mark.gpu
