@@ -104,3 +104,103 @@ def test_lanes_that_sleep_keep_their_own_count_of_an_outer_loop():
     out = np.zeros(32, "u4")
     simulate(image, "k", [1], [32], [out, np.int32(3)], timeout=5)
     assert out.tolist() == [3 * (lane + 1) for lane in range(32)]
+
+
+def run_per_lane(body, values, opt=2):
+    """`body` makes the i32 `%y` from the i32 `%x`."""
+    text = f"""
+    target triple = "nvptx64-nvidia-cuda"
+    define ptx_kernel void @k(ptr %data) {{
+    entry:
+      %tid = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+      %at = getelementptr i32, ptr %data, i32 %tid
+      %x = load i32, ptr %at
+      {body}
+      store i32 %y, ptr %at
+      ret void
+    }}"""
+    data = np.array(values, "u4")
+    gass.launch(gass.compile(text, opt=opt), "k", 1, len(data), [data], device="sim")
+    return data.tolist()
+
+
+# LLVM's InstCombine aborts on this, at every level.
+HALF_AS_BFLOAT_IS_ZERO = """
+  %bits = trunc i32 %x to i16
+  %half = bitcast i16 %bits to half
+  %twice = fadd half %half, %half
+  %bfloat = bitcast half %twice to bfloat
+  %zero = call i1 @llvm.is.fpclass(bfloat %bfloat, i32 96)
+  %y = zext i1 %zero to i32
+"""
+
+
+@pytest.mark.parametrize("opt", [0, 2])
+def test_input_that_crashes_the_optimiser_still_compiles(opt):
+    assert run_per_lane(HALF_AS_BFLOAT_IS_ZERO, [0, 0x8000, 1, 0x3C00], opt) == [1, 1, 0, 0]
+
+
+# LLVM vectorises a loop with an early exit, and asks which lane left first.
+COUNT_UP_TO_A_ROOT = """
+  %trips = call i32 asm "mov.b32 $0, $1;", "=r,r"(i32 %x)
+  %may.leave = icmp ne i32 %tid, 1
+  br label %test
+test:
+  %step = phi i32 [0, %entry], [%step.next, %next]
+  %value = phi i16 [0, %entry], [%value.next, %next]
+  %more = icmp ne i32 %step, %trips
+  br i1 %more, label %body, label %done
+body:
+  %square = mul i16 %value, %value
+  %enough = icmp sge i16 %square, 300
+  %leave = select i1 %enough, i1 %may.leave, i1 false
+  br i1 %leave, label %done, label %next
+next:
+  %value.next = add i16 %value, 1
+  %step.next = add nsw i32 %step, 1
+  br label %test
+done:
+  %y = zext i16 %value to i32
+"""
+
+
+def test_a_vectorised_loop_leaves_at_the_first_lane_that_exits():
+    assert run_per_lane(COUNT_UP_TO_A_ROOT, [5, 21, 40, 0, 19]) == [5, 21, 18, 0, 18]
+
+
+MASK = "%bits = trunc i32 %x to i4\n %mask = bitcast i4 %bits to <4 x i1>\n"
+ACROSS_LANES = {
+    "first set bit": (
+        MASK + "%y = call i32 @llvm.experimental.cttz.elts(<4 x i1> %mask, i1 false)",
+        {0: 4, 1: 0, 6: 1, 12: 2, 8: 3},
+    ),
+    "first set byte": (
+        """%bytes = bitcast i32 %x to <4 x i8>
+        %y = call i32 @llvm.experimental.cttz.elts(<4 x i8> %bytes, i1 false)""",
+        {0: 4, 0x80: 0, 0x1000200: 1, 0x4000000: 3},
+    ),
+    "last active": (
+        MASK
+        + """%y = call i32 @llvm.experimental.vector.extract.last.active(
+        <4 x i32> <i32 10, i32 11, i32 12, i32 13>, <4 x i1> %mask, i32 99)""",
+        {0: 99, 1: 10, 3: 11, 5: 12, 15: 13},
+    ),
+    "active mask": (
+        """%mask = call <4 x i1> @llvm.get.active.lane.mask(i32 %x, i32 10)
+        %bits = bitcast <4 x i1> %mask to i4
+        %y = zext i4 %bits to i32""",
+        {0: 15, 7: 7, 9: 1, 10: 0, 0xFFFFFFFF: 0},
+    ),
+    "steps": (
+        """%steps = call <4 x i16> @llvm.stepvector()
+        %step = extractelement <4 x i16> %steps, i32 %x
+        %y = zext i16 %step to i32""",
+        {0: 0, 1: 1, 3: 3},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ACROSS_LANES)
+def test_the_vectorisers_intrinsics(name):
+    body, results = ACROSS_LANES[name]
+    assert run_per_lane(body, list(results)) == list(results.values())

@@ -113,11 +113,46 @@ def _three_way_compare(scope: Scope, call: Statement) -> Parts:
     return scope.lanewise(call, compute)
 
 
+# Across a vector's lanes. LLVM's loop vectoriser brings these into code that had no vectors.
+
+
 @rule(CALLS, "llvm.vector.reduce")
 def _reduce(scope: Scope, call: Statement) -> Parts:
     lanes = [lane for operand in call.operands for lane in scope.lanes(operand)]
     name = f"{_family(call, 3)}.{scope.ftz(call.type.kind)}"
     return [reduce(lambda a, b: scope.op(name, a, b), lanes)]
+
+
+@rule(CALLS, "llvm.experimental.cttz.elts")
+def _first_set_lane(scope: Scope, call: Statement) -> Parts:
+    lanes, kind = scope.lanes(call.operands[0]), call.type.kind
+    first: Operand = constant(len(lanes), kind)
+    for index, lane in reversed(list(enumerate(lanes))):
+        is_set = lane if type_of(lane) == "i1" else scope.compare("ne", lane, 0)
+        first = scope.select(is_set, constant(index, kind), first)
+    return [first]
+
+
+@rule(CALLS, "llvm.experimental.vector.extract.last.active")
+def _last_active_lane(scope: Scope, call: Statement) -> Parts:
+    values, mask, (last,) = map(scope.lanes, call.operands)
+    for value, active in zip(values, mask):
+        last = scope.select(active, value, last)
+    return [last]
+
+
+@rule(CALLS, "llvm.get.active.lane.mask")
+def _lanes_below_count(scope: Scope, call: Statement) -> Parts:
+    base, count = map(scope.scalar, call.operands)
+    left = scope.op("sub", scope.op("umax", count, base), base)  # `base` plus a lane might wrap
+    most = (1 << width_of(left)) - 1
+    return [scope.compare("ugt", left, min(lane, most)) for lane in range(call.type.count)]
+
+
+@rule(CALLS, "llvm.stepvector")
+def _lane_numbers(scope: Scope, call: Statement) -> Parts:
+    lanes: Parts = [constant(lane, call.type.kind) for lane in range(call.type.count)]
+    return scope.from_lanes(lanes, call.type)
 
 
 # Floats

@@ -34,7 +34,12 @@ def optimise(text: str, target: Target, opt: int) -> str:
     library = libdevice.definitions_for(text)
     if library:
         library = dialects.retargeted([text])[0] + _inline_everything(library, "linkonce_odr")
-    return worker.ask("optimise", text, library, target.name, 3 if opt else 1)
+    try:
+        return worker.ask("optimise", text, library, target.name, 3 if opt else 1)
+    except worker.CrashedError:
+        # The input has been verified, so the bug is LLVM's: InstCombine, for one, aborts on a
+        # `half` that is cast to `bfloat` and compared with zero. Level 0 only inlines.
+        return worker.ask("optimise", text, library, target.name, 0)
 
 
 _LARGE_TYPE = re.compile(r"<(\d{5,}) x |i(?<![-\w.$%@!]i)(\d{4,})(?![-\w.$:])")

@@ -30,6 +30,10 @@ class RejectedError(CompileError):
         return str(self.args[0])
 
 
+class CrashedError(CompileError):
+    """LLVM's process died, and not for want of time."""
+
+
 class _Child:
     def __init__(self) -> None:
         # A file, where a pipe would fill up with warnings and block the child.
@@ -113,8 +117,9 @@ def ask(job: str, subject: str | bytes | list[str], *arguments: object) -> str:
             text, failure = child.exchange((*allowance, job, subject, *arguments))
         except (EOFError, BrokenPipeError):
             message = child.last_words(allowance)
+            kind = CompileError if child.process.returncode == -signal.SIGPROF else CrashedError
             stop()
-            raise CompileError(f"LLVM gave up on this input: {message}") from None
+            raise kind(f"LLVM gave up on this input: {message}") from None
         except BaseException:
             stop()  # interrupted: the next request would get this one's reply
             raise
