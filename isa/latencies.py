@@ -13,7 +13,8 @@ covers needs one cycle. The kinds, which `units` gives to each unit, are:
     guard               a predicate that is read as the guard, whatever the instruction
 
 The others are named after their operations. The figures are those that Mesa's NAK compiler
-publishes, corrected by the least distances in ptxas's code (tools/mine_latencies.py).
+publishes, corrected by the least distances in ptxas's code (tools/mine_latencies.py) and by
+what an sm_90 GPU does (tools/conformance).
 """
 
 from __future__ import annotations
@@ -264,11 +265,19 @@ _ROWS_90: Final = {
     "P": {"r2ur": {"alu": 8, "*": 13}},
     "UR": {"r2ur": {"*": 13}, "vote": {"*": 13}},
 }
+# It also reads its source as early as the ALU does. Its result is four cycles later than the
+# uniform datapath's own, which matters to the readers that are already slow to see those.
 _RAW_90: Final = _changed(
     _new_rows(_RAW_80, _ROWS_90),
     R="""
-                fp64
-        fp64      8
+                                 r2ur fp64
+        fma,hi,half,hset,hwide     5    6
+        cs2r                       6    6
+        fp64                      10    8
+    """,
+    UR="""
+                uldc branch
+        r2ur     16    14
     """,
 )
 _WAW_90: Final = _new_rows(_WAW_80, _ROWS_90)
