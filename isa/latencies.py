@@ -265,8 +265,8 @@ _ROWS_90: Final = {
     "P": {"r2ur": {"alu": 8, "*": 13}},
     "UR": {"r2ur": {"*": 13}, "vote": {"*": 13}},
 }
-# It also reads its source as early as the ALU does. Its result is four cycles later than the
-# uniform datapath's own, which matters to the readers that are already slow to see those.
+# R2UR reads its source as early as the ALU does. Its result comes up to four cycles later than the
+# uniform datapath's own, and ULDC is already slow to see those.
 _RAW_90: Final = _changed(
     _new_rows(_RAW_80, _ROWS_90),
     R="""
@@ -276,8 +276,8 @@ _RAW_90: Final = _changed(
         fp64                      10    8
     """,
     UR="""
-                uldc branch
-        r2ur     16    14
+                uldc
+        r2ur     16
     """,
 )
 _WAW_90: Final = _new_rows(_WAW_80, _ROWS_90)
