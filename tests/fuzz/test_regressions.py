@@ -204,3 +204,31 @@ ACROSS_LANES = {
 def test_the_vectorisers_intrinsics(name):
     body, results = ACROSS_LANES[name]
     assert run_per_lane(body, list(results)) == list(results.values())
+
+
+# LLVM's vectoriser takes the byte for part of the word, as if both indices had one stride.
+TWO_STRIDES = """
+target triple = "nvptx64-nvidia-cuda"
+define ptx_kernel void @k(ptr %table, ptr %out) {
+  %tid = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+  %words = getelementptr inbounds [4 x i8], ptr %table, i32 %tid
+  %at.word = getelementptr inbounds i8, ptr %words, i32 80
+  %word = load <4 x i8>, ptr %at.word, align 4
+  %bytes = getelementptr inbounds [1 x i8], ptr %table, i32 %tid
+  %at.byte = getelementptr inbounds i8, ptr %bytes, i32 82
+  %byte = load i8, ptr %at.byte, align 1
+  %to.word = getelementptr inbounds [8 x i8], ptr %out, i32 %tid
+  store <4 x i8> %word, ptr %to.word, align 4
+  %to.byte = getelementptr inbounds i8, ptr %to.word, i32 6
+  store i8 %byte, ptr %to.byte
+  ret void
+}
+"""
+
+
+@pytest.mark.parametrize("level", [0, 2])
+def test_one_pointer_indexed_with_two_strides(level):
+    table, out = np.arange(256, dtype=np.uint8), np.zeros((32, 8), np.uint8)
+    gass.launch(gass.compile(TWO_STRIDES, "sm_90", level), "k", 1, 32, [table, out], 0, "sim")
+    assert out[:, :4].ravel().tolist() == list(range(80, 208))
+    assert out[:, 6].tolist() == list(range(82, 114))

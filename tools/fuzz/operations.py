@@ -261,7 +261,17 @@ _define("fabs", _float, "T", _UNARY, 3)
 _define("sqrt floor ceil rint round trunc/float", _float, "T", _UNARY, 0.3)
 _define("fma", _one_of(FLOAT, DOUBLE), "T T T", _TERNARY, 5)
 _define("fma/lanes", lambda t: t.is_vector and t.lane in (FLOAT, DOUBLE), "T T T", _TERNARY, 5)
-_define("minimum maximum minimumnum maximumnum", _float, "T T", _BINARY, 0.7)
+_define(
+    "minimum maximum minimumnum maximumnum",
+    _float,
+    "T T",
+    _BINARY,
+    0.7,
+    # LLVM's x86 code for these is wrong for some bfloat constants, so the choice is spelled out.
+    "%1 = call T @llvm.OP(T #-1, T #1); %2 = fcmp olt T %1, #0; %3 = fcmp olt T %a, %b; "
+    "%4 = xor B %2, %3; %5 = select B %4, T %b, T %a; %6 = fcmp one T %a, %b; "
+    "%7 = call T @llvm.OP(T %a, T %b); select B %6, T %5, T %7",
+)
 _define("clean", _float, "T", "%1 = fcmp uno T %a, %a; select B %1, T #42, T %a", 0)
 _define(
     "copysign",

@@ -9,6 +9,7 @@ from __future__ import annotations
 import marshal
 import os
 import queue
+import re
 import resource
 import signal
 import sys
@@ -24,6 +25,17 @@ _STACK_BYTES = 256 << 20  # LLVM recurses on long chains of values
 _HUGE_LINES = 10_000
 _SPACES_INFERRED = "nvptx-atomic-lower"
 _LAST_PASS = "codegenprepare"
+_BEFORE_VECTORISER = "gvn,1"  # its second run
+_ADDRESS = re.compile(
+    r"^  (?P<name>%\S+) = (?:addrspacecast |getelementptr (?:inbounds |nusw |nuw )*(?P<type>.+?), )"
+    r"ptr (?:addrspace\(\d+\) )?(?=[^%@\n]*(?P<base>[%@][^\s,)]+)).*? (?P<index>\S+)$",
+    re.MULTILINE,
+)
+_EXTENDED = re.compile(r"^  (%\S+) = ([sz]ext) ", re.MULTILINE)
+_LINEAR = re.compile(
+    r"^  (%\S+) = (?:add|sub|mul|shl|or|xor|[sz]ext|trunc|(phi)) (.*)", re.MULTILINE
+)
+_NAME = re.compile(r"%[^\s,]+")
 _NEVER_OPTNONE = {b"alwaysinline", b"optsize", b"minsize"}
 
 
@@ -95,8 +107,11 @@ def _run_back_end(module: Any, machine: Any) -> None:
     Once address spaces are inferred, the optional passes take time that is quadratic in a kernel's
     size. A huge kernel is marked `optnone` from there on, so that they pass it by.
     """
-    bodies = str(module).split("\ndefine ")[1:]
+    bodies = _bodies(module)
     huge = [body.count("\n", 0, body.index("\n}")) > _HUGE_LINES for body in bodies]
+    _allow_vectoriser(True)
+    if any(_mixes_strides(body, exactly=False) for body, skip in zip(bodies, huge) if not skip):
+        _allow_vectoriser(not any(huge) and _safe_to_vectorise(module, machine))
     if not any(huge):
         _run_passes(module, machine, "", _LAST_PASS)
         return
@@ -106,6 +121,56 @@ def _run_back_end(module: Any, machine: Any) -> None:
             function.add_function_attribute("noinline")
             function.add_function_attribute("optnone")
     _run_passes(module, machine, _SPACES_INFERRED, _LAST_PASS)
+
+
+def _bodies(module: Any) -> list[str]:
+    return str(module).split("\ndefine ")[1:]
+
+
+def _allow_vectoriser(allowed: bool) -> None:
+    _llvm().set_option("", f"-disable-nvptx-load-store-vectorizer={int(not allowed)}")
+
+
+def _safe_to_vectorise(module: Any, machine: Any) -> bool:
+    """Look at a copy of the module, as the vectoriser would be given it."""
+    with _llvm().parse_assembly("") as empty:  # a pass has no name until it has been built once
+        _run_passes(empty, machine, "", _LAST_PASS)
+    with module.clone() as copy:
+        _run_passes(copy, machine, "", _BEFORE_VECTORISER)
+        return not any(_mixes_strides(body, exactly=True) for body in _bodies(copy))
+
+
+def _mixes_strides(body: str, exactly: bool) -> bool:
+    """Whether one pointer is indexed as arrays of two types.
+
+    If the indices are extended from integers a constant apart, LLVM's vectoriser takes one type's
+    stride for both, and merges accesses that are not adjacent. Unless `exactly`, this also finds
+    what the passes before the vectoriser might turn into such a pair.
+    """
+    extension = dict(_EXTENDED.findall(body))
+    terms = _terms(body) if exactly else {}
+    roots: dict[str, str] = {}
+    types: dict[tuple[object, ...], str] = {}
+    for name, type_, base, index in _ADDRESS.findall(body):
+        root = roots.get(base, base)
+        varies = index.startswith("%")
+        if not (exactly and varies):
+            roots[name] = root
+        if type_ and varies and (index in extension or not exactly):
+            key = (root, extension[index], terms[index]) if exactly else (root,)
+            if types.setdefault(key, type_) != type_:
+                return True
+    return False
+
+
+def _terms(body: str) -> dict[str, frozenset[object]]:
+    """What each sum is made of. A block's phis count as one, since they may advance in step."""
+    terms: dict[str, frozenset[object]] = {}
+    for number, block in enumerate(body.split("\n\n")):
+        for name, phi, operands in _LINEAR.findall(block):
+            parts = [{number}] if phi else [terms.get(n, {n}) for n in _NAME.findall(operands)]
+            terms[name] = frozenset().union(*parts)
+    return terms
 
 
 def _run_passes(module: Any, machine: Any, after: str, last: str) -> None:
