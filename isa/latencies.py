@@ -10,6 +10,7 @@ covers needs one cycle. The kinds, which `units` gives to each unit, are:
     half, hset, hwide   half precision: arithmetic, comparison, conversion to float
     mma0, mma1, mma2    matrix products, from the shortest to the longest
     xu, memory          variable latency: without an address, and with one
+    r2p                 a predicate that R2P writes: an `alu` too, unless a later row names it
     guard               a predicate that is read as the guard, whatever the instruction
 
 The others are named after their operations. The figures are those that Mesa's NAK compiler
@@ -25,7 +26,8 @@ Tables = dict[str, dict[str, dict[str, int]]]
 """Distances by register file, earlier kind and later kind."""
 
 _GROUPS: Final = {
-    "ARITH": "alu,vote,fma,wide,lo,hi,half,hset,hwide,cs2r",
+    "alu": "alu,r2p",
+    "ARITH": "alu,r2p,vote,fma,wide,lo,hi,half,hset,hwide,cs2r",
     "TENSOR": "mma0,mma1,mma2,dmma,wgmma",
 }
 
@@ -274,6 +276,10 @@ _RAW_90: Final = _changed(
         fma,hi,half,hset,hwide     5    6
         cs2r                       6    6
         fp64                      10    8
+    """,
+    P="""
+                alu
+        r2p      5
     """,
     UR="""
                 uldc

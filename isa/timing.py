@@ -22,11 +22,13 @@ SCOREBOARD_DELAY: Final = 2
 """Cycles until a scoreboard is raised. A wait that comes sooner passes straight through."""
 LONGEST_STALL_WITHOUT_YIELD: Final = 11
 
-_KINDS: Final = (*dict.fromkeys(unit.kind for unit in UNITS[80].values()), "guard", "lo", "hi")
+_UNIT_KINDS: Final = dict.fromkeys(unit.kind for unit in UNITS[80].values())
+_KINDS: Final = (*_UNIT_KINDS, "guard", "lo", "hi", "r2p")
 PORTS: Final = tuple((file, kind) for file in FILE_SIZES for kind in _KINDS)
 _PORT: Final = {kind: {file: PORTS.index((file, kind)) for file in FILE_SIZES} for kind in _KINDS}
 _GUARD: Final = _PORT["guard"]
 _LOW, _HIGH = _PORT["lo"]["R"], _PORT["hi"]["R"]
+_PREDICATES: Final = [physical("P", index) for index in range(FILE_SIZES["P"])]
 
 Access = tuple[Reg, int]
 """A register, and the index in PORTS through which it is read or written."""
@@ -79,6 +81,9 @@ class Timing:
             found += [a for a in zip(addend, (_LOW, _HIGH)) if not a[0].fixed]
         elif instr.op == "P2R":
             found += [(reg, ports["P"]) for reg in _masked_predicates(instr)]
+        elif instr.op == "R2P":  # it writes back the predicates that its mask leaves out
+            masked = _masked_predicates(instr)
+            found += [(reg, ports["P"]) for reg in _PREDICATES if reg not in masked]
         if instr.guard is not None:
             found += [(reg, _GUARD[reg.kind]) for reg in instr.guard.regs if not reg.fixed]
         return found
@@ -92,7 +97,7 @@ class Timing:
             found += [(reg, ports["P"]) for carry in carries for reg in carry.regs]
             return [access for access in found if not access[0].fixed]
         if instr.op == "R2P":
-            return [(reg, ports["P"]) for reg in _masked_predicates(instr)]
+            return [(reg, _PORT["r2p"]["P"]) for reg in _masked_predicates(instr)]
         if instr.op == "BMOV" and instr.defs[0].regs[0].kind == "B":
             return []  # the hardware itself orders the accesses to convergence barriers
         return [(r, ports[r.kind]) for dest in instr.defs for r in dest.regs if not r.fixed]
@@ -150,4 +155,4 @@ def _masked_predicates(instr: Instr) -> list[Reg]:
     """The predicates that R2P or P2R moves: those in its mask, or all if that may vary."""
     mask = instr.srcs[-1]
     bits = mask.value if isinstance(mask, Imm) else -1
-    return [physical("P", index) for index in range(FILE_SIZES["P"]) if bits >> index & 1]
+    return [reg for reg in _PREDICATES if bits >> reg.index & 1]

@@ -33,6 +33,8 @@ def test_an_unknown_operation_is_an_error():
         ("ISETP.EQ.AND P0, PT, R0, R1, PT", ("P", 0), "SEL R2, R3, R4, P0", 4),
         ("ISETP.EQ.AND P0, PT, R0, R1, PT", ("P", 0), "@P0 SEL R2, R3, R4, P0", 13),
         ("R2P PR, R0, 0x6", ("P", 2), "@P2 MOV R2, R3", 13),
+        ("R2P PR, R0, 0x6", ("P", 2), "SEL R2, R3, R4, P2", 5),
+        ("ISETP.EQ.AND P0, PT, R0, R1, PT", ("P", 0), "R2P PR, R0, 0x6", 4),
         ("R2UR UR4, R0", ("UR", 4), "MOV R2, UR4", 13),
         ("R2UR UR4, R0", ("UR", 4), "ULDC UR5, c[0x0][UR4+0x210]", 16),
         ("IMAD R0, R1, R2, R3", ("R", 0), "R2UR UR4, R0", 5),

@@ -103,6 +103,7 @@ _READERS: Final = {
         "IADD3.X R48, R9, R13, RZ, P3, !PT",
         "PLOP3.LUT P4, PT, P3, P1, PT, 0x3c, 0x0",
         "P2R R48, PR, RZ, 0x8",
+        "R2P PR, R10, 0x10",
         "IMAD.X R48, R9, R13, R17, P3",
         "IMAD.WIDE.U32.X R48, R9, R13, R18, P3",
         "HMNMX2 R48, R9, R13, P3",
@@ -178,6 +179,9 @@ def _pair(table: str, file: str, first: str, second: str, on_data: bool = True) 
     """The pair, with the cell that keeps its instructions furthest apart, if one does."""
     earlier, later = _instr(first), _instr(second)
     if TIMING.unit(earlier).variable:
+        return None
+    results = {reg for reg, _ in TIMING.writes(earlier)}
+    if table == "write after read" and any(reg in results for reg, _ in TIMING.reads(later)):
         return None
     before = TIMING.reads(earlier) if table == "write after read" else TIMING.writes(earlier)
     after = TIMING.reads(later) if table == "read after write" else TIMING.writes(later)
