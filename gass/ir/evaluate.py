@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Final
 
-from gass.ir.floats import FLUSHING_F32, FORMATS, PAIRS, Format, rounding_mode, shift_rounding
+from gass.ir.floats import FLUSHING, FORMATS, PAIRS, Format, rounding_mode, shift_rounding
 from gass.ir.generic import bit_width, signed, type_of
 from gass.isa.instruction import Instr
 
@@ -208,7 +208,8 @@ _FLOAT: Final[dict[str, Callable[..., int]]] = {
 
 
 def _flush(f: Format, mods: tuple[str, ...], raw: int) -> int:
-    return f.flushed(raw) if f.bits == 32 and "ftz" in mods else raw
+    flushes = "ftz" in mods and f.bits - f.precision == 8  # the exponent of f32 and bf16
+    return f.flushed(raw) if flushes else raw
 
 
 def _finish(f: Format, mods: tuple[str, ...], raw: int) -> int:
@@ -221,7 +222,8 @@ def _finish(f: Format, mods: tuple[str, ...], raw: int) -> int:
 
 def _float_arithmetic(instr: Instr, values: Sequence[int]) -> int:
     type_, mods = type_of(instr.defs[0]), instr.mods
-    f = FLUSHING_F32 if type_ == "f32" and "ftz" in mods else FORMATS[PAIRS.get(type_, type_)]
+    lane = PAIRS.get(type_, type_)
+    f = FLUSHING[lane] if "ftz" in mods and lane in FLUSHING else FORMATS[lane]
     result = 0
     for shift in range(0, bit_width(type_), f.bits):
         sources = (_flush(f, mods, _wrap(value >> shift, f.bits)) for value in values)

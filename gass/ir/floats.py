@@ -91,7 +91,7 @@ class FlushingFormat(Format):
         return super().round(negative, significand, exponent, mode)
 
 
-FLUSHING_F32: Final = FlushingFormat(32, 24)
+FLUSHING: Final = {"bf16": FlushingFormat(16, 8), "f32": FlushingFormat(32, 24)}
 FORMATS: Final = {
     "f16": Format(16, 11),
     "bf16": Format(16, 8),

@@ -67,7 +67,7 @@ class _Halves:
             if others != {"f32"}:
                 return others == {"f64"} and half == "f16"
             return to != "bf16" or op in self.target.bf16_operations
-        if self.mode != "rn" or (is_bf16 and "sat" in self.mods):
+        if self.mode != "rn" or (is_bf16 and ("sat" in self.mods or "ftz" in self.mods)):
             return False
         if is_bf16:
             return op in self.target.bf16_operations
@@ -75,8 +75,10 @@ class _Halves:
 
     def _through_f32(self, sources: Sequence[Operand], to: str) -> Operand:
         b, op = self.b, self.op
-        # `ftz` is about f32 values of the program's own, not the ones that stand in for halves.
-        keeps_ftz = op == "fcvt" and "f32" in (type_of(sources[0]), to)
+        # `ftz` is about f32 values of the program's own, not the ones that stand in for f16s.
+        # A bf16 is subnormal just when its f32 is.
+        types = type_of(sources[0]), to
+        keeps_ftz = "bf16" in types or (op == "fcvt" and "f32" in types)
         mods = [mod for mod in self.mods if mod != "contract" and (mod != "ftz" or keeps_ftz)]
         wide = [self._widened(x) if type_of(x) in _HALVES else x for x in sources]
         if to not in _HALVES:

@@ -78,6 +78,13 @@ def test_halves_round_once(type_, arch):
         assert_keeps_meaning(name, [type_] * 3, operands([type_] * 3, 80), arch=arch)
 
 
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("type_", ["bf16", "bf16x2"])
+def test_bfloats_are_flushed(type_, arch):
+    for name, count in [("fadd.ftz", 2), ("fmul.ftz", 2), ("fmin.ftz", 2), ("fma.ftz", 3)]:
+        assert_keeps_meaning(name, [type_] * count, operands([type_] * count, 80), arch=arch)
+
+
 @pytest.mark.parametrize("arch", ["sm_75", "sm_86"])
 def test_a_value_just_past_a_bf16_midpoint_rounds_away(arch):
     bf16, f64 = FORMATS["bf16"].encode, FORMATS["f64"].encode
