@@ -161,8 +161,8 @@ class Binding:
         operand = self.srcs[index]
         if isinstance(operand, Imm):
             operand = Imm(operand.value << 32)
-        read = self.signed(operand, self.raw(operand, 8), np.uint64(1 << 63))
-        return lambda lanes: read(lanes).view(np.float64)
+        read = self.raw(operand, 8)
+        return lambda lanes: with_signs(operand, read(lanes).view(np.float64))
 
     def predicate(self, operand: Operand) -> Reader:
         self.check(operand, neg=True)
@@ -233,6 +233,14 @@ class Binding:
                 write(lanes, values)
 
         return run
+
+
+def with_signs(operand: Operand, values: Array) -> Array:
+    """Apply an operand's `abs` and `neg` to its values. A NaN keeps its sign."""
+    if not (operand.abs or operand.neg):
+        return values
+    changed = np.abs(values) if operand.abs else values
+    return np.where(np.isnan(values), values, -changed if operand.neg else changed)
 
 
 def nothing(lanes: Lanes) -> None:

@@ -74,7 +74,10 @@ class Format:
         if self.has_infinity:
             top = exponent == exponent[-1]
             values[top] = np.where(fraction[top] == 0, np.inf, np.nan)
-        values[-1] = np.nan
+            payloads = fraction[top].astype(np.uint64) << np.uint64(52 - self.fraction_bits)
+            values.view(np.uint64)[top] |= payloads
+        else:
+            values[-1] = np.nan
         return np.concatenate([values, -values])
 
     def spacing(self, values: Array) -> Array:
@@ -102,6 +105,13 @@ class Format:
             bits = (magnitude | np.signbit(rounded) * (self.nan + 1)).astype(np.uint32)
         bits[np.isnan(values)] = self.nan
         return bits
+
+    def narrowed_nan(self, values: Array) -> Array:
+        """What NaNs among doubles convert to: quiet, with their signs and leading payloads."""
+        fraction = (1 << self.fraction_bits) - 1
+        payload = values.view(np.uint64) >> np.uint64(52 - self.fraction_bits) & np.uint64(fraction)
+        quiet = np.uint32(self.nan ^ fraction >> 1)
+        return np.asarray(quiet | payload | np.signbit(values) * np.uint32(self.nan + 1), np.uint32)
 
     def without_tiny(self, values: Array, mode: str) -> Array:
         """Zero for each result that would be subnormal if rounded with an unbounded exponent."""
@@ -136,7 +146,7 @@ def saturate(values: Array) -> Array:
 
 def takes_first(a: Array, b: Array, least: Array | bool) -> Array:
     """Whether a minimum (or else a maximum) is `a`: numbers beat NaNs, and -0 is below +0."""
-    below = (a < b) | ((a == b) & np.signbit(a))
+    below = (a < b) | ((a == b) & (np.signbit(a) >= np.signbit(b)))
     return np.asarray(~np.isnan(a) & (np.isnan(b) | (below == least)))
 
 
@@ -216,12 +226,12 @@ def _round_fraction(exact: Fraction, mode: str) -> float:
     return sign * nearest
 
 
-def double_bits(result: Array, *sources: Array) -> Array:
-    """A double result's bits. A NaN among `sources` comes through, quieted: the last one wins."""
-    bits = result.view(np.uint64)
+def double_bits(result: Array, *sources: Array, quiets: bool = True) -> Array:
+    """A double result's bits. A NaN among `sources` comes through: the last one wins."""
+    bits, quiet = result.view(np.uint64), _DOUBLE_QUIET_BIT * quiets
     invalid = np.isnan(result)
     if invalid.any():
         bits = np.where(invalid, _DOUBLE_DEFAULT_NAN, bits)
         for source in sources:
-            bits = np.where(np.isnan(source), source.view(np.uint64) | _DOUBLE_QUIET_BIT, bits)
+            bits = np.where(np.isnan(source), source.view(np.uint64) | quiet, bits)
     return bits

@@ -23,6 +23,7 @@ REFUSED = re.compile(
     r"|the modifier (\.I(L|S|SL) on LDC|\.OOB on HFMA2|\.TMASK on SYNCS)"
     r"|the other result of (U?FLO|QSPC|VABSDIFF4?)"
     r"|the special register .*"
+    r"|flushing bfloats"
     r"|this atomic on floating-point numbers"
     r"|this form of [IF]2IP"
 )

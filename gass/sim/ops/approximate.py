@@ -38,7 +38,7 @@ FUNCTIONS: Final = {
     "SQRT": Function(np.sqrt, relative=2**-23),
     "EX2": Function(np.exp2, ulps=2),
     "LG2": Function(np.log2, relative=2**-22, absolute=2**-22),
-    "SIN": Function(lambda x: np.sin(_turns(x)), absolute=2**-20.9),
+    "SIN": Function(lambda x: np.copysign(1, x) * np.sin(_turns(np.abs(x))), absolute=2**-20.9),
     "COS": Function(lambda x: np.cos(_turns(x)), absolute=2**-20.9),
     "TANH": Function(np.tanh, relative=2**-11),
     "RCP64H": Function(np.reciprocal, ulps=1),

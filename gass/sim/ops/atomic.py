@@ -45,7 +45,7 @@ _FLOAT_TYPES: Final = {
 
 def _add_doubles(old: Array, addend: Array) -> Array:
     x, y = old.view(np.float64), addend.view(np.float64)
-    return double_bits(x + y, x, y)
+    return double_bits(x + y, x, y, quiets=False)
 
 
 def _float_update(b: Binding, name: str, kind: Format | None) -> Update:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Final
 
 import numpy as np
 
-from gass.sim.binding import WORD, Action, Binding, Builder, Reader, mapped
+from gass.sim.binding import WORD, Action, Binding, Builder, Reader, mapped, with_signs
 from gass.sim.faults import unmodelled
 from gass.sim.floats import (
     BF16,
@@ -22,7 +23,7 @@ from gass.sim.floats import (
     double_fma,
     odd_sum,
 )
-from gass.sim.ops.floating import singles, values_of
+from gass.sim.ops.floating import singles
 
 # None stands for a double, which needs no narrowing.
 _FLOATS: Final = {"F16": F16, "BF16": BF16, "F32": F32, "F64": None}
@@ -55,9 +56,14 @@ def _part(b: Binding, index: int) -> Reader:
 
 def float_source(b: Binding, kind: Format | None, flush: bool, index: int = 0) -> Reader:
     if kind is None:
-        return b.double(index)
-    bits = b.signed(b.srcs[index], _part(b, index), np.uint32(kind.nan + 1))
-    return values_of(kind, bits, flush and kind is F32)
+        return mapped(_flush_doubles, b.double(index)) if flush else b.double(index)
+    bits = mapped(kind.flush, _part(b, index)) if flush else _part(b, index)
+    operand = b.srcs[index]
+    return mapped(lambda words: with_signs(operand, kind.decode(words)), bits)
+
+
+def _flush_doubles(values: Array) -> Array:
+    return np.where(np.abs(values) < sys.float_info.min, np.copysign(0.0, values), values)
 
 
 def _float_bits(values: Array, kind: Format | None, mode: str = "RN") -> Array:
@@ -69,9 +75,11 @@ def _f2f(b: Binding) -> Action:
 
     def convert(values: Array) -> Array:
         bits = _float_bits(values, result, mode)
-        if result is F32 and source is None:  # a NaN keeps its sign and leading payload
-            bits = np.where(np.isnan(values), values.astype(np.float32).view(np.uint32), bits)
-        return F32.flush(bits) if flush and result is F32 else bits
+        if result is None:
+            return bits
+        if source is None:
+            bits = np.where(np.isnan(values), result.narrowed_nan(values), bits)
+        return result.flush(bits) if flush else bits
 
     return b.compute(convert, float_source(b, source, flush))
 
@@ -84,13 +92,13 @@ def _frnd(b: Binding) -> Action:
 def _f2i(b: Binding) -> Action:
     result, kind = b.choose(_INTEGERS, "S32"), b.choose(_FLOATS, "F32")
     whole, limits = TO_INTEGER[b.choose(_TO_WHOLE, "")], np.iinfo(result)
-    for_nan = np.array(0 if b.flag("NTZ") else 1 << limits.bits - 1, np.uint64).astype(result)
+    for_nan = np.uint64(0 if b.flag("NTZ") else 1 << limits.bits - 1)
 
     def convert(values: Array) -> Array:
         values = np.maximum(whole(values), float(limits.min))
         too_large = values >= float(limits.max)
         integers = np.where(too_large, result.type(limits.max), values.astype(result))
-        return np.where(np.isnan(values), for_nan, integers)
+        return np.where(np.isnan(values), for_nan, integers.astype(np.uint64))
 
     return b.compute(convert, float_source(b, kind, b.flag("FTZ")))
 

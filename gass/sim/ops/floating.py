@@ -8,7 +8,7 @@ from typing import Final
 import numpy as np
 
 from gass.isa.operands import modified
-from gass.sim.binding import Action, Binding, Builder, Reader, mapped
+from gass.sim.binding import Action, Binding, Builder, Reader, mapped, with_signs
 from gass.sim.floats import (
     F32,
     Array,
@@ -75,14 +75,14 @@ def _arithmetic(b: Binding) -> Action:
 def min_max(b: Binding, kind: Format) -> Callable[[Array, Array, Array], Array]:
     """From two values, and whether the least is wanted, to bits. Call it before binding sources."""
     nan_wins, xor_signs = b.flag("NAN"), b.flag("XORSIGN")
-    # .XORSIGN needs the signs that |x| would take away, so it applies that itself.
-    deferred = [xor_signs and operand.abs and not operand.neg for operand in b.srcs[:2]]
-    for index, operand in enumerate(b.srcs[:2]):
-        if deferred[index]:
-            b.srcs[index] = modified(operand, neg=False, select=operand.select)
+    # .XORSIGN takes the signs from before -x and |x|, so those are applied here.
+    operands = b.srcs[:2]
+    b.srcs[:2] = [
+        modified(o, neg=False, select=o.select) if o.neg or o.abs else o for o in operands
+    ]
 
     def result(x: Array, y: Array, least: Array) -> Array:
-        left, right = (np.abs(value) if due else value for value, due in zip((x, y), deferred))
+        left, right = map(with_signs, operands, (x, y))
         chosen = np.where(takes_first(left, right, least), left, right)
         if xor_signs:
             chosen = np.copysign(chosen, np.where(np.signbit(x) != np.signbit(y), -1.0, 1.0))
@@ -161,7 +161,7 @@ def _dsetp(b: Binding) -> Action:
     def results(x: Array, y: Array, other: Array) -> tuple[Array, Array]:
         """Whether to take the first source, and whether both are NaNs."""
         first = takes_first(x, y, extreme == "MIN")
-        return combine(first, other), combine(np.isnan(x) & np.isnan(y), other)
+        return combine(first, other), np.isnan(x) & np.isnan(y)
 
     return b.compute_all(results, b.double(0), b.double(1), b.predicate(b.srcs[2]))
 

@@ -16,7 +16,11 @@ _SHIFTS: Final = {"": (0, 16), "H0_H0": (0, 0), "H1_H1": (16, 16)}
 
 
 def _kind(b: Binding) -> Format:
-    return BF16 if b.flag("BF16_V2") else F16
+    if not b.flag("BF16_V2"):
+        return F16
+    if b.flag("FTZ"):  # it has an encoding, but kernels with it fault on sm_90
+        raise unmodelled("flushing bfloats")
+    return BF16
 
 
 def _pairs(b: Binding, count: int, kind: Format, flush: bool) -> list[Reader]:

@@ -143,7 +143,7 @@ def set_predicates(b: Binding, test: Callable[..., Array], *reads: Reader) -> Ac
 def _isetp(b: Binding) -> Action:
     test, signed = b.choose(TESTS), not b.flag("U32")
     x, y = b.integer(0, signed), b.integer(1, signed)
-    if not b.flag("EX"):
+    if not b.flag("EX") or test in (TESTS["F"], TESTS["T"]):
         return set_predicates(b, test, x, y)
     # These are high words. Where they tie, the test of the low words decides.
     low_words = b.predicate(b.srcs[3])
