@@ -28,6 +28,8 @@ def evaluate(instr: Instr, values: Sequence[int]) -> list[int] | None:
         return [_wrap(values[0] >> (bits * index), bits) for index in range(len(instr.defs))]
     if op == "addc":
         return [_wrap(sum(values), 32), sum(values) >> 32]
+    if "ftz" in instr.mods and op != "fcvt" and type_of(instr.srcs[0]) in ("f16", "f16x2"):
+        return None  # only the flushing of f32 and bf16 is modelled
     if op in _INTEGER:
         result = _INTEGER[op](bit_width(type_of(instr.srcs[0])), *values)
     elif op in _FLOAT:

@@ -15,7 +15,7 @@ Modifiers:
     disjoint        or: no bit is set in both
     nneg            zext: the source is not negative
     rn rz rm rp     rounding, where it is not the default: rz for float to integer, else rn
-    ftz, sat        flush f32 and bf16 subnormals (`FlushingFormat`); clamp the result to [0, 1]
+    ftz, sat        flush subnormals (`FlushingFormat`), but no f16 in fcvt; clamp to [0, 1]
     contract        fadd, fsub, fmul: may fuse with another that has it
 
 A memory operation's first modifier is its space: global, shared, local, constant, param or generic.

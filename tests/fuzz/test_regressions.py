@@ -232,3 +232,9 @@ def test_one_pointer_indexed_with_two_strides(level):
     gass.launch(gass.compile(TWO_STRIDES, "sm_90", level), "k", 1, 32, [table, out], 0, "sim")
     assert out[:, :4].ravel().tolist() == list(range(80, 208))
     assert out[:, 6].tolist() == list(range(82, 114))
+
+
+@pytest.mark.parametrize("operand", ["%x", "1"])
+def test_a_subnormal_half_is_flushed_whether_or_not_it_is_constant(operand):
+    body = f'%y = call i32 asm "add.ftz.f16x2 $0, $1, $1;", "=r,r"(i32 {operand})'
+    assert run_per_lane(body, [1]) == [0]
