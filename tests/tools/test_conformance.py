@@ -153,5 +153,5 @@ def test_the_census_keeps_one_instruction_of_each_form():
 def test_the_gpu_conforms():
     if local_target().sm != 90:
         pytest.skip("the suite is for sm_90")
-    whole = build(census.examples(census.compiled(fuzzed=200)), seed=0)
+    whole = build(census.examples(census.compiled(fuzzed=200)), seed=0, table=False)
     assert not check(whole, runner.run(whole, "gpu", seconds=600)).failures

@@ -29,12 +29,15 @@ def main() -> None:
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Take the emitted forms from the cubins in this folder, and compile nothing.",
 )
-def build_folder(folder: Path, seed: int, fuzzed: int, every: int, cubins: Path | None) -> None:
+@click.option("--table", is_flag=True, help="Add the table's forms. Some of them fault on a GPU.")
+def build_folder(
+    folder: Path, seed: int, fuzzed: int, every: int, cubins: Path | None, table: bool
+) -> None:
     """Write the kernels and their inputs, once nvdisasm has decoded them."""
     from tools.conformance import census
 
     given = map(Path.read_bytes, sorted(cubins.glob("*.cubin"))) if cubins else None
-    suite = build(census.examples(given or census.compiled(fuzzed)), seed, every)
+    suite = build(census.examples(given or census.compiled(fuzzed)), seed, every, table)
     suite.save(folder)
     print(f"{len(suite.forms)} forms and {len(suite.pairs)} pairs in {len(suite.cubins)} kernels")
 

@@ -204,8 +204,11 @@ def _refuse_undecodable(suite: Suite) -> None:
         )
 
 
-def build(emitted: list[Instr], seed: int, every: int = 1) -> Suite:
-    """With `every`, only one in so many of the table's forms and of the pairs."""
+def build(emitted: list[Instr], seed: int, every: int = 1, table: bool = True) -> Suite:
+    """With `every`, only one in so many of the table's forms and of the pairs.
+
+    Without `table`, only the emitted forms: some of the others are illegal on a GPU.
+    """
     rng = random.Random(seed)
     suite = Suite(pools={pool: values.make_pool(pool, seed) for pool in values.POOLS})
     suite.unprobed = [form_of(instr) for instr in emitted if not forms.can_probe(instr)]
@@ -216,9 +219,9 @@ def build(emitted: list[Instr], seed: int, every: int = 1) -> Suite:
     _add_forms(suite, probes(filter(forms.can_probe, emitted)), emitted=True)
     _add_pairs(suite, distances.pairs()[::every])
     # The table lets modifiers combine freely, and nvdisasm knows which combinations exist.
-    listed = probes(itertools.islice(forms.table_examples(rng), 0, None, every))
+    listed = probes(itertools.islice(forms.table_examples(rng), 0, None, every)) if table else []
     words = [_encoded(probe.subject) for _, probe in listed]
-    refused = _undecodable(words)
+    refused = _undecodable(words) if words else set()
     _add_forms(suite, [p for p, word in zip(listed, words) if word not in refused], emitted=False)
     _refuse_undecodable(suite)
     return suite
