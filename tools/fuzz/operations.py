@@ -300,6 +300,8 @@ for _classes in (3, 0x60, 0x90, 0x204, 0x1F8):
         "U",
         f"call i1 @llvm.is.fpclass(U %a, i32 {_classes})",
         0.2,
+        # LLVM's x86 code misjudges a rounded bfloat, unless it cannot see where it came from.
+        f"%1 = freeze U %a; call i1 @llvm.is.fpclass(U %1, i32 {_classes})",
         takes=lambda t, u: _scalar_float(u),
     )
 _define("ldexp", _one_of(FLOAT, DOUBLE), "T i32", "call T @llvm.ldexp(T %a, i32 %b)", 0.2)
