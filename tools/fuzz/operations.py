@@ -396,7 +396,8 @@ _define(
     "U",
     "call T @llvm.OP(U %a)",
     0.4,
-    "%1 = call double @widen.U(U %a); call T @llvm.OP(double %1)",
+    # As for `class`, the freeze keeps the x86 code for a bfloat right.
+    "%1 = freeze U %a; %2 = call double @widen.U(U %1); call T @llvm.OP(double %2)",
     _float_to_integer,
 )
 _define(
