@@ -1,137 +1,201 @@
 """What the search gains on a GPU. Each part prints a Markdown table.
 
-    python -m benchmarks.tuning [--budget SECONDS] [--case NAME]... [PART]...
+    python -m benchmarks.tuning [OPTION]... [PART]...
 
 levels   -O3 against -O2, on the whole corpus
+cubins   ptxas's cubins, tuned by the model, against themselves, on the whole corpus
 tuned    gass's tuned code against ptxas's, on the compute-bound cases
 moves    SIP's move against all of gass's, at equal time, from ptxas's code and from gass's
 rate     candidates screened and measured a second, on a small kernel
 
-Every speed comes from new timings in a new process, and every build must first reach the case's
-recorded result.
+All builds are made first. Then new processes check each against its case's recorded result, and
+time it. The exit status is 1 if any build could not be made, or is wrong.
 """
 
 import argparse
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from statistics import geometric_mean, median
-from time import perf_counter
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from statistics import geometric_mean
 
-import gass
-from gass.runtime.gpu import local_target
-from gass.tune import Launch
-from gass.tune.rigs import GpuRig
-from gass.tune.search import Options
-from gass.tune.settings import Source
-from gass.tune.tuner import Tuner
-from gass.tune.workers import Workers
-from tests.support import corpus, nvidia
+from benchmarks.rig import describe_gpu
+from benchmarks.searches import Build, Workshop, speed
+from benchmarks.workers import JobError, Worker, side_by_side
+from tests.support import corpus
 
 SIP_CASES = ("triton_gemm_leaky_relu", "triton_flash_attention")
 SMALL_CASE = "nbody"
-ROUNDS = 25
+_PATIENCE = 120  # seconds for a job, beyond its budget
 
 
-class Subject:
-    def __init__(self, case, arch, size="bench"):
-        self.case, self.arch = case, arch
-        given = case.launch(size, arch)
-        self.launch = Launch(given.grid, given.block, given.args, given.shared_bytes)
-        self.source = Source(case.ir(arch), case.target(arch), fmad=case.fmad)
+class Levels:
+    """A part gives each case's builds, and the rows for them. Its speeds are averaged."""
 
-    def ptxas(self):
-        return nvidia.baseline_of(self.case, self.arch)
+    titles = "-O3 over -O2", "Seconds to compile"
+    speeds = 1
 
-    def gass(self, opt=2):
-        return gass.compile(self.source.text, self.source.arch, opt, fmad=self.case.fmad).cubin
+    def cases(self, arch):
+        return [case.name for case in corpus.cases(arch=arch)]
 
-    def tuned(self, start, budget, moves="all"):
-        tuner = Tuner(self.launch, Options(budget, moves=moves), rig=GpuRig)
-        (outcome,) = tuner.tune(start, self.case.kernel)
-        assert not (outcome.verdict and outcome.verdict.failure), outcome
-        return outcome
+    def builds(self, case):
+        return Build(case, "O2"), Build(case, "O3")
 
-    def speeds(self, base, *cubins):
-        """Of each over `base`."""
-        case = self.case
-        for cubin in cubins:
-            given, expected = case.recorded(self.arch)
-            gass.launch(cubin, case.kernel, given.grid, given.block, given.args, given.shared_bytes)
-            case.assert_same(given.args, expected)
-        rig = GpuRig(base, case.kernel, self.launch)
-        with ThreadPoolExecutor(1) as pool, closing(Workers(pool, rig)) as workers:
-            first, *others = workers.call("milliseconds", [base, *cubins], ROUNDS)
-        return [median(a / b for a, b in zip(first, times)) for times in others]
+    def rows(self, builds, times, facts):
+        base, own = builds
+        yield speed(times, own, base) if times else "", f"{facts(own)['seconds']:.1f}"
 
 
-def row(*cells):
+class Cubins(Levels):
+    titles = "Tuned by the model over ptxas", "Seconds"
+
+    def builds(self, case):
+        return Build(case, "ptxas"), Build(case, "ptxas", "model")
+
+
+class Tuned:
+    titles = "-O2 over ptxas", "Tuned over ptxas", "Seconds", "Measured", "Values compared"
+    speeds = 2
+
+    def cases(self, arch):
+        return [case.name for case in corpus.cases("compute-bound", arch)]
+
+    def builds(self, case):
+        return Build(case, "ptxas"), Build(case, "O2"), Build(case, "ir", "bench")
+
+    def rows(self, builds, times, facts):
+        found = facts(builds[-1])
+        yield (
+            *(speed(times, build, builds[0]) for build in builds[1:]),
+            f"{found['seconds']:.1f}",
+            found["measured"],
+            _values(found),
+        )
+
+
+class Moves:
+    titles = "Start", "Untuned", "SIP's move", "All moves", "Measured", "Values compared"
+    speeds = 0
+
+    def cases(self, arch):
+        return SIP_CASES
+
+    def builds(self, case):
+        searches = ("none", "all"), ("bench", "sip"), ("bench", "all")
+        return [Build(case, start, *search) for start in ("ptxas", "O2") for search in searches]
+
+    def rows(self, builds, times, facts):
+        for name, own in ("ptxas", builds[:3]), ("gass", builds[3:]):
+            found = list(map(facts, own[1:]))
+            yield (
+                name,
+                *(speed(times, build, builds[0]) for build in own),
+                " and ".join(str(each["measured"]) for each in found),
+                " and ".join(map(_values, found)),
+            )
+
+
+class Rate:
+    titles = "Screened a second", "Measured a second"
+    speeds = 0
+
+    def cases(self, arch):
+        return [SMALL_CASE]
+
+    def builds(self, case):
+        return [Build(case, "O2", "check")]
+
+    def rows(self, builds, times, facts):
+        found = facts(builds[0])
+        yield [round(found[count] / found["searching"]) for count in ("screened", "measured")]
+
+
+PARTS = {part.__name__.lower(): part() for part in (Levels, Cubins, Tuned, Moves, Rate)}
+
+
+def _values(facts):
+    return f"{facts['values']:,}" if facts["values"] else "unchanged"
+
+
+def _row(*cells):
     texts = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells)
     print(f"| {' | '.join(texts)} |", flush=True)
 
 
-def heading(*titles):
+def _table(part, cases, times, shop):
     print()
-    row(*titles)
-    row(*["---"] * len(titles))
-
-
-def levels(arch, budget, cases):
-    heading("Case", "-O3 over -O2", "Seconds to compile")
+    _row("Case", *part.titles)
+    _row(*["---"] * (1 + len(part.titles)))
     speeds = []
-    for case in cases or [case for case in corpus.cases(arch=arch) if "bench" in case.spec]:
-        subject, started = Subject(case, arch), perf_counter()
-        cubin, seconds = subject.gass(3), perf_counter() - started
-        speeds += subject.speeds(subject.gass(2), cubin)
-        row(case, speeds[-1], seconds)
-    row("geometric mean", geometric_mean(speeds), "")
+    for case in cases:
+        if case not in times:
+            _row(case, "failed", *[""] * (len(part.titles) - 1))
+            continue
+        for cells in part.rows(part.builds(case), times[case], shop.facts):
+            _row(case, *cells)
+            speeds += [cells[: part.speeds]] * bool(times[case])
+    if part.speeds and speeds:
+        means = map(geometric_mean, zip(*speeds))
+        _row(f"geometric mean of {len(speeds)}", *means, *[""] * (len(part.titles) - part.speeds))
 
 
-def tuned(arch, budget, cases):
-    heading("Case", "-O2 over ptxas", "Tuned over ptxas", "Seconds", "Values compared")
-    speeds = []
-    for case in cases or corpus.cases("compute-bound", arch):
-        subject, started = Subject(case, arch), perf_counter()
-        outcome, seconds = subject.tuned(subject.source, budget), perf_counter() - started
-        speeds.append(subject.speeds(subject.ptxas(), subject.gass(), outcome.cubin))
-        row(case, *speeds[-1], seconds, outcome.verdict.values if outcome.verdict else "unchanged")
-    row("geometric mean", *map(geometric_mean, zip(*speeds)), "", "")
+def run(chosen, shop, jobs):
+    """Print the table of each part in `chosen`, for its cases. Says whether all went well."""
+    wanted, failed = defaultdict(dict), set()
+    for part, cases in chosen.items():
+        for case in cases:
+            wanted[case] |= dict.fromkeys(part.builds(case))
+    seconds = _PATIENCE + (shop.budget or 0)
 
+    def each(job, tasks, case_of):
+        for (task,), result in side_by_side(jobs, seconds, job, [(task,) for task in tasks]):
+            if isinstance(result, JobError):
+                print(f"{task}: {result}", file=sys.stderr, flush=True)
+                failed.add(case_of(task))
+            else:
+                yield case_of(task), result
 
-def moves(arch, budget, cases):
-    heading("Case, over ptxas", "Start", "Untuned", "SIP's move", "All moves")
-    for case in cases or map(corpus.case, SIP_CASES):
-        subject = Subject(case, arch)
-        for name, start in ("ptxas", subject.ptxas()), ("gass", subject.gass()):
-            winners = [subject.tuned(start, budget, each).cubin for each in ("sip", "all")]
-            row(case, name, *subject.speeds(subject.ptxas(), start, *winners))
-
-
-def rate(arch, budget, cases):
-    heading("Case", "Screened a second", "Measured a second")
-    for case in cases or [corpus.case(SMALL_CASE)]:
-        subject = Subject(case, arch, "check")
-        record = subject.tuned(subject.gass(), budget).record
-        row(case, *(round(count / record.seconds) for count in (record.screened, record.measured)))
-
-
-PARTS = {part.__name__: part for part in (levels, tuned, moves, rate)}
+    missing = [build for builds in wanted.values() for build in builds if not shop.facts(build)]
+    missing.sort(key=lambda build: build.judge == "none")  # the slow ones first
+    for _ in each(shop.make, missing, lambda build: build.case):
+        pass
+    made = [list(builds) for case, builds in wanted.items() if case not in failed]
+    times = dict(each(shop.time, made, lambda builds: builds[0].case))
+    for part, cases in chosen.items():
+        _table(part, cases, times, shop)
+    return not failed
 
 
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", metavar="PART", default=list(PARTS))
-    parser.add_argument("--budget", type=float, metavar="SECONDS", help="for each search")
-    parser.add_argument("--case", action="append", type=corpus.case, metavar="NAME")
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", default=list(PARTS))
+    add("--budget", type=float, metavar="SECONDS", help="for each search on the GPU")
+    add("--case", action="append", choices=list(map(str, corpus.cases())), metavar="NAME")
+    add("--jobs", type=int, default=1, help="processes, which take turns on the GPU")
+    add("--keep", type=Path, metavar="FOLDER", help="keep the builds here, and reuse them")
+    add("--size", choices=["bench", "check"], default="bench", help="which launch is timed")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no part is named {', '.join(sorted(unknown))}")
-    if (target := local_target()) is None:
+    if options.jobs < 1:
+        parser.error("the number of jobs must be positive")
+    worker = Worker()
+    gpu = worker.run(_PATIENCE, describe_gpu)
+    worker.stop()
+    if not gpu:
         parser.exit(1, "this benchmark needs an NVIDIA GPU\n")
-    for name in options.parts:
-        PARTS[name](target.name, options.budget, options.case)
+    print(gpu["gpu"], flush=True)
+    parts = [PARTS[name] for name in options.parts]
+    chosen = {part: options.case or part.cases(gpu["arch"]) for part in parts}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        shop = Workshop(gpu["arch"], folder, options.budget, options.size)
+        return not run(chosen, shop, options.jobs)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

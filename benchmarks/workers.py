@@ -1,6 +1,7 @@
 """Processes that use the GPU on the benchmarks' behalf, so that a fault or a hang costs one job."""
 
 import multiprocessing
+from collections import deque
 from multiprocessing.connection import wait
 from time import monotonic
 
@@ -48,6 +49,27 @@ def first_finished(workers):
     soonest = min(workers, key=lambda worker: worker.deadline)
     ready = wait([worker.pipe for worker in workers], max(0, soonest.deadline - monotonic()))
     return next((worker for worker in workers if worker.pipe in ready), soonest)
+
+
+def side_by_side(count, seconds, job, tasks):
+    """Each task with `job(*task)`, or with its `JobError`, as they finish in `count` workers."""
+    queue, idle, busy = deque(tasks), [], {}
+    try:
+        while queue or busy:
+            while queue and len(busy) < count:
+                worker = idle.pop() if idle else Worker()
+                busy[worker] = queue.popleft()
+                worker.submit(seconds, job, *busy[worker])
+            worker = first_finished(list(busy))
+            try:
+                result = worker.result()
+                idle.append(worker)
+            except JobError as error:
+                result = error
+            yield busy.pop(worker), result
+    finally:
+        for worker in (*idle, *busy):
+            worker.stop()
 
 
 def _serve(pipe, parents_end):

@@ -83,7 +83,8 @@ def take_turns(starts: Sequence[Callable[[], object]], rounds: int = ROUNDS) -> 
     flush = call("cuMemAlloc", _FLUSH_BYTES)
     before, after = call("cuEventCreate", 0), call("cuEventCreate", 0)
     samples: list[list[float]] = [[] for _ in starts]
-    for _ in range(_WARM_UP_ROUNDS + rounds):
+    warm_up = min(_WARM_UP_ROUNDS, (rounds + 2) // 3)  # a quick look must stay quick
+    for _ in range(warm_up + rounds):
         for start, times in zip(starts, samples):
             call("cuMemsetD8Async", flush, 0, _FLUSH_BYTES, 0)
             call("cuEventRecord", before, 0)
@@ -94,7 +95,7 @@ def take_turns(starts: Sequence[Callable[[], object]], rounds: int = ROUNDS) -> 
     call("cuMemFree", flush)
     for event in (before, after):
         call("cuEventDestroy", event)
-    return [times[_WARM_UP_ROUNDS:] for times in samples]
+    return [times[warm_up:] for times in samples]
 
 
 def summarise(samples: Sequence[float]) -> dict[str, float]:

@@ -35,10 +35,13 @@ class Rig:
 
     def results(self, cubin: bytes, trial: int) -> dict[int, Array]:
         """The arrays, by argument number, after a run on `launch.inputs(trial)`."""
-        args, shape = self.launch.inputs(trial), (self.launch.grid, self.launch.block)
-        where = "gpu" if isinstance(self, GpuRig) else "sim"
-        launch(cubin, self.kernel, *shape, args, self.launch.shared_bytes, where)
+        args = self.launch.inputs(trial)
+        self.run(cubin, args)
         return {index: arg for index, arg in enumerate(args) if isinstance(arg, np.ndarray)}
+
+    def run(self, cubin: bytes, args: Sequence[object]) -> None:
+        given, where = self.launch, "gpu" if isinstance(self, GpuRig) else "sim"
+        launch(cubin, self.kernel, given.grid, given.block, args, given.shared_bytes, where)
 
     def milliseconds(self, cubins: Sequence[bytes], rounds: int) -> list[list[float]]:
         """Each build's time in each round. Within a round, the builds take turns."""
@@ -55,6 +58,12 @@ class GpuRig(Rig):
         return str(find_gpu(read_cubin(self.original).target).name)
 
     def milliseconds(self, cubins: Sequence[bytes], rounds: int) -> list[list[float]]:
+        watch = self.open()
+        self._loaded += len(cubins)
+        return watch.milliseconds(list(map(watch.load, cubins)), rounds)
+
+    def open(self) -> Stopwatch:
+        """With the launch's inputs on the GPU."""
         if self._watch and self._loaded > _MOST_LOADED:  # closing is what unloads the builds
             self._watch.__exit__()
             self._watch = None
@@ -67,5 +76,4 @@ class GpuRig(Rig):
                 0,
             )
             self._watch.results(self._watch.load(self.original))  # this uploads the inputs
-        self._loaded += len(cubins)
-        return self._watch.milliseconds(list(map(self._watch.load, cubins)), rounds)
+        return self._watch
