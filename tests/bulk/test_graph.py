@@ -17,7 +17,7 @@ from gass.runtime.stopwatch import Stopwatch
 from gass.verify import verify
 from tests.support.graphs import APPROXIMATE, EXACT, THREADS, RandomGraph
 from tests.support.markdown import ROOT, code_blocks, page
-from tests.support.nvidia import ptxas, run_tool
+from tests.support.nvidia import baseline_from_ptx, run_tool
 
 ARCHS = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90"]
 
@@ -293,8 +293,9 @@ def test_ten_million_operations_on_the_gpu(monkeypatch):
 
 @pytest.mark.gpu
 def test_run_time_is_near_that_of_ptxas():
+    """The first run waits over a minute for ptxas."""
     network, arch = Network(400_000, 100), local_target().name
-    cubins = [bytes(network.graph().compile(arch).cubin), ptxas(network.ptx(), arch, "-O3")]
+    cubins = [bytes(network.graph().compile(arch).cubin), baseline_from_ptx(network.ptx(), arch)]
     with Stopwatch(read_cubin(cubins[0]), KERNEL, *network_launch(network, 1 << 18)) as watch:
         kernels = [watch.load(cubin) for cubin in cubins]
         np.testing.assert_array_equal(*(watch.results(kernel)[1] for kernel in kernels))

@@ -4,6 +4,7 @@ import hashlib
 import os
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from gass.compare import baseline as toolchain
@@ -11,6 +12,7 @@ from gass.compare.baseline import emit_ptx as baseline_ptx
 from gass.compare.baseline import tool
 
 _CACHE = Path(__file__).resolve().parents[2] / "build" / "baseline"
+_version = cache(toolchain.ptxas_version)
 
 
 def run_tool(name, data, *flags):
@@ -28,13 +30,22 @@ def ptxas(ptx, arch, *flags):
 
 
 def baseline(ir, arch, fmad=False):
-    """The baseline toolchain's cubin for this LLVM text, kept under build/ for the next run."""
-    key = hashlib.sha256(f"{tool('ptxas')} {arch} {fmad} {ir}".encode()).hexdigest()[:24]
+    """The baseline toolchain's cubin for this LLVM text."""
+    return _kept(f"{arch} {fmad} {ir}", lambda: ptxas(baseline_ptx(ir, arch, fmad), arch, "-O3"))
+
+
+def baseline_from_ptx(ptx, arch):
+    return _kept(f"{arch} {ptx}", lambda: ptxas(ptx, arch, "-O3"))
+
+
+def _kept(question, build):
+    """A cubin, which stays under build/ for the next run."""
+    key = hashlib.sha256(f"{_version()} {question}".encode()).hexdigest()[:24]
     kept = _CACHE / f"{key}.cubin"
     if not kept.exists():
         _CACHE.mkdir(parents=True, exist_ok=True)
         partial = kept.with_suffix(f".{os.getpid()}")
-        partial.write_bytes(ptxas(baseline_ptx(ir, arch, fmad), arch, "-O3"))
+        partial.write_bytes(build())
         partial.replace(kept)
     return kept.read_bytes()
 
