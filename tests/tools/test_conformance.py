@@ -10,7 +10,7 @@ from gass.isa.latencies import DISTANCES
 from gass.runtime.gpu import local_target
 from gass.verify import verify
 from tests.support.corpus import cases
-from tools.conformance import census, distances, runner, values
+from tools.conformance import census, distances, runner, scripts, values
 from tools.conformance.__main__ import main
 from tools.conformance.check import check
 from tools.conformance.harness import Harness, parse
@@ -24,6 +24,10 @@ EMITTED = [
     "ATOMG.E.CAS.STRONG.GPU PT, R0, [R2], R4, R5",
     "REDG.E.ADD.F32.FTZ.RN.STRONG.GPU desc[UR4][R2.64], R0",
     "BAR.SYNC.DEFER_BLOCKING 0x0",
+    "BREAK B3",
+    "HMMA.16816.F32.BF16 R0, R4, R8, R12",
+    "HGMMA.64x16x16.F32 R24, gdesc[UR4].tnspB, R24",
+    "BPT.TRAP 0x1",
 ]
 
 
@@ -52,8 +56,8 @@ def test_the_simulator_conforms_to_itself(suite, recording, tmp_path):
     recording.save(tmp_path / "out.npz")
     done = CliRunner().invoke(main, ["check", str(tmp_path), str(tmp_path / "out.npz")])
     assert done.exit_code == 0, done.output
-    assert "emitted forms: 6 of 6 agree" in done.output
-    assert "1 emitted forms are left to tests/test_corpus.py and tools/fuzz: BAR" in done.output
+    assert "emitted forms: 10 of 10 agree" in done.output
+    assert "1 emitted forms are left to tests/operations/test_calls.py: BPT" in done.output
 
 
 def test_a_probe_computes_its_instruction(suite, recording):
@@ -67,6 +71,29 @@ def test_half_of_the_swaps_succeed(suite, recording):
     case = case_of(suite, "ATOMG")
     before, after = recording.outputs[case.launch][case.rows]
     assert 0.3 < np.mean(before != after) < 0.7
+
+
+def test_a_barrier_probe_reads_another_warps_value(suite, recording):
+    case = case_of(suite, "BAR")
+    (row,) = recording.outputs[case.launch][case.rows]
+    assert np.array_equal(row, suite.pools["int"][0][np.arange(values.THREADS) ^ 32])
+
+
+@pytest.mark.parametrize("name", ["HMMA", "HGMMA"])
+def test_the_sums_of_a_product_probe_are_exact_and_varied(suite, recording, name):
+    case = case_of(suite, name)
+    sixteenths = recording.outputs[case.launch][case.rows].view(np.float32) * 16
+    assert np.array_equal(sixteenths, np.rint(sixteenths)) and np.abs(sixteenths).max() < 2**11
+    assert len(np.unique(sixteenths)) > 100
+
+
+def test_every_script_is_free_of_hazards_and_runs():
+    subjects = [probe.subject for probe in scripts._by_form().values()]
+    scripted = build(subjects, seed=0, every=10**6, table=False)
+    assert len(scripted.forms) == len(subjects)
+    for launch in (launch for launch in scripted.launches if launch.name.startswith("emitted")):
+        assert not verify(read_cubin(scripted.cubins[launch.kernel]))
+        assert runner.launch_one(scripted, launch, "sim").any()
 
 
 @pytest.mark.parametrize("pool", ["int", "f32"])
@@ -147,6 +174,11 @@ def test_the_census_keeps_one_instruction_of_each_form():
     cubin = gass.compile(cases(arch="sm_90")[0].ir("sm_90"), "sm_90").cubin
     forms = [census.form_of(instr) for instr in census.examples([cubin, cubin])]
     assert "S2R R, SR_TID.X" in forms and len(set(forms)) == len(forms)
+
+
+def test_the_census_has_the_extremes_of_sums():
+    names = {instr.name for instr in census.examples(census.compiled(fuzzed=0, corpus=False))}
+    assert {"VIADDMNMX", "VIADDMNMX.U32"} <= names
 
 
 @pytest.mark.gpu

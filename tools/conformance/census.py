@@ -6,7 +6,9 @@ count as kinds of their own, and the values of immediates do not.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
+from typing import Final
 
 import gass
 from gass.cubin.reader import read_cubin
@@ -14,6 +16,8 @@ from gass.isa.codec import codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES, Instr
 from gass.isa.operands import Name, Operand
 from tools.conformance.harness import TARGET
+
+_FAMILY: Final = f"sm_{TARGET.sm}"
 
 
 def _shape(operand: Operand) -> str:
@@ -31,13 +35,31 @@ def form_of(instr: Instr) -> str:
     return f"{instr.name} {', '.join(map(_shape, instr.defs + instr.srcs))}".strip()
 
 
+def _rare() -> str:
+    """Kernels for forms that few others have: each source of an extreme of a sum, in each kind."""
+    kinds = "%x", "%u", "77"
+    shapes = itertools.product(("smin", "smax", "umin", "umax"), ("add", "sub"), kinds, kinds)
+    return "\n".join(
+        f"""define ptx_kernel void @k{number}(ptr %p, i32 %u) {{
+        %tid = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+        %at = getelementptr i32, ptr %p, i32 %tid
+        %x = load i32, ptr %at
+        %sum = {op} i32 %tid, {term}
+        %result = call i32 @llvm.{extreme}(i32 %sum, i32 {limit})
+        store i32 %result, ptr %at
+        ret void }}"""
+        for number, (extreme, op, term, limit) in enumerate(shapes)
+    )
+
+
 def compiled(fuzzed: int, corpus: bool = True) -> Iterator[bytes]:
     from tests.support.corpus import cases  # a machine that only runs the suite needs none of these
     from tools.fuzz import spell
     from tools.fuzz.campaign import Settings, batches
 
-    for case in cases(arch=TARGET.name) if corpus else ():
-        yield gass.compile(case.ir(TARGET.name), case.target(TARGET.name), fmad=case.fmad).cubin
+    for case in cases(arch=_FAMILY) if corpus else ():
+        yield gass.compile(case.ir(_FAMILY), case.target(_FAMILY), fmad=case.fmad).cubin
+    yield gass.compile(_rare(), TARGET.name).cubin
     for seeds in batches(0, fuzzed):
         settings = Settings.of(seeds[0], TARGET.name)
         yield settings.compile(spell.module([settings.program(seed) for seed in seeds])).cubin

@@ -35,7 +35,7 @@ from gass.sim.faults import Fault
 from gass.sim.machine import Launch, Machine
 from gass.sim.memory import Memory
 from gass.sim.ops import OPERATIONS
-from tools.conformance import accesses, values
+from tools.conformance import accesses, products, scripts, values
 from tools.conformance.harness import (
     CODEC,
     CONSTANTS_AT,
@@ -63,12 +63,11 @@ _SPELLINGS_VARIED: Final = 3
 _IMMEDIATE_POOLS: Final = {"f16x2": "f16", "bf16x2": "bf16"}
 
 ELSEWHERE: Final = {
-    "tests/tensor": "HMMA IMMA BMMA DMMA HGMMA IGMMA QGMMA WARPGROUP",
-    "tests/operations/test_calls.py": "CALL RET LEPC",
-    "tests/test_corpus.py and tools/fuzz": "BRA BRX BSSY BSYNC BREAK BMOV EXIT WARPSYNC YIELD"
-    " ENDCOLLECTIVE NOP BAR B2R MEMBAR ERRBAR CGAERRBAR CCTL QSPC LDGSTS LDGDEPBAR DEPBAR FENCE",
+    "tests/tensor": "LDGSTS",
+    "tests/operations/test_calls.py": "CALL RET BPT",
+    "tests/test_corpus.py and tools/fuzz": "BRA BRX BAR",
 }
-"""Operations that only make sense in a whole program, by the GPU tests that run such programs."""
+"""The GPU tests that run an operation, for those of its forms that have no probe."""
 
 
 def pool_of(instr: Instr) -> str:
@@ -116,7 +115,13 @@ def _sources(instr: Instr, uniform_set: int) -> list[Operand]:
     return srcs
 
 
+def _program_for(instr: Instr) -> Probe | None:
+    return scripts.probe_of(instr) or products.probe_of(instr)
+
+
 def can_probe(instr: Instr) -> bool:
+    if _program_for(instr):
+        return True
     names = [operand.name for operand in instr.srcs if isinstance(operand, Name)]
     steady = all(name.startswith(_STEADY_NAMES) or name.endswith("MASK") for name in names)
     if instr.op in accesses.SPACES:
@@ -126,6 +131,9 @@ def can_probe(instr: Instr) -> bool:
 
 def probes_of(example: Instr, rng: random.Random) -> Iterator[Probe]:
     """The instruction, moved onto the harness's registers."""
+    if program := _program_for(example):
+        yield program
+        return
     uniform = example.op[0] == "U" and any(src.regs for src in example.srcs)
     sets = range(values.UNIFORM_SETS)
     for uniform_set in sets if uniform else [rng.choice(sets)]:

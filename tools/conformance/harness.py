@@ -9,6 +9,8 @@
     R21         an index into the constants   UR48 to 50  an address, and scratch
     R22         its cell in shared memory     P3, P4      results, as are UP3 and UP4
 
+Matrix products also use R32 to R55 for their factors, and R64 onwards for their sums.
+
 An instruction that comes with no control code gets the most patient one.
 """
 
@@ -18,10 +20,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Final
 
-from gass.cubin.build import describe_code, trailer
+from gass.cubin.build import describe_code, register_count, trailer
 from gass.cubin.image import Image, Kernel
 from gass.cubin.writer import write_cubin
 from gass.ir.function import Parameter
+from gass.isa import warpgroup
 from gass.isa.codec import codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES, MAX_STALL, Control, Instr
 from gass.isa.operands import PT, Label, Operand, Reg, physical, ref
@@ -29,7 +32,7 @@ from gass.isa.target import MAX_BLOCK_THREADS, target_named
 from gass.isa.timing import LONGEST_STALL_WITHOUT_YIELD, timing_for
 from tools.conformance import values
 
-TARGET: Final = target_named("sm_90")
+TARGET: Final = target_named("sm_90a")
 CODEC: Final = codec_for(TARGET)
 TIMING: Final = timing_for(TARGET)
 
@@ -42,13 +45,14 @@ SOURCES_FROM: Final = 8
 RESULTS: Final = {"R": 48, "UR": 44, "P": 3, "UP": 3}
 SET_PREDICATES: Final = "R2P PR, R20, 0x7f"
 ROW_BYTES: Final = 4 * values.THREADS
-_REGISTERS: Final = 64
+_LEAST_REGISTERS: Final = 64
 _BOTH_SCOREBOARDS: Final = 0b11
+_WITHOUT_SCOREBOARDS: Final = frozenset({"CCTL", "WARPGROUP", *warpgroup.PRODUCTS})
 
 
 @dataclass
 class Probe:
-    """Code that leaves its results in `outputs`."""
+    """Code that leaves its results in `outputs`. Its labels count from its own start."""
 
     subject: Instr
     pool: str
@@ -66,8 +70,11 @@ def parse(text: str) -> Instr:
 
 
 def control_for(instr: Instr, stall: int = MAX_STALL, wait: int = _BOTH_SCOREBOARDS) -> Control:
-    control = Control(stall, stall > LONGEST_STALL_WITHOUT_YIELD, wait=wait)
-    if TIMING.unit(instr).variable:
+    waits = warpgroup.groups_left(instr) is None
+    control = Control(stall, stall > LONGEST_STALL_WITHOUT_YIELD, wait=wait * waits)
+    if instr.op in ("LDGDEPBAR", "FENCE"):  # they have no results, but say when they are done
+        control.write = 0
+    elif TIMING.unit(instr).variable and instr.op not in _WITHOUT_SCOREBOARDS:
         control.write, control.read = (0, None) if instr.defs else (None, 1)
     return control
 
@@ -88,12 +95,23 @@ class Harness:
     def __init__(self) -> None:
         self.code = bytearray()
         self.rows = 0
+        self._instrs: list[Instr] = []
         self._find_places()
         self._load_sources()
 
     def add(self, *instrs: Instr | str) -> None:
         for instr in instrs:
             self.code += _text_word(instr) if isinstance(instr, str) else _word(instr, self.here)
+            self._instrs.append(parse(instr) if isinstance(instr, str) else instr)
+
+    def add_probe(self, probe: Probe) -> list[int]:
+        """Returns the rows of its results."""
+        start = self.here
+        for instr in map(Instr.copy, probe.code):
+            if instr.srcs and isinstance(label := instr.srcs[-1], Label):
+                instr.srcs[-1] = Label(label.name, start + label.address)
+            self.add(instr)
+        return [self.store(reg) for reg in probe.outputs]
 
     @property
     def here(self) -> int:
@@ -119,12 +137,12 @@ class Harness:
         return self.rows - 1
 
     def finish(self, name: str) -> bytes:
-        exit_at = self.here
         self.add("EXIT")
         self.add(*trailer(self.here // INSTRUCTION_BYTES))
-        kernel = Kernel(name, bytes(self.code), _REGISTERS, list(_PARAMS), exits=[exit_at])
+        count = max(register_count(self._instrs), _LEAST_REGISTERS)
+        kernel = Kernel(name, bytes(self.code), count, list(_PARAMS))
         kernel.shared_bytes, kernel.stack_bytes = CELL_BYTES * MAX_BLOCK_THREADS, CELL_BYTES
-        describe_code(kernel, [], TARGET)
+        describe_code(kernel, self._instrs, TARGET)
         return write_cubin(Image(TARGET, {name: kernel}))
 
     def _find_places(self) -> None:

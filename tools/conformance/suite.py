@@ -22,15 +22,17 @@ import numpy as np
 
 import gass
 from gass.cubin.reader import read_cubin
+from gass.isa import warpgroup
 from gass.isa.instruction import INSTRUCTION_BYTES, Instr
 from gass.isa.target import MAX_BLOCK_THREADS, WARP_SIZE
 from tests.support.disassembler import disassemble
-from tools.conformance import distances, forms, values
+from tools.conformance import distances, forms, products, values
 from tools.conformance.census import form_of
 from tools.conformance.harness import CODEC, TARGET, Harness, Probe, control_for, loaded_from
 
 _FORMAT: Final = 1
 _FORMS_PER_KERNEL: Final = 200
+_LARGE_PER_KERNEL: Final = 8
 _PAIRS_PER_KERNEL: Final = 40
 _FORM_BLOCK: Final = 512
 _T = TypeVar("_T")
@@ -163,17 +165,19 @@ def _add_forms(suite: Suite, probes: list[tuple[str, Probe]], emitted: bool) -> 
     for form, probe in probes:
         groups[probe.subject.op, probe.pool].append((form, probe))
     for (op, pool), group in groups.items():
-        for number, chunk in enumerate(_chunks(group, _FORMS_PER_KERNEL)):
+        large = op in warpgroup.PRODUCTS or op == "WARPGROUP"
+        most = 1 if op == "EXIT" else _LARGE_PER_KERNEL if large else _FORMS_PER_KERNEL
+        block = products.WARPGROUP_BLOCK if large else _FORM_BLOCK
+        for number, chunk in enumerate(_chunks(group, most)):
             name, harness = f"{'emitted' if emitted else 'table'}_{op}_{pool}_{number}", Harness()
             for form, probe in chunk:
-                harness.add(*probe.code)
-                rows = [harness.store(reg) for reg in probe.outputs]
+                rows = harness.add_probe(probe)
                 read = [(repr(reg), loaded_from(reg)) for reg in probe.subject.read()]
                 columns = {reg: column for reg, column in read if column is not None}
                 text = CODEC.format(probe.subject, complete=True)
                 suite.forms.append(FormCase(name, form, text, emitted, rows, columns))
             suite.cubins[name] = harness.finish(name)
-            shape = values.THREADS // _FORM_BLOCK, _FORM_BLOCK
+            shape = values.THREADS // block, block
             suite.launches.append(Launch(name, name, pool, *shape, max(harness.rows, 1)))
 
 
