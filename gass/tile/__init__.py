@@ -1,0 +1,1 @@
+"""Tile programs: matmuls, attention and the like, written plainly and lowered by passes."""

@@ -1,0 +1,1 @@
+"""Software pipelining and warp specialisation, solved as one problem."""
