@@ -369,10 +369,11 @@ class _Generator(Expressions):
         place = choose_place(self, self._spaces(), type_.room)
         pointer, _ = place.at(self.pick.randrange(0, REACH // 2, type_.room))
         order = self.pick.choice(_SCOPES) + self.pick.choice(_ORDERINGS)
-        operands = [pointer, self.leaf(type_)]
+        operands, on_cpu = [pointer, self.leaf(type_)], None
         if type_.is_float:  # whole numbers, since the hardware's sum flushes subnormals
             operands[1:] = self.leaf(I8), self.leaf(I8)
             code = f"%1 = sitofp i8 %b to {type_}; %2 = sitofp i8 %c to {type_}; "
+            on_cpu = code + f"%3 = fadd {type_} %1, %2; store {type_} %3, ptr %a; =%1"
             code += f"store {type_} %1, ptr %a; atomicrmw fadd ptr %a, {type_} %2 {order}"
         elif self.chance(0.25):
             operands.append(self.condition())
@@ -381,7 +382,7 @@ class _Generator(Expressions):
             code += f"extractvalue {{{type_}, i1}} %3, 0"
         else:
             code = f"atomicrmw {self.pick.choice(_UPDATES.split())} ptr %a, {type_} %b {order}"
-        old = Node(code, operands, type_)
+        old = Node(code, operands, type_, on_cpu)
         return self.used(old) if self.chance(0.7) else Node(f"%1 = freeze {type_} %a", [old])
 
     def _contend(self, scope: Scope) -> Node:

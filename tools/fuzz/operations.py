@@ -261,17 +261,7 @@ _define("fabs", _float, "T", _UNARY, 3)
 _define("sqrt floor ceil rint round trunc/float", _float, "T", _UNARY, 0.3)
 _define("fma", _one_of(FLOAT, DOUBLE), "T T T", _TERNARY, 5)
 _define("fma/lanes", lambda t: t.is_vector and t.lane in (FLOAT, DOUBLE), "T T T", _TERNARY, 5)
-_define(
-    "minimum maximum minimumnum maximumnum",
-    _float,
-    "T T",
-    _BINARY,
-    0.7,
-    # LLVM's x86 code for these is wrong for some bfloat constants, so the choice is spelled out.
-    "%1 = call T @llvm.OP(T #-1, T #1); %2 = fcmp olt T %1, #0; %3 = fcmp olt T %a, %b; "
-    "%4 = xor B %2, %3; %5 = select B %4, T %b, T %a; %6 = fcmp one T %a, %b; "
-    "%7 = call T @llvm.OP(T %a, T %b); select B %6, T %5, T %7",
-)
+_define("minimum maximum minimumnum maximumnum", _float, "T T", _BINARY, 0.7)
 _define("clean", _float, "T", "%1 = fcmp uno T %a, %a; select B %1, T #42, T %a", 0)
 _define(
     "copysign",
@@ -300,8 +290,6 @@ for _classes in (3, 0x60, 0x90, 0x204, 0x1F8):
         "U",
         f"call i1 @llvm.is.fpclass(U %a, i32 {_classes})",
         0.2,
-        # LLVM's x86 code misjudges a rounded bfloat, unless it cannot see where it came from.
-        f"%1 = freeze U %a; call i1 @llvm.is.fpclass(U %1, i32 {_classes})",
         takes=lambda t, u: _scalar_float(u),
     )
 _define("ldexp", _one_of(FLOAT, DOUBLE), "T i32", "call T @llvm.ldexp(T %a, i32 %b)", 0.2)
@@ -396,8 +384,7 @@ _define(
     "U",
     "call T @llvm.OP(U %a)",
     0.4,
-    # As for `class`, the freeze keeps the x86 code for a bfloat right.
-    "%1 = freeze U %a; %2 = call double @widen.U(U %1); call T @llvm.OP(double %2)",
+    "%1 = call double @widen.U(U %a); call T @llvm.OP(double %1)",
     _float_to_integer,
 )
 _define(

@@ -132,29 +132,9 @@ define float @odd_sum(double %a, double %b) {{
   %result = call float @odd(double %sum, double %tail)
   ret float %result
 }}
-
-; LLVM calls this to round to bfloat, and only the newest C libraries have it.
-define bfloat @__truncsfbf2(float %x) {{
-  %bits = bitcast float %x to i32
-  %kept = lshr i32 %bits, 16
-  %parity = and i32 %kept, 1
-  %half = add i32 %parity, 32767
-  %raised = add i32 %bits, %half
-  %rounded = lshr i32 %raised, 16
-  %nan = fcmp uno float %x, %x
-  %chosen = select i1 %nan, i32 32767, i32 %rounded
-  %short = trunc i32 %chosen to i16
-  %result = bitcast i16 %short to bfloat
-  ret bfloat %result
-}}
 """ + "".join(
     f"define double @widen.{name}({name} %x) {{ %y = {cast} {name} %x to double ret double %y }}\n"
-    for name, cast in {
-        "half": "fpext",
-        "bfloat": "fpext",
-        "float": "fpext",
-        "double": "bitcast",
-    }.items()
+    for name, cast in {"half": "fpext", "float": "fpext", "double": "bitcast"}.items()
 )
 
 
@@ -165,7 +145,7 @@ class IllFormedError(Exception):
 def _jit(text: str) -> Any:
     target = llvm.Target.from_triple(llvm.get_process_triple())
     cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
-    # The CPU's own conversion to bfloat flushes subnormals.
+    # Without the newest extensions, the oracle's code differs little between machines.
     features.update({name: False for name in features if "512" in name or "convert" in name})
     machine = target.create_target_machine(cpu, features.flatten(), opt=0, jit=True)
     try:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Final
 
+from tools.fuzz.bfloats import without_bfloats
 from tools.fuzz.inputs import SCALARS, section_of
 from tools.fuzz.program import BLOCK_THREADS, BLOCKS, REGION, ROW, THREADS, Node, Program
 from tools.fuzz.types import FLOAT, I32
@@ -50,7 +51,6 @@ declare i32 @permute(i32, i32, i32)
 declare float @odd(double, double)
 declare float @odd_sum(double, double)
 declare double @widen.half(half)
-declare double @widen.bfloat(bfloat)
 declare double @widen.float(float)
 declare double @widen.double(double)
 {_COMMON}"""
@@ -99,7 +99,7 @@ def module(programs: Sequence[Program], on_cpu: bool = False) -> str:
     header = _CPU_HEADER if on_cpu else _GPU_HEADER
     text = "\n".join(_function(program, on_cpu) for program in programs)
     called = [f"define internal {code}" for name, code in _FUNCTIONS.items() if name in text]
-    return "\n".join([header, *called, text, ""])
+    return "\n".join([header, *called, without_bfloats(text) if on_cpu else text, ""])
 
 
 def _function(program: Program, on_cpu: bool) -> str:
