@@ -23,6 +23,12 @@ def test_random_kernels_agree_with_the_cpu_on_every_target():
     assert coverage.share("diverged") >= 0.3
 
 
+def test_sm_90_has_kernels_for_a_whole_warpgroup():
+    outcome = check_seeds(range(28, 30), "sm_90")
+    assert not outcome.failures and outcome.coverage.rules["wgmma", "*"]
+    assert gpu.undecodable(outcome.modules, jobs=1) == []
+
+
 def test_batches_cover_the_seeds_and_keep_to_one_setting_each():
     found = batches(BATCH - 3, 2 * BATCH)
     assert [seed for seeds in found for seed in seeds] == list(range(BATCH - 3, 3 * BATCH - 3))

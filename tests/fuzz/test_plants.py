@@ -12,6 +12,7 @@ KNOWN_SEEDS = {
     "if-conversion-nested": 2,
     "if-conversion-kept": 12,
     "uniformity-split-warps": 610,
+    "uniformity-phis": 158,
     "reconvergence-barriers": 116,
     "scheduling-overlap": 122,
     "allocation-moves": 2,

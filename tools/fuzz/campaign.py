@@ -22,7 +22,7 @@ from tools.fuzz import oracle, spell
 from tools.fuzz.coverage import Coverage
 from tools.fuzz.generate import generate
 from tools.fuzz.inputs import Bytes, inputs_for
-from tools.fuzz.program import BLOCK_THREADS, BLOCKS, ROW, Program
+from tools.fuzz.program import BLOCK_THREADS, ROW, THREADS, Program
 
 BATCH: Final = 20
 """So many seeds in a row share their settings, and so a module."""
@@ -52,10 +52,11 @@ class Settings:
 
     def compile(self, text: str, coverage: Coverage | None = None) -> gass.Module:
         pipeline = gass.Pipeline(self.passes)
+        arch = "sm_90a" if "wgmma" in text else self.arch
         if coverage is None:
-            return gass.compile(text, self.arch, self.opt, pipeline)
+            return gass.compile(text, arch, self.opt, pipeline)
         with coverage.counting_rules():
-            module = gass.compile(text, self.arch, self.opt, pipeline)
+            module = gass.compile(text, arch, self.opt, pipeline)
         coverage.count(module)
         return module
 
@@ -154,15 +155,21 @@ def _check(
                 outcome.failures.append(Failure(program.seed, "wrong result", _where(out, right)))
 
 
+def shape_of(image: Image, seed: int) -> tuple[int, int]:
+    """How many blocks a kernel runs in, and the threads in each."""
+    block, *_ = image.kernels[f"k{seed}"].required_threads or (BLOCK_THREADS,)
+    return THREADS // block, block
+
+
 def simulated(image: Image, seed: int) -> Bytes:
     """Warps that use a barrier run one at a time, so that a missing one shows."""
     inputs, name = inputs_for(seed), f"k{seed}"
-    out = inputs.out.copy()
+    out, (grid, block) = inputs.out.copy(), shape_of(image, seed)
     simulate(
         image,
         name,
-        [BLOCKS],
-        [BLOCK_THREADS],
+        [grid],
+        [block],
         inputs.arguments(out),
         timeout=_RUNAWAY_SECONDS,
         perturb=seed,

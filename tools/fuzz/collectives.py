@@ -11,6 +11,7 @@ import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import product
 from typing import Final
 
 Group = dict[int, list[int]]
@@ -23,7 +24,7 @@ class Collective:
     code: str
     evaluate: Evaluator
     needs: str = "lanes"
-    """Who must be there: any known "lanes", the whole "warp", or the whole "block"."""
+    """Who must be there: any known "lanes", or the whole "warp", "block" or "warpgroup"."""
     since: int = 75
 
 
@@ -112,6 +113,55 @@ def _product(group: Group) -> Iterable[int]:
             sum(map(operator.mul, rows[lane // 4], columns[2 * (lane % 4) + at])) for at in (0, 1)
         )
         yield 3 * (left + operands[2]) + right + 5
+
+
+def _warpgroup_product(steps: int, group: Group) -> Iterable[int]:
+    """Each warp has 16 rows of A, in its registers a, c, c and a. B's 8 columns are the b of 64
+    threads: 16 bytes of each column, and then the other 16. Each step takes the next 64."""
+
+    def line(words: Iterable[int]) -> list[int]:
+        return [_signed(word >> shift, 8) for word in words for shift in (0, 8, 16, 24)]
+
+    for thread, (a, _, c) in group.items():
+        quad = [group[thread // 4 * 4 + at] for at in range(4)]
+        rows = [line(own[side] for side in sides for own in quad) for sides in ((0, 2), (2, 0))]
+        sums = [c, 5, a, 0]
+        for step, at in product(range(steps), range(4)):
+            first = 64 * step + 4 * (2 * (thread % 4) + at % 2)
+            column = line(group[first + half + k][1] for half in (0, 32) for k in range(4))
+            sums[at] += sum(map(operator.mul, rows[at // 2], column))
+        yield reduce(lambda total, term: 3 * total + term, sums)
+
+
+def _wgmma(steps: int) -> str:
+    """Spelled as Triton spells it: the sums pass through each statement, and through the wait."""
+    four = "{i32, i32, i32, i32}"
+    lines = [
+        "%1 = getelementptr i32, ptr addrspace(3) @tile, i32 %tid",
+        "store i32 %b, ptr addrspace(3) %1; call void @llvm.nvvm.fence.proxy.async()",
+        f"{_BARRIER}; %2 = ptrtoint ptr addrspace(3) @tile to i64; %3 = lshr i64 %2, 4",
+        f"%4 = and i64 %3, 16383; %5 = or i64 %4, {8 << 16 | 16 << 32}",
+        "call void @llvm.nvvm.wgmma.fence.sync.aligned()",
+    ]
+    sums = "i32 %c, i32 5, i32 %a, i32 0"
+    for step in range(steps + 1):
+        name = f"%.{step}"
+        if step < steps:
+            lines.append(f"{name}.b = add i64 %5, {16 * step}")
+            code = "mma_async.sync.aligned.m64n8k32.s32.s8.s8 {$0,$1,$2,$3}, {$8,$9,$10,$11}, $12,1"
+            kinds, more = ",r,r,r,r,l", f", i32 %a, i32 %c, i32 %c, i32 %a, i64 {name}.b"
+        else:
+            lines.append("call void @llvm.nvvm.wgmma.commit_group.sync.aligned()")
+            code, kinds, more = "wait_group.sync.aligned 0", "", ""
+        asm = f'asm sideeffect "wgmma.{code};", "=r,=r,=r,=r,0,1,2,3{kinds}"'
+        lines.append(f"{name} = call {four} {asm}({sums}{more})")
+        lines += [f"{name}.{at} = extractvalue {four} {name}, {at}" for at in range(4)]
+        sums = ", ".join(f"i32 {name}.{at}" for at in range(4))
+    total = f"{name}.0"
+    for at in (1, 2, 3):
+        lines.append(f"%6{at} = mul i32 {total}, 3; %7{at} = add i32 %6{at}, {name}.{at}")
+        total = f"%7{at}"
+    return "; ".join([*lines, _BARRIER, f"={total}"])
 
 
 _COMBINE: Final[dict[str, Callable[[int, int], int]]] = {
@@ -248,6 +298,10 @@ COLLECTIVES: Final = [
         "%4 = mul i32 %2, 3; add i32 %4, %3",
         _product,
         "warp",
+    ),
+    *(
+        Collective(_wgmma(steps), partial(_warpgroup_product, steps), "warpgroup", since=90)
+        for steps in (1, 2)
     ),
 ]
 BALLOT: Final = 0

@@ -12,7 +12,7 @@ from tools.fuzz.collectives import BALLOT, COLLECTIVES
 from tools.fuzz.expressions import Expressions, in_memory
 from tools.fuzz.inputs import SECTION, TABLE_BYTES, section_of
 from tools.fuzz.operations import cleaned
-from tools.fuzz.program import REGION, Node, Program, literal, sequence
+from tools.fuzz.program import BLOCK_THREADS, REGION, THREADS, Node, Program, literal, sequence
 from tools.fuzz.types import DOUBLE, FLOAT, FLOATS, I1, I8, I16, I32, I64, TYPES, Type
 
 # For each theme: its weight, how many statements it has, and the weights of their kinds.
@@ -30,7 +30,10 @@ _THEMES: Final = {
     "together": (2, 6, "collective:7 group:2 assign:2 burst:1 branch:2 fork:1.5 loop:1.5"),
     "registers": (3, 3, f"churn:12 burst:2 assign:1 {_CONTROL}"),
     "predicates": (0.7, 3, "churn:6 branch:2 loop:1"),
+    "warpgroup": (0, 5, "collective:6 assign:2 branch:2 loop:2"),
 }
+_WARPGROUP_EVERY: Final = 30
+"""Only sm_90 has that theme, so it goes by number, and other seeds are alike on all targets."""
 _COMMON: Final = [I32, I32, I32, I64, I64, I16, I8, FLOAT, FLOAT, DOUBLE]
 _PALETTES: Final = {
     "arithmetic": [*TYPES.values(), I64, I64],
@@ -95,6 +98,8 @@ class _Generator(Expressions):
     def __init__(self, seed: int, sm: int) -> None:
         pick = random.Random(seed)
         (self.theme,) = pick.choices(list(_THEMES), [theme[0] for theme in _THEMES.values()])
+        if sm == 90 and seed % _WARPGROUP_EVERY == _WARPGROUP_EVERY - 1:
+            self.theme = "warpgroup"
         usual = _COMMON if pick.random() < 0.75 else _PALETTES["arithmetic"]
         types = pick.choices(_PALETTES.get(self.theme, usual), k=2)
         super().__init__(pick, types if self.theme in _PALETTES else [I32, *types])
@@ -118,6 +123,8 @@ class _Generator(Expressions):
                 self.crowd.append(self.fresh(self.pick.choice(self.palette)))
         elif self.theme == "predicates":
             self.crowd = [self.fresh(I1) for _ in range(self.pick.randint(7, 10))]
+        elif self.theme == "warpgroup":
+            self.least_cap = 40  # sums and factors start at R24
         body = []
         while self.budget > 0:
             body.append(self.statement(Scope()))
@@ -128,7 +135,9 @@ class _Generator(Expressions):
             if region in self.touched:
                 body.append(_copy(self.result_slot(REGION), Node(f"={region}"), REGION, 16))
         cap = cap and max(cap, self.least_cap)
-        return Program(self.seed, sequence(*self.setup, *body), self.variables, self.restrict, cap)
+        block = THREADS if self.theme == "warpgroup" else BLOCK_THREADS
+        whole = sequence(*self.setup, *body)
+        return Program(self.seed, whole, self.variables, self.restrict, cap, block)
 
     def statement(self, scope: Scope) -> Node:
         self.budget -= 1
@@ -235,6 +244,9 @@ class _Generator(Expressions):
         else:
             parting = Node(_IF, [self.condition(), _branched_round(arm(inside)), arm(inside)])
         mixed = self.apply("xor", I32, self.read(name), self.leaf(I32, uniform=True))
+        if self.chance(0.35):  # if it passed for uniform, one lane would add for all
+            total = Node("%1 = atomicrmw add ptr %common, i32 %a monotonic", [mixed])
+            return sequence(parting, total)
         if self.chance(0.6):
             loop = self._counted(scope, False, self.block)
             loop.children[0] = mixed  # its count
@@ -441,6 +453,7 @@ class _Generator(Expressions):
             at
             for at, collective in enumerate(COLLECTIVES)
             if collective.since <= self.sm
+            and (collective.needs == "warpgroup") == (self.theme == "warpgroup")
             and (scope.mask == _EVERY_LANE or collective.needs == "lanes")
         ]
         second = self.constant(I32) if self.chance(0.5) else self.leaf(I32)

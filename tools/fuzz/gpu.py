@@ -24,9 +24,8 @@ import gass
 from gass.cubin.reader import read_cubin
 from gass.runtime import gpu as driver
 from tests.support.nvidia import tool
-from tools.fuzz.campaign import Compiled, Failure, digest
+from tools.fuzz.campaign import Compiled, Failure, digest, shape_of
 from tools.fuzz.inputs import inputs_for
-from tools.fuzz.program import BLOCK_THREADS, BLOCKS
 
 _FORMAT: Final = 1
 MODULES_PER_FILE: Final = 25
@@ -72,7 +71,7 @@ def _decode(modules: Sequence[Compiled]) -> str | None:
     with tempfile.NamedTemporaryFile() as file:
         file.write(b"".join(kernel.code for image in images for kernel in image.kernels.values()))
         file.flush()
-        arch = images[0].target.name.replace("sm_", "SM")
+        arch = max(image.target.name for image in images).replace("sm_", "SM")
         command = [tool("nvdisasm"), "--no-dataflow", "-b", arch, file.name]
         done = subprocess.run(command, capture_output=True, text=True)
     odd = re.search(r"INVALID|\?\?\?", done.stdout)
@@ -140,10 +139,12 @@ def _launch_each(kernels: list[tuple[bytes, int, str]], verdicts: Connection) ->
                 if loaded:
                     call("cuModuleUnload", module)
                 loaded, module = cubin, call("cuModuleLoadData", cubin)
+                image = read_cubin(cubin)
             function = call("cuModuleGetFunction", module, f"k{seed}".encode())
             for address, array in ((table, inputs.table), (out, inputs.out)):
                 call("cuMemcpyHtoD", address, array.ctypes.data, array.nbytes)
-            shape = BLOCKS, 1, 1, BLOCK_THREADS, 1, 1
+            grid, block = shape_of(image, seed)
+            shape = grid, 1, 1, block, 1, 1
             call("cuLaunchKernel", function, *shape, 0, 0, parameters.ctypes.data, 0)
             call("cuCtxSynchronize")
             call("cuMemcpyDtoH", result.ctypes.data, out, result.nbytes)

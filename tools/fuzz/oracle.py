@@ -19,7 +19,7 @@ import numpy as np
 from tools.fuzz import spell
 from tools.fuzz.collectives import COLLECTIVES, Group
 from tools.fuzz.inputs import SCALARS, Bytes, inputs_for
-from tools.fuzz.program import BLOCK_THREADS, THREADS, Program
+from tools.fuzz.program import THREADS, Program
 
 _MOST_ANSWERS: Final = 1024
 _LOAD_SCALARS: Final = "\n".join(
@@ -32,7 +32,7 @@ _PASSED, _KNOWN, _QUESTION, _ANSWERS = 0, 1, 2, 7
 _RUNTIME: Final = f"""
 @record = internal global ptr null
 
-define void @run(ptr %kernel, ptr %table, ptr %out, ptr %scalars, ptr %records) {{
+define void @run(ptr %kernel, ptr %table, ptr %out, ptr %scalars, ptr %records, i32 %ntid) {{
 entry:
   {_LOAD_SCALARS}
   %struct = getelementptr i128, ptr %scalars, i32 {len(SCALARS)}
@@ -42,10 +42,10 @@ loop:
   %record = getelementptr [{_ANSWERS + _MOST_ANSWERS} x i32], ptr %records, i32 %thread
   store i32 0, ptr %record
   store ptr %record, ptr @record
-  %tid = urem i32 %thread, {BLOCK_THREADS}
-  %ctaid = udiv i32 %thread, {BLOCK_THREADS}
+  %tid = urem i32 %thread, %ntid
+  %ctaid = udiv i32 %thread, %ntid
   call void %kernel(ptr %table, ptr %out, ptr %out, {spell.SCALAR_PARAMETERS}, ptr %struct,
-                    i32 %tid, i32 %ctaid)
+                    i32 %tid, i32 %ctaid, i32 %ntid)
   %next = add i32 %thread, 1
   %more = icmp ult i32 %next, {THREADS}
   br i1 %more, label %loop, label %done
@@ -170,7 +170,7 @@ def _runtime() -> tuple[Any, Any]:
         if line.startswith("define"):
             name = line[line.index("@") + 1 : line.index("(")]
             llvm.add_symbol(name, engine.get_function_address(name))
-    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)
+    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, ctypes.c_int32)
     return signature(engine.get_function_address("run")), engine
 
 
@@ -178,21 +178,23 @@ def expected(programs: Sequence[Program]) -> list[Bytes]:
     """What each program leaves in its output buffer."""
     _runtime()
     with _jit(spell.module(programs, on_cpu=True)) as engine:
-        return [_replay(engine.get_function_address(p.name), p.seed) for p in programs]
+        return [_replay(engine.get_function_address(p.name), p) for p in programs]
 
 
-def _replay(kernel: int, seed: int) -> Bytes:
-    run, inputs = _runtime()[0], inputs_for(seed)
+def _replay(kernel: int, program: Program) -> Bytes:
+    run, inputs = _runtime()[0], inputs_for(program.seed)
     scalars = np.frombuffer(b"".join(v.ljust(16, b"\0") for v in inputs.by_value), np.uint8).copy()
     records = np.empty((THREADS, _ANSWERS + _MOST_ANSWERS), np.uint32)
     records[:, _KNOWN] = 0
     while True:
         out = inputs.out.copy()
-        run(kernel, *(array.ctypes.data for array in (inputs.table, out, scalars, records)))
+        pointers = (array.ctypes.data for array in (inputs.table, out, scalars, records))
+        run(kernel, *pointers, program.block)
         asking = np.flatnonzero(records[:, _PASSED] > records[:, _KNOWN]).tolist()
         if not asking:
             return out
-        answers = _answers(dict(zip(asking, records[asking, _QUESTION:_ANSWERS].tolist())))
+        questions = dict(zip(asking, records[asking, _QUESTION:_ANSWERS].tolist()))
+        answers = _answers(questions, program.block)
         if not answers:
             raise IllFormedError("its threads wait for each other")
         threads = list(answers)
@@ -200,10 +202,10 @@ def _replay(kernel: int, seed: int) -> Bytes:
         records[threads, _KNOWN] += 1
 
 
-def _answers(questions: dict[int, list[int]]) -> dict[int, int]:
+def _answers(questions: dict[int, list[int]], block: int) -> dict[int, int]:
     groups: dict[tuple[int, int, int, int], Group] = {}
     for thread, (which, mask, *operands) in questions.items():
-        size = BLOCK_THREADS if COLLECTIVES[which].needs == "block" else 32
+        size = 32 if COLLECTIVES[which].needs in ("lanes", "warp") else block
         members = mask if size == 32 else (1 << size) - 1
         first = thread - thread % size
         groups.setdefault((which, members, first, size), {})[thread - first] = operands

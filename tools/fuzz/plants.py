@@ -83,6 +83,7 @@ PLANTS: Final = {
         "machine.predication.Arm.keep", lambda right, arm, value, other: value in arm.home
     ),
     "uniformity-split-warps": Plant("analysis.uniformity.Uniformity.converged", lambda *_: True),
+    "uniformity-phis": Plant("analysis.uniformity.Uniformity._mark_phis", _nothing),
     "reconvergence-barriers": Plant("machine.reconverge._Placer.place", _nothing),
     "scheduling-overlap": Plant("analysis.dependences._extent", _one_byte_each),
     "allocation-moves": Plant("regalloc.moves.Mover.sequence", _last_move_lost),

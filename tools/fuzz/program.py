@@ -21,9 +21,8 @@ from typing import Final
 
 from tools.fuzz.types import Type
 
-BLOCKS: Final = 2
+THREADS: Final = 128
 BLOCK_THREADS: Final = 64
-THREADS: Final = BLOCKS * BLOCK_THREADS
 REGION: Final = 64
 """The bytes that a thread has to itself in each writable space."""
 ROW: Final = 512
@@ -60,6 +59,8 @@ class Program:
     restrict: bool
     """Whether the buffers are `noalias`. If not, `%alias` is a second way into `%out`."""
     max_registers: int | None
+    block: int = BLOCK_THREADS
+    """The threads in a block. Kernels for a warpgroup have all of them in one."""
 
     @property
     def name(self) -> str:

@@ -10,7 +10,7 @@ from typing import Final
 
 from tools.fuzz.bfloats import without_bfloats
 from tools.fuzz.inputs import SCALARS, section_of
-from tools.fuzz.program import BLOCK_THREADS, BLOCKS, REGION, ROW, THREADS, Node, Program
+from tools.fuzz.program import BLOCK_THREADS, REGION, ROW, THREADS, Node, Program
 from tools.fuzz.types import FLOAT, I32
 
 _CHILD: Final = re.compile(r"%([a-h])(?![\w.])")
@@ -43,6 +43,7 @@ _GPU_HEADER: Final = f"""target triple = "nvptx64-nvidia-cuda"
 @constants = addrspace(4) global {_STRUCT} c"{_BYTES}", align 16
 @regions = internal addrspace(3) global [{BLOCK_THREADS} x {_STRUCT}] undef, align 16
 @slots = internal addrspace(3) global [{BLOCK_THREADS} x i32] undef, align 16
+@tile = internal addrspace(3) global [{THREADS} x i32] undef, align 128
 declare void @__assertfail(ptr, ptr, i32, ptr, i64)
 {_COMMON}"""
 _CPU_HEADER: Final = f"""@constants = internal constant {_STRUCT} c"{_BYTES}", align 16
@@ -74,8 +75,8 @@ _REGION: Final = f"alloca {_STRUCT}, align 16"
 _GIVEN: Final[dict[str, tuple[str, str | None]]] = {
     "%tid": (_special("tid.x"), "add i32 %cpu.tid, 0"),
     "%ctaid": (_special("ctaid.x"), "add i32 %cpu.ctaid, 0"),
-    "%ntid": (_special("ntid.x"), f"add i32 {BLOCK_THREADS}, 0"),
-    "%nctaid": (_special("nctaid.x"), f"add i32 {BLOCKS}, 0"),
+    "%ntid": (_special("ntid.x"), "add i32 %cpu.ntid, 0"),
+    "%nctaid": (_special("nctaid.x"), f"udiv i32 {THREADS}, %cpu.ntid"),
     "%lane": (_special("laneid"), "and i32 %cpu.tid, 31"),
     "%lanes.bit": ("shl i32 1, %lane", None),
     "%lanes.below": (_special("lanemask.lt"), "sub i32 %lanes.bit, 1"),
@@ -92,6 +93,7 @@ _GIVEN: Final[dict[str, tuple[str, str | None]]] = {
     ),
     "%local": (_REGION + _filled("%local", section_of(FLOAT)), None),
 }
+_CPU_PLACE: Final = "i32 %cpu.tid, i32 %cpu.ctaid, i32 %cpu.ntid"
 _NAME: Final = re.compile(r"%[a-z][\w.]+")
 
 
@@ -118,12 +120,13 @@ def _function(program: Program, on_cpu: bool) -> str:
     pointer = "ptr noalias" if program.restrict and not on_cpu else "ptr"
     common = f"{pointer} %table, {pointer} %out, ptr %alias, {SCALAR_PARAMETERS}"
     if on_cpu:
-        head = f"void @{program.name}({common}, ptr %arg.struct, i32 %cpu.tid, i32 %cpu.ctaid)"
+        head = f"void @{program.name}({common}, ptr %arg.struct, {_CPU_PLACE})"
     else:
         head = (
             f"ptx_kernel void @{program.name}({common}, ptr byval({_STRUCT}) align 16 %arg.struct)"
         )
         head += f' "nvvm.maxnreg"="{program.max_registers}"' * bool(program.max_registers)
+        head += f' "nvvm.reqntid"="{program.block}"' * (program.block != BLOCK_THREADS)
     return "\n".join([f"define {head} {{", *reversed(prologue), body, "ret void", "}"])
 
 
