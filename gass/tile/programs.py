@@ -1,0 +1,100 @@
+"""Matmul and attention as plain tile programs. Neither says how it is to be scheduled."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from gass.tile.builder import Builder, Tile
+from gass.tile.check import need
+from gass.tile.ir import Program
+
+Fusion = Callable[..., Tile]
+
+
+def matmul_program(
+    m: int,
+    n: int,
+    k: int,
+    element: str = "f16",
+    *,
+    accumulate: str = "f32",
+    out: str | None = None,
+    transposed: tuple[bool, bool] = (False, False),
+    epilogue: Fusion | None = None,
+    extras: Sequence[tuple[str, tuple[int, int]]] = (),
+    prologues: tuple[Fusion | None, Fusion | None] = (None, None),
+) -> Program:
+    """`c = epilogue(prologues[0](a) @ prologues[1](b), *extras)`, on whole matrices.
+
+    The tensors are a, b, one for each element and shape of `extras`, and c. A `transposed` operand
+    is stored with its rows and columns swapped. The fused functions get and give tiles of f32.
+    """
+    build, out = Builder("matmul"), out or element
+    operands = []
+    for name, shape, swapped, prologue in zip("ab", ((m, k), (k, n)), transposed, prologues):
+        stored = shape[::-1] if swapped else shape
+        tile = build.load(build.tensor(name, element, stored), (0, 0), stored, swapped)
+        operands.append(_fuse(prologue, tile, "a prologue").cast(element))
+    others = [
+        build.load(build.tensor(f"extra{number}", kind, shape), (0, 0), shape).cast("f32")
+        for number, (kind, shape) in enumerate(extras)
+    ]
+    product = build.matmul(operands[0], operands[1], build.constant(0, accumulate, (m, n)))
+    result = _fuse(epilogue, product, "the epilogue", *others)
+    build.store(build.tensor("c", out, (m, n)), (0, 0), result.cast(out))
+    return build.finish()
+
+
+def _fuse(function: Fusion | None, tile: Tile, what: str, *others: Tile) -> Tile:
+    if function is None:
+        return tile
+    result = function(tile.cast("f32"), *others)
+    need(isinstance(result, Tile), f"{what} must return a tile, not {type(result).__name__}")
+    return result if result.shape == tile.shape else result.broadcast(tile.shape)
+
+
+def attention_program(
+    heads: int,
+    length: int,
+    head_size: int,
+    element: str = "f16",
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    block: tuple[int, int] = (128, 128),
+) -> Program:
+    """`o = softmax(scale * q @ k.T) @ v` for each head, a `block` of queries by keys at a time.
+
+    The tensors q, k, v and o are (heads, length, head size). `scale` must be positive.
+    """
+    build, (queries, keys) = Builder("attention"), block
+    for name in "qkvo":
+        build.tensor(name, element, (heads, length, head_size))
+    to_log2 = (head_size**-0.5 if scale is None else scale) * math.log2(math.e)
+    blocks = -(-length // queries)
+
+    with build.parallel(heads) as head, build.parallel(blocks) as number:
+        row = (blocks - 1 - number) * queries  # under a causal mask, the longest go first
+        q = build.load("q", (head, row, 0), (queries, head_size))
+
+        def step(column: Tile, out: Tile, peak: Tile, total: Tile) -> tuple[Tile, ...]:
+            scores = q @ build.load("k", (head, column, 0), (keys, head_size), transposed=True)
+            last = build.iota((queries, 1)) + (row - column) if causal else length - 1 - column
+            scores = (build.iota((1, keys)) <= last).select(scores, -math.inf)
+            new_peak = peak.maximum(scores.row_max() * to_log2)
+            weights = (scores * to_log2 - new_peak).exp2()
+            decay = (peak - new_peak).exp2()
+            total = total * decay + weights.row_sum()
+            v = build.load("v", (head, column, 0), (keys, head_size))
+            return build.matmul(weights.cast(element), v, out * decay), new_peak, total
+
+        start = (
+            build.constant(0, "f32", (queries, head_size)),
+            build.constant(-math.inf, "f32", (queries, 1)),
+            build.constant(0, "f32", (queries, 1)),
+        )
+        stop = (row + queries).minimum(length) if causal else length
+        out, _, total = build.loop(0, stop, keys, start, step)
+        build.store("o", (head, row, 0), (out / total).cast(element))
+    return build.finish()
