@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gass.compiler import Kernel, Module, compile
     from gass.pipeline import Pipeline
     from gass.runtime.launch import launch
+    from gass.runtime.tensor_map import TensorMap
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Module",
     "Pipeline",
     "PipelineError",
+    "TensorMap",
     "assemble",
     "compile",
     "launch",
@@ -38,6 +40,7 @@ _HOMES = {
     "Kernel": "gass.compiler",
     "Module": "gass.compiler",
     "Pipeline": "gass.pipeline",
+    "TensorMap": "gass.runtime.tensor_map",
     "assemble": "gass.asm.assembler",
     "compile": "gass.compiler",
     "launch": "gass.runtime.launch",

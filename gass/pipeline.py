@@ -16,6 +16,7 @@ from gass.manager.program import Program
 from gass.passes.control.assign import assign_control
 from gass.passes.control.branches import lower_branches
 from gass.passes.control.calls import link_returns, lower_calls
+from gass.passes.control.commands import lower_commands
 from gass.passes.control.warpgroup import settle_products
 from gass.passes.dead_code import remove_dead_code
 from gass.passes.generic.addresses import fold_addresses
@@ -39,7 +40,9 @@ from gass.passes.machine.pack_predicates import pack_predicates
 from gass.passes.machine.prefetch import prefetch_loads
 from gass.passes.machine.recompute import recompute_after_loops
 from gass.passes.machine.reconverge import reconverge
+from gass.passes.machine.resize import delimit_register_counts
 from gass.passes.machine.sink import sink_values
+from gass.passes.machine.turns import take_turns
 from gass.passes.machine.uniform import use_uniform_registers
 from gass.passes.machine.value_numbering import number_values
 from gass.passes.perturb import perturb
@@ -76,6 +79,8 @@ _PASSES: Final = (
     (2, Pass("guard-selects", "machine", guard_selects)),
     (2, Pass("pack-predicates", "machine", pack_predicates)),
     (2, Pass("recompute-after-loops", "machine", recompute_after_loops)),
+    (0, Pass("delimit-register-counts", "machine", delimit_register_counts)),
+    (0, Pass("take-turns", "machine", take_turns)),
     (2, Pass("use-uniform-registers", "machine", use_uniform_registers)),
     (0, Pass("place-descriptors", "machine", place_descriptors)),
     (2, Pass("balance-pipes", "machine", balance_pipes)),
@@ -86,6 +91,7 @@ _PASSES: Final = (
     (0, Pass("allocate-registers", "machine", allocate_registers, becomes="physical")),
     (1, Pass("lay-out-moves", "physical", lay_out_blocks)),
     (0, Pass("settle-products", "physical", settle_products)),
+    (0, Pass("lower-commands", "physical", lower_commands)),
     (0, Pass("lower-branches", "physical", lower_branches)),
     (0, Pass("lower-calls", "physical", lower_calls)),
     (0, Pass("assign-control", "physical", assign_control)),

@@ -57,12 +57,16 @@ _TABLE: Final = {
     "STSM": Effects(writes=_SHARED, convergent=True, whole_warp=True),
     **_rows("MEMBAR ERRBAR CGAERRBAR CCTL FENCE LDGDEPBAR DEPBAR", Effects(_VISIBLE, _VISIBLE)),
     "ACQBULK": Effects(_ALL, _ALL, pinned=True),
-    **_rows("BAR WARPSYNC SYNCS", Effects(_VISIBLE, _VISIBLE, convergent=True)),
+    **_rows(
+        "SYNCS ARRIVES UTMALDG UTMASTG UTMAREDG UTMAPF UTMACCTL UTMACMDFLUSH UBLKCP UBLKRED UBLKPF",
+        Effects(_VISIBLE, _VISIBLE),
+    ),
+    **_rows("BAR WARPSYNC", Effects(_VISIBLE, _VISIBLE, convergent=True)),
     **_rows("SHFL VOTE VOTEU MATCH REDUX ELECT", Effects(convergent=True)),
     **_rows("HMMA IMMA BMMA QMMA DMMA MOVM", Effects(convergent=True, whole_warp=True)),
     "B2R": Effects(_VISIBLE, _VISIBLE, convergent=True),
     **_rows(
-        "BSSY BSYNC BREAK BMOV ENDCOLLECTIVE WARPGROUP HGMMA IGMMA QGMMA",
+        "BSSY BSYNC BREAK BMOV ENDCOLLECTIVE WARPGROUP HGMMA IGMMA QGMMA USETMAXREG",
         Effects(_ALL, _ALL, convergent=True, pinned=True),
     ),
     **_rows("BRA BRX CALL RET EXIT BPT YIELD NANOSLEEP NOP raw", PINNED),

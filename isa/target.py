@@ -52,6 +52,10 @@ class Target:
     """The generic operations that the hardware does on bf16."""
     wide_atomics: bool = False
     """Whether there are atomics on vectors of floats, and 128-bit exchanges."""
+    counts_transfers: bool = False
+    """Whether the hardware keeps mbarriers, makes bulk copies that report to them, and elects."""
+    param_window_at: int | None = None
+    """The generic address of the parameters, where they have one."""
     environment_at: int = 0x88
     """PTX's 32 `%envreg` registers."""
     reserved_shared_at: tuple[int, int] | None = None
@@ -131,6 +135,8 @@ _SM_90 = replace(
     alu_reads_constants=False,
     converts_byte_floats=True,
     wide_atomics=True,
+    counts_transfers=True,
+    param_window_at=0x198,
     environment_at=0x40,
     reserved_shared_at=(0x114, 0x6C),
     bf16_operations=_SM_80.bf16_operations | {"fcmp", "atomic"},

@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Final
 
+from gass.isa.instruction import Instr
 from gass.isa.operands import Reg
 
 _COLLECTORS: Final = {
@@ -116,6 +117,7 @@ _SM_80 = _named(
     _variable("global", "memory", "lsu", 4, 300),
     _variable("atomic", "memory", "lsu", 8, 500),
     _variable("async", "memory", "async", 8, 100),
+    Unit("bulk", "memory", "async", 8, 100, variable=True, read_queue="bulk"),
 )
 
 _SLOW_FP64 = _named(
@@ -184,7 +186,8 @@ _OPERATIONS: Final = {
     "sync.result": "B2R",
     "membar": "MEMBAR",
     "mbarrier": "SYNCS ARRIVES",
-    "async": "FENCE UTMALDG UTMASTG UTMAREDG UTMAPF UTMACCTL UTMACMDFLUSH UBLKCP UBLKRED UBLKPF",
+    "async": "FENCE UTMAPF UTMACCTL UTMACMDFLUSH UBLKPF",
+    "bulk": "UTMALDG UTMASTG UTMAREDG UBLKCP UBLKRED",
 }
 UNIT_OF: Final = {op: unit for unit, ops in _OPERATIONS.items() for op in ops.split()}
 
@@ -192,6 +195,7 @@ _WIDE_TYPES: Final = "F64 S64 U64"
 VARIANTS: Final = {
     "IMAD": {"WIDE HI": "imad.wide"},
     "CS2R": {"32": "alu"},
+    "SYNCS": {"EXCH": "async"},
     "HADD2": {"F32": "half.wide"},
     "HFMA2": {"MMA": "half.mma"},
     "HMMA": {"1684 884": "mma.short", "TF32": "mma", "1688": "mma.short"},
@@ -224,12 +228,20 @@ DRAINING: Final = frozenset({"ERRBAR"})
 ORDERED: Final = {
     "CCTL": ("LDG.STRONG", "LD.STRONG", "ATOMG.STRONG", "ATOM.STRONG"),
     "FENCE": ("MEMBAR.CTA",),
-    **dict.fromkeys(("BAR", "WARPGROUP", "SYNCS", "UTMALDG", "UTMASTG", "UBLKCP"), ("FENCE",)),
+    "MEMBAR": ("SYNCS.EXCH",),
+    **dict.fromkeys(("WARPGROUP", "SYNCS.EXCH", "UTMASTG"), ("FENCE",)),
+    **dict.fromkeys(("BAR", "SYNCS", "ARRIVES", "UTMALDG", "UBLKCP"), ("FENCE", "SYNCS.EXCH")),
 }
 """What an operation must wait for, though they share no register: each an OP or an OP.MODIFIER.
 
 An acquiring load, for one, is a load and then a flush of the cache, in that order.
 """
+
+
+def order_key(instr: Instr) -> str:
+    """Its row in ORDERED, if it has one."""
+    return "SYNCS.EXCH" if instr.op == "SYNCS" and "EXCH" in instr.mods else instr.op
+
 
 EARLY_PREDICATES: Final = frozenset({"ATOM"})
 """Operations whose predicate, which tells the address space, is known once they have read."""

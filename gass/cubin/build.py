@@ -8,6 +8,7 @@ from typing import Final
 from gass.cubin.container import Code, Format
 from gass.cubin.image import Image, Kernel
 from gass.ir.function import Function, Module
+from gass.isa import resizing
 from gass.isa.codec import codec_for
 from gass.isa.driver import LEAST_REGISTERS
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
@@ -78,7 +79,8 @@ def padding(count: int) -> list[Instr]:
 
 def describe_code(kernel: Kernel, instrs: Sequence[Instr], target: Target) -> None:
     """Record what can be read off the code. A register count that is given stays as it is."""
-    kernel.registers = kernel.registers or register_count(instrs)
+    at_launch = resizing.any_resize(instrs) and kernel.max_registers
+    kernel.registers = kernel.registers or at_launch or register_count(instrs)
     if target.reserved_shared_at:
         reserved = Const(DRIVER_BANK, target.reserved_shared_at[1])
         if any(type(s) is Const and s == reserved for instr in instrs for s in instr.srcs):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Final
 
+from gass.cubin.container import Code
 from gass.ir.function import Parameter, Variable
 from gass.isa.target import Target
 
@@ -50,6 +51,11 @@ class Kernel:
     @property
     def param_bytes(self) -> int:
         return max((param.offset + param.size for param in self.params), default=0)
+
+    @property
+    def resizes(self) -> bool:
+        """Whether warps may change their register count, so that `registers` is only the first."""
+        return any(code == Code.REG_RECONFIG for _, code, _ in self.attributes)
 
 
 @dataclass(slots=True)

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 
 from gass.errors import CompileError
 from gass.ir.function import Function, Parameter
+from gass.isa.target import Target
 
 
-def add_parameter(function: Function, size: int, align: int) -> int:
-    """Place a parameter after those that the function has, and give its offset."""
+def add_parameter(function: Function, target: Target, size: int, align: int) -> int:
+    """Place a parameter after those that the function has, and give its offset.
+
+    It is aligned within the constant bank, where the first parameter's place is less strictly so.
+    """
     end = function.params[-1].offset + function.params[-1].size if function.params else 0
-    function.params.append(Parameter(-(-end // align) * align, size))
+    function.params.append(Parameter(end + -(target.params_at + end) % align, size))
     return function.params[-1].offset
 
 

@@ -141,6 +141,10 @@ OPERATIONS: Final[dict[str, Operation]] = {
     "match": Operation("i32 = T i32", "convergent"),  # .any; .all gives the mask, or 0
     "redux": Operation("i32 = i32 i32", "convergent"),  # .add .and .or .xor .smin to .umax
     "activemask": Operation("i32 =", "convergent"),
+    "elect": Operation("i32 i1 =", "convergent"),  # among the whole warp: the leader; "it is I"
+    # PTX's setmaxnreg, to a constant count. A claim tells whether it was granted.
+    "release_registers": Operation("= i32", "convergent"),
+    "claim_registers": Operation("i1 = i32", "convergent"),
     # Matrices, as the words that each lane holds: see `gass.ir.fragments`. All lanes take part.
     # A, B, then C. mma.m16n8k16.f32.f16.f16 names the sum's type, A's and B's; then .sat, a
     # rounding, or for single bits .and or .xor.
@@ -157,7 +161,21 @@ OPERATIONS: Final[dict[str, Operation]] = {
     # Shared address, global address, size, and how much of that to read: the rest becomes zeros.
     "copy_async": Operation("= i32 i64 i32 i32", "writes"),  # .ca or .cg; .prefetch64 to 256
     "commit_copies": Operation("=", "writes"),
-    "await_copies": Operation("= i32", "writes"),
+    "await_copies": Operation("= i32", "writes"),  # .stored: loads may then read what they wrote
+    # The hardware's mbarriers, by shared address. An arrival gives the state from before it. Its
+    # amount is of arrivals (.count), or of bytes that are expected with one arrival (.expect) or
+    # with none (.bytes), or that have come (.done). Then .drop, and .exact for each lane's state.
+    "mbarrier_init": Operation("= i32 i32", "writes"),
+    "mbarrier_inval": Operation("= i32", "writes"),
+    "mbarrier_arrive": Operation("i64 = i32 i32", "writes"),
+    # Whether the phase differs from the top bit of the word. With .try, it may first wait a while.
+    "mbarrier_test": Operation("i1 = i32 i32", "writes"),
+    # A .load or a .store. A global address or a tensor map's generic one, the shared address, for a
+    # load its mbarrier, and then the size or the coordinates. Stores go in groups, as copies do.
+    "copy_bulk": Operation("= i64 i32 i32 ...", "writes"),
+    "copy_tensor": Operation("= i64 i32 i32 ...", "writes"),
+    "commit_bulk": Operation("=", "writes"),
+    "tensor_map": Operation("= i64", "writes"),  # fetches one ahead of its use
     "fence_async": Operation("=", "writes"),  # PTX's fence.proxy.async: .shared, .global or both
     # Whether to add C, B's descriptor, A's descriptor or its words, then C. Named like `mma`, with
     # any of .sat .nega .negb .transa .transb. Only another wgmma may use a result before the wait.

@@ -18,6 +18,8 @@ from numpy.typing import NDArray
 
 from gass.cubin.image import ADDRESS_BYTES, Kernel
 from gass.errors import LaunchError
+from gass.isa.tensor_maps import CHUNK, MAP_BYTES, Tiling
+from gass.runtime.tensor_map import TensorMap
 
 Array = NDArray[Any]
 
@@ -60,16 +62,28 @@ class Arguments:
             wanted = f"{len(kernel.params)} arguments" + (f" (of {sizes} bytes)" if sizes else "")
             raise LaunchError(f"kernel '{kernel.name}' takes {wanted}, not {len(args)}")
         self._arrays: dict[int, Array] = {}
+        self.tilings: dict[int, Tiling] = {}
+        """For the pointers in `values` that the kernel gets as tensor maps."""
         values: dict[int, Value] = {}
         for index, (arg, param) in enumerate(zip(args, kernel.params)):
             try:
-                if isinstance(arg, np.ndarray):
+                if isinstance(arg, TensorMap):
+                    _require_size("a tensor map", MAP_BYTES, param.size)
+                    self.tilings[index] = arg.tiling
+                    if isinstance(arg.array, np.ndarray):
+                        self._arrays[index] = _checked_array(arg.array, ADDRESS_BYTES)
+                    else:
+                        values[index] = DevicePointer(arg.array.__cuda_array_interface__["data"][0])
+                elif isinstance(arg, np.ndarray):
                     self._arrays[index] = _checked_array(arg, param.size)
                 else:
                     values[index] = _by_value(arg, param.size)
             except LaunchError as error:
                 raise LaunchError(f"argument {index} of '{kernel.name}': {error}") from None
         self._pointers = _place(self._arrays)
+        for index, pointer in self._pointers.items():
+            if index in self.tilings and pointer.offset % CHUNK:
+                raise LaunchError(f"the array of argument {index} is not aligned to {CHUNK} bytes")
         values |= self._pointers
         self.values = [values[index] for index in range(len(args))]
         self.buffers = list(dict.fromkeys(pointer.buffer for pointer in self._pointers.values()))

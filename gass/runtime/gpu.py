@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import ctypes
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
 from gass.errors import LaunchError
 from gass.isa.target import TARGETS, Target
+from gass.isa.tensor_maps import CHUNK, MAP_BYTES, Tiling
 from gass.runtime.arguments import Arguments, Buffer, DevicePointer, HostPointer, Value
+from gass.runtime.tensor_map import tiling_of
 
 Dim3 = tuple[int, int, int]
+
+_MAP_TYPES: Final = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
 
 
 class NoGpuError(LaunchError):
@@ -67,7 +72,10 @@ class Session:
             self.addresses[buffer] = int(call("cuMemAlloc", max(buffer.data.nbytes, 1)))
             cleanup.callback(cu.cuMemFree, self.addresses[buffer])
         self._copied = [(at, b.data) for b, at in self.addresses.items() if b.data.nbytes]
-        self._values = [np.frombuffer(_bytes_of(v, self.addresses), np.uint8) for v in args.values]
+        values = [_bytes_of(value, self.addresses) for value in args.values]
+        for index, tiling in args.tilings.items():
+            values[index] = _encode(int.from_bytes(values[index], "little"), tiling)
+        self._values = [np.frombuffer(value, np.uint8) for value in values]
         self._table = np.array([value.ctypes.data for value in self._values], np.uint64)
 
     def load(self, cubin: bytes, name: str, shared_bytes: int) -> Any:
@@ -111,6 +119,40 @@ def local_target() -> Target | None:
             if not target.specific and find_gpu(target):
                 return target
     return None
+
+
+def encode_tensor_map(
+    address: int,
+    shape: Sequence[int],
+    itemsize: int,
+    box: Sequence[int],
+    swizzle: int = 0,
+    strides: Sequence[int] | None = None,
+) -> bytes:
+    """A tensor map's 128 bytes, for an array on the GPU. A context must be current."""
+    return _encode(address, tiling_of(shape, itemsize, box, swizzle, strides))
+
+
+def _encode(address: int, tiling: Tiling) -> bytes:
+    if address % CHUNK:
+        raise LaunchError(f"a tensor map needs an array that is aligned to {CHUNK} bytes")
+    cu, rank = _driver(), len(tiling.shape)
+    swizzle = f"{tiling.swizzle}B" if tiling.swizzle else "NONE"
+    encoded = call(
+        "cuTensorMapEncodeTiled",
+        getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[tiling.itemsize]}"),
+        rank,
+        address,
+        [cu.cuuint64_t(size) for size in reversed(tiling.shape)],
+        [cu.cuuint64_t(stride) for stride in reversed(tiling.strides[:-1] or (0,))],
+        [cu.cuuint32_t(side) for side in reversed(tiling.box)],
+        [cu.cuuint32_t(1)] * rank,
+        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    return ctypes.string_at(encoded.getPtr(), MAP_BYTES)
 
 
 def _candidates(args: Arguments | None) -> Iterator[int]:

@@ -142,7 +142,14 @@ def _simulate(
     image: Image, name: str, grid: Dim3, block: Dim3, args: Arguments, shared_bytes: int
 ) -> None:
     from gass.sim import simulate  # slow to import, and a GPU run has no use for it
+    from gass.sim.loader import Argument
+    from gass.sim.tensor_maps import MappedArray
 
-    values = [v.view() if isinstance(v, HostPointer) else v for v in args.values]
-    on_host = [value for value in values if not isinstance(value, DevicePointer)]
-    simulate(image, name, grid, block, on_host, shared_bytes)
+    values: list[Argument] = []
+    for index, value in enumerate(args.values):
+        if isinstance(value, HostPointer):
+            tiling = args.tilings.get(index)
+            values.append(MappedArray(value.view(), tiling) if tiling else value.view())
+        elif isinstance(value, bytes):
+            values.append(value)
+    simulate(image, name, grid, block, values, shared_bytes)

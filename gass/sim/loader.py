@@ -15,12 +15,13 @@ from gass.sim.external import HEAP_BYTES
 from gass.sim.floats import Array
 from gass.sim.machine import Launch
 from gass.sim.memory import STACK_TOP, Memory, junk
+from gass.sim.tensor_maps import MappedArray, pack_map
 
 DESCRIPTOR: Final = 1 << 60
 """The descriptor for global accesses. Only its high word, a cache policy, may vary."""
 _FIRST_EXTERNAL: Final = 0x7FF0_0000_0000
 
-Argument = Array | np.generic | bytes
+Argument = Array | np.generic | bytes | MappedArray
 
 
 class Loader:
@@ -58,7 +59,9 @@ class Loader:
                 f"{kernel.name} takes {len(kernel.params)} arguments, not {len(args)}"
             )
         buffers = {}
-        for index, arg in enumerate(args):
+        arg: Argument
+        for index, given in enumerate(args):
+            arg = given.array if isinstance(given, MappedArray) else given
             where = f"argument {index} of {kernel.name}"
             if not isinstance(arg, np.ndarray | np.generic | bytes):
                 raise LaunchError(f"{where} must be a NumPy array, a NumPy scalar or bytes")
@@ -70,7 +73,9 @@ class Loader:
 
         values = []
         for index, (arg, param) in enumerate(zip(args, kernel.params)):
-            if index in addresses:
+            if isinstance(arg, MappedArray):
+                value = pack_map(addresses[index], arg.tiling)
+            elif index in addresses:
                 value = struct.pack("<Q", addresses[index])
             else:
                 value = arg if isinstance(arg, bytes) else arg.tobytes()
@@ -123,6 +128,10 @@ class Loader:
         for param, value in zip(launch.kernel.params, values):
             start = target.params_at + param.offset
             bank[start : start + param.size] = value
+        if target.param_window_at is not None:  # the same bytes, at a generic address
+            address, place = self._memory.allocate(len(bank))
+            struct.pack_into("<Q", bank, target.param_window_at, address + target.params_at)
+            self._contents.append((place, bytes(bank)))
         return bytes(bank)
 
     def _variables(self) -> None:

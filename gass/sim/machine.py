@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, TextIO
+from typing import Final, NamedTuple, TextIO
 
 import numpy as np
 
@@ -20,6 +20,10 @@ from gass.sim.memory import Memory, junk
 from gass.sim.warp import Block, Warp
 
 Dim3 = tuple[int, int, int]
+
+# What a warp may be parked on, besides the place of an mbarrier.
+REGISTER_POOL: Final = -1
+WARPGROUP: Final = -2
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,11 @@ class Launch:
     @property
     def block_warps(self) -> int:
         return -(-math.prod(self.block) // WARP_SIZE)
+
+    @property
+    def registers(self) -> int:
+        """What each warp starts with: they are handed out by the eight."""
+        return -(-self.kernel.registers // 8) * 8
 
 
 class Copy(NamedTuple):
@@ -62,7 +71,9 @@ class Machine:
         """The size of each block that `malloc` has given, in order of address."""
         self.block_lanes = launch.block_warps * WARP_SIZE
         self.size = blocks * self.block_lanes
-        counts = {**FILE_SIZES, "R": max(launch.kernel.registers - RESERVED_REGISTERS, 0)}
+        counts = dict(FILE_SIZES)
+        if not launch.kernel.resizes:
+            counts["R"] = max(launch.kernel.registers - RESERVED_REGISTERS, 0)
         self.files: dict[str, Array] = {
             file: np.empty((counts[file], self.size), bool if "P" in file else np.uint32)
             for file in ("R", "P", "UR", "UP")
@@ -79,11 +90,31 @@ class Machine:
         self.products: dict[tuple[int, int], Product] = {}
         """By warp and first register."""
         self.product_groups = np.zeros_like(self.committed)
+        self.register_counts = np.zeros_like(self.committed)
+        self.parked: dict[int, int] = {}
+        """What each warp that has asked in vain waits for. It need not run until that changes."""
+        self.unparked: list[int] = []
+        self.interrupted = False
+        """Whether the running cohort is to stop, since warps have been parked or unparked."""
+        self.has_signalled = False
+        """Whether it is also to rest, so that others may take it at its word straight away."""
+
+    def park(self, warp: int, cause: int) -> None:
+        self.parked[warp], self.interrupted = cause, True
+
+    def wake(self, cause: int | None = None) -> None:
+        """Unpark the warps that wait for `cause`, or all."""
+        for warp in [warp for warp, awaited in self.parked.items() if cause in (awaited, None)]:
+            del self.parked[warp]
+            self.unparked.append(warp)
+            self.interrupted = True
 
     def start(self, first_block: int, blocks: int) -> list[Warp]:
         """Begin a batch, with junk in whatever a launch leaves undefined."""
         self.first_block = first_block
         self.copies, self.products = [], {}
+        self.register_counts[:] = self.launch.registers
+        self.product_groups[:] = 0
         self.memory.scramble()
         for file, rows in self.files.items():
             repeat = WARP_SIZE if file.startswith("U") else 1
@@ -115,6 +146,8 @@ class Machine:
         """Finish these warps' groups of asynchronous copies, all but the latest `in_flight`."""
         due = np.zeros_like(self.committed)
         due[warps] = self.committed[warps] - in_flight
+        if self.memory.background:
+            self.memory.background.stop_reading("copies", due)
         pending = []
         for copy in self.copies:
             lands = copy.groups < due[copy.warps]
@@ -123,8 +156,18 @@ class Machine:
                 pending.append(Copy(*(column[~lands] for column in copy)))
         self.copies = pending
 
+    def warpgroups(self, warps: Array) -> Array:
+        """For each of these, a row of the four warps that multiply together."""
+        size = self.launch.block_warps
+        within = np.minimum((warps % size & -4)[:, None] + np.arange(4), size - 1)
+        return np.asarray((warps - warps % size)[:, None] + within)
+
     def land_products(self, warps: Array, in_flight: int) -> None:
         """The same for groups of warpgroup multiplications."""
+        if self.memory.background:  # the four warps read shared memory as one
+            over = np.zeros_like(self.product_groups)
+            over[self.warpgroups(warps)] = self.product_groups[warps, None] - in_flight
+            self.memory.background.stop_reading("products", over)
         due = dict(zip(warps.tolist(), self.product_groups[warps] - in_flight))
         for (warp, first), (group, words) in list(self.products.items()):
             if group < due.get(warp, 0):

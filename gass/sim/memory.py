@@ -13,6 +13,7 @@ from typing import Final
 import numpy as np
 
 from gass.isa.target import DATA_BANK, Target
+from gass.sim.background import Background
 from gass.sim.floats import Array
 from gass.sim.lanes import Lanes
 
@@ -48,6 +49,8 @@ class Memory:
         """The generic address at which each space appears."""
         self.heap = 0
         """The address of what `malloc` hands out, if the module calls it."""
+        self.background: Background | None = None
+        """None until the batch first has use for it."""
         self._shared_start = target.shared_start
         self._size = _ALIGNMENT
         self._allocations: list[tuple[int, int, int]] = []
@@ -87,6 +90,11 @@ class Memory:
     def scramble(self) -> None:
         """Fill shared and local memory with junk."""
         self.bytes[self._scratch :] = junk(self._size - self._scratch)
+        self.background = None
+
+    def watch(self) -> Background:
+        self.background = self.background or Background(self._size)
+        return self.background
 
     def bank(self, bank: int) -> Array:
         place, size = self._banks.get(bank, (0, 0))
@@ -130,7 +138,12 @@ class Memory:
             access = f"{size}-byte {'write' if writes else 'read'} at {space} address {{:#x}}"
             lanes.forbid(outside, f"out-of-bounds {access}", addresses)
             lanes.forbid(misaligned != 0, f"misaligned {access}", addresses)
-        return np.asarray(signed + base)
+        places = np.asarray(signed + base)
+        watcher = self.background if space == "shared" else None
+        if watcher and (found := watcher.conflict(places, writes)):
+            access = f"{'write' if writes else 'read'} at shared address {{:#x}}"
+            lanes.forbid(found[0], f"{access} {found[1]}", addresses)
+        return places
 
     def _locate_generic(self, lanes: Lanes, addresses: Array, size: int, writes: bool) -> Array:
         places = np.empty(lanes.size, np.int64)

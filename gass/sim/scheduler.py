@@ -4,6 +4,9 @@ The cohort at the lowest address goes first, so that stragglers catch up and coh
 A cohort that has had a long turn rests until the others have had theirs, which lets one warp spin
 while it waits for another. Instructions are decoded and bound when they are first reached.
 
+A warp that polls an mbarrier in vain is parked until the barrier changes. When only parked warps
+are left they all try again, and if that leads back to the same state, it is a deadlock.
+
 Warps in lockstep hide a missing barrier. Without it, each runs alone for as long as it can.
 """
 
@@ -11,22 +14,28 @@ from __future__ import annotations
 
 import math
 import time
+import zlib
 from operator import attrgetter
 from typing import Final, NamedTuple, NoReturn
 
 from gass.errors import GassError, LaunchError
 from gass.isa.codec import codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES, Instr
+from gass.isa.target import RESERVED_REGISTERS
 from gass.sim.binding import Action, Binding, Reader, nothing
 from gass.sim.faults import Fault, unmodelled
 from gass.sim.lanes import Lanes
-from gass.sim.machine import Machine
-from gass.sim.ops import OPERATIONS
-from gass.sim.ops.control import TRANSFERS, Cohort, Transfer
-from gass.sim.warp import Warp
+from gass.sim.machine import REGISTER_POOL, WARPGROUP, Machine
+from gass.sim.ops import OPERATIONS, TRANSFERS
+from gass.sim.ops.control import Cohort, Transfer
+from gass.sim.warp import Path, Warp
 
 _TURN: Final = 2000
 """Instructions that may run before the warps further on get a chance."""
+_AWAITED: Final = {
+    REGISTER_POOL: "the block's other warps never release enough registers",
+    WARPGROUP: "the other warps of the warpgroup never issue this group",
+}
 
 
 class Step(NamedTuple):
@@ -34,6 +43,8 @@ class Step(NamedTuple):
     action: Action
     transfer: Transfer | None
     waits: int
+    registers: int = 0
+    """The count that it needs, where warps may change theirs."""
 
 
 class Scheduler:
@@ -53,31 +64,42 @@ class Scheduler:
         self._threads_left = 0
         self._turn_ends = self._machine.clock + _TURN
         self._queue = {0: list(warps)} if self._lockstep else {w.number: [w] for w in warps}
-        while self._queue or self._resting:
-            if not self._queue:
+        self._standstills: set[object] = set()
+        while self._queue or self._resting or self._machine.parked:
+            if not (self._queue or self._resting):
+                self._check_standstill()
+                self._machine.wake()
+                self._enqueue_unparked(self._queue)
+            elif not self._queue:
                 self._queue, self._resting = self._resting, {}
             cohort = sorted(self._queue.pop(min(self._queue)), key=attrgetter("number"))
             self._advance(cohort[0].pc, cohort)
         for warp in warps:
             if warp.live:
-                self._report_deadlock(warp)
+                self._report_deadlock(warp, "the threads that this one waits for never come")
 
     def _advance(self, pc: int, warps: list[Warp]) -> None:
         """Run a cohort until its warps part, or it meets or overtakes another."""
         machine, steps = self._machine, self._steps
         lanes = Lanes.running_in(warps)
         stop = min(self._queue) if self._queue and self._lockstep else math.inf
-        together = True
+        together, machine.interrupted, machine.has_signalled = True, False, False
         try:
             while together and pc < stop and machine.clock < self._turn_ends:
-                guard, action, transfer, waits = steps.get(pc) or self._bind(pc)
+                guard, action, transfer, waits, registers = steps.get(pc) or self._bind(pc)
                 machine.clock += 1
+                if registers and machine.register_counts[lanes.warps].min() < registers:
+                    counts = machine.register_counts[lanes.warp]
+                    message = f"this needs {registers} registers, but the warp has {{}}"
+                    lanes.forbid(counts < registers, message, counts)
                 if waits & machine.copy_scoreboards:
                     machine.land_copies(lanes.warps, 0)
                 if transfer is None:
                     if active := lanes.where(guard(lanes)) if guard else lanes:
                         action(active)
                     pc += INSTRUCTION_BYTES
+                    if machine.interrupted:
+                        break
                 elif (target := transfer(Cohort(warps, lanes, guard and guard(lanes)))) is None:
                     together = False
                 else:
@@ -86,12 +108,35 @@ class Scheduler:
         except Fault as fault:
             self._fail(str(fault), pc, int(lanes.ids[0]) if fault.lane is None else fault.lane)
 
-        for warp in dict.fromkeys(warps + machine.woken):
+        running = dict.fromkeys(warps + machine.woken)
+        for warp in running:
             if together:
                 warp.pc = pc
-            if warp.mask:
-                queue.setdefault(warp.pc if self._lockstep else warp.number, []).append(warp)
+            if warp.mask and warp.number not in machine.parked:
+                self._enqueue(warp, self._resting if machine.has_signalled else queue)
         machine.woken.clear()
+        machine.unparked = [n for n in machine.unparked if self._warps[n] not in running]
+        self._enqueue_unparked(self._queue)
+
+    def _enqueue(self, warp: Warp, queue: dict[int, list[Warp]]) -> None:
+        queue.setdefault(warp.pc if self._lockstep else warp.number, []).append(warp)
+
+    def _enqueue_unparked(self, queue: dict[int, list[Warp]]) -> None:
+        while self._machine.unparked:
+            self._enqueue(self._warps[self._machine.unparked.pop()], queue)
+
+    def _check_standstill(self) -> None:
+        machine = self._machine
+        contents = [
+            zlib.crc32(rows.data) for rows in (*machine.files.values(), machine.memory.bytes)
+        ]
+        state = (*contents, *((warp.pc, warp.mask) for warp in self._warps))
+        if state not in self._standstills:
+            self._standstills.add(state)
+            return
+        number, cause = min(machine.parked.items(), key=lambda item: (item[1], item[0]))
+        reason = _AWAITED.get(cause, "the phase of the mbarrier that this waits for never ends")
+        self._report_deadlock(self._warps[number], reason)
 
     def _end_turn(self) -> dict[int, list[Warp]]:
         """Check that the kernel is getting somewhere, and say where the cohort is to rest."""
@@ -101,6 +146,7 @@ class Scheduler:
             self._threads_left, self._last_exit = threads_left, time.monotonic()
         elif self._timeout is not None and time.monotonic() - self._last_exit > self._timeout:
             raise Fault(f"runaway loop: no thread has finished in {self._timeout:g} s")
+        self._machine.wake()  # a warp may poll in passing, and have other work that these wait for
         return self._resting
 
     def _decode(self, pc: int) -> Instr:
@@ -124,17 +170,27 @@ class Scheduler:
         else:
             raise Fault("unknown instruction") if instr.op == "raw" else unmodelled(instr.op)
         binding.finish()
+        if self._kernel.resizes:
+            named = (reg for operand in (*instr.defs, *instr.srcs) for reg in operand.regs)
+            indices = [reg.index for reg in named if reg.kind == "R" and not reg.fixed]
+            step = step._replace(registers=max(indices) + 1 + RESERVED_REGISTERS if indices else 0)
         self._steps[pc] = step
         return step
 
-    def _report_deadlock(self, warp: Warp) -> NoReturn:
-        wait = warp.waits[0]
-        stuck = {w.pc for other in self._warps if other.block is warp.block for w in other.waits}
-        others = ", ".join(f"{pc:#06x}" for pc in sorted(stuck - {wait.pc}))
-        message = "deadlock: the threads that this one waits for never come"
+    def _stuck_paths(self, warp: Warp) -> list[Path]:
+        if (cause := self._machine.parked.get(warp.number)) is None:
+            return [Path(wait.pc, wait.mask) for wait in warp.waits]
+        return [Path(warp.pc - (0 if cause == WARPGROUP else INSTRUCTION_BYTES), warp.mask)]
+
+    def _report_deadlock(self, warp: Warp, reason: str) -> NoReturn:
+        own = self._stuck_paths(warp)[0]
+        block = (other for other in self._warps if other.block is warp.block)
+        stuck = {path.pc for other in block for path in self._stuck_paths(other)}
+        others = ", ".join(f"{pc:#06x}" for pc in sorted(stuck - {own.pc}))
+        message = f"deadlock: {reason}"
         if others:
             message += f" (others in its block wait at {others})"
-        self._fail(message, wait.pc, warp.first_thread(wait.mask))
+        self._fail(message, own.pc, warp.first_thread(own.mask))
 
     def _fail(self, message: str, pc: int, lane: int) -> NoReturn:
         try:

@@ -19,7 +19,7 @@ from gass.isa import warpgroup
 from gass.isa.instruction import SCOREBOARDS, Instr
 from gass.isa.operands import Imm, Name, Reg
 from gass.isa.timing import matches
-from gass.isa.units import EARLY_PREDICATES, ORDERED
+from gass.isa.units import EARLY_PREDICATES, ORDERED, order_key
 from gass.verify.hazard import Hazard
 from gass.verify.program import Program
 
@@ -158,7 +158,7 @@ class _Debts:
             conflicts &= ~opposed | reguarded | writing.get(guard.regs[0], 0)
         if warpgroup.is_fence(instr):
             conflicts |= self._handed_over(index)
-        return conflicts | self.awaited_by.get(instr.op, 0) & ~fenced
+        return conflicts | self.awaited_by.get(order_key(instr), 0) & ~fenced
 
     def _handed_over(self, fence: int) -> int:
         """A warp gives up its registers at the fence: other warps may then start the products."""

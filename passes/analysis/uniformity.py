@@ -25,6 +25,7 @@ from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Name, Reg
 from gass.isa.target import WARP_SIZE
+from gass.isa.timing import matches
 from gass.passes.analysis.cycles import Cycle, Cycles, Step
 from gass.passes.analysis.divergence import Divergence, live_successors
 from gass.passes.analysis.driver_calls import is_returning_call
@@ -171,7 +172,9 @@ def _inputs(instr: Instr, sync: Instr | None, specials: frozenset[str]) -> list[
         return instr.read()
     if instr.op == "branch" or (instr.op in _SHARED_BY_LANES and not does.writes):
         return instr.read()
-    if instr.op == "B2R":
+    if matches(instr, "SYNCS.PHASECHK"):
+        return instr.read()
+    if instr.op in ("B2R", "USETMAXREG"):
         return []
     if sync is None:
         return None

@@ -9,6 +9,7 @@ from gass.ir.function import Block
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Reg
+from gass.isa.timing import matches
 from gass.passes.analysis.cycles import Cycle, Cycles
 
 FULL_MASK: Final = Imm(0xFFFFFFFF)
@@ -96,4 +97,5 @@ def _repeats(
 
 
 def _polls(instr: Instr) -> bool:
-    return instr.op in _POLLING_OPS and "volatile" in instr.notes
+    volatile = instr.op in _POLLING_OPS and "volatile" in instr.notes
+    return volatile or matches(instr, "SYNCS.PHASECHK")

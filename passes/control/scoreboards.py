@@ -84,7 +84,8 @@ def _last_steps(runs: list[Run], timing: Timing) -> set[Step]:
 def _is_untracked_load(step: Step) -> bool:
     """Nobody waits for its result, but ptxas never leaves such a load without a scoreboard."""
     unordered = step.unit.pipe == "lsu" and not step.unit.queue
-    return unordered and bool(step.instr.defs) and step.control.write is None and not step.pinned
+    results = step.writes if step.instr.op == "SYNCS" else step.instr.defs
+    return unordered and bool(results) and step.control.write is None and not step.pinned
 
 
 def _reserve_group_counters(runs: list[Run]) -> list[int]:

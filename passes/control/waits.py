@@ -22,11 +22,13 @@ from typing import Final
 
 from gass.isa.operands import Reg
 from gass.isa.timing import matches
-from gass.isa.units import ORDERED
+from gass.isa.units import ORDERED, order_key
 from gass.passes.control.runs import Run, Step
 
-_LEAVING: Final = ("CALL", "RET")  # the code on the other side knows nothing of our scoreboards
+_LEAVING: Final = ("CALL", "RET", "USETMAXREG")
+"""The code on the other side knows nothing of our scoreboards, or the registers change hands."""
 _PARTING: Final = ("BRA", "BRX", "EXIT")
+_GIVING_WAY: Final = frozenset({*_PARTING, "BSYNC", "WARPSYNC", "YIELD", "NANOSLEEP"})
 _SIGNALS: Final = {pattern.partition(".")[0] for each in ORDERED.values() for pattern in each}
 
 
@@ -94,6 +96,8 @@ class Waits:
         self._pinned = 0
         self._uniform = 0
         """Writes to what all lanes share, which must be over before the lanes can part."""
+        self._commands = 0
+        """Late reads of uniform registers, which lanes on another path might overwrite."""
         for run in runs:
             self._run_starts.append(len(self.events))
             for step in run.steps:
@@ -114,6 +118,8 @@ class Waits:
         for reg, _ in step.reads:
             if unit.reads_late(reg):
                 self._using[reg] |= read
+                if reg.kind == "UR":
+                    self._commands |= read
         for reg, _ in step.writes:
             self._writing[reg] |= written
             self._using[reg] |= written
@@ -147,11 +153,13 @@ class Waits:
                 if guard is not None and guarded and step.unit.lanewise:
                     conflicts &= ~guarded.get((guard.regs[0], not guard.neg), 0)
                 if step.instr.op in ORDERED:
-                    conflicts |= self._signals[step.instr.op]
+                    conflicts |= self._signals[order_key(step.instr)]
                 if step.instr.op in _LEAVING or step in self._draining:
                     conflicts |= self._everything()
                 elif step.instr.op in _PARTING:
                     conflicts |= self._uniform
+                if step.instr.op in _GIVING_WAY:
+                    conflicts |= self._commands
                 if step.pinned:
                     conflicts &= ~self._pinned
                 if conflicts & in_flight:

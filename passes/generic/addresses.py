@@ -26,6 +26,7 @@ from gass.passes.generic.simplify import RULES
 
 _ADDRESSES: Final = {
     **dict.fromkeys(("load", "store", "atomic", "cas", "load_tiles", "store_tiles"), 1),
+    **dict.fromkeys(("mbarrier_inval", "mbarrier_arrive", "mbarrier_test"), 1),
     "copy_async": 2,
 }
 """How many of an operation's first sources are addresses."""

@@ -17,6 +17,8 @@ from gass.passes.dead_code import remove_dead_code
 _ADDRESS_BYTES: Final = 8
 _STACK_ALIGN: Final = 16
 _DYNAMIC_SHARED_ALIGN: Final = 16
+_TENSOR_MAP_USERS: Final = ("copy_tensor", "tensor_map")
+"""These cannot read a copy on the stack, and their targets give parameters a generic address."""
 
 
 def constant_offsets(module: Module) -> dict[str, int]:
@@ -35,7 +37,8 @@ def place_variables(function: Function, context: Context) -> None:
     module, target = context.module, context.target
     parameters = max((param.offset + param.size for param in function.params), default=0)
     require_within(parameters, target.max_param_bytes, "bytes of parameters")
-    _copy_exposed_parameters(function)
+    if not any(instr.op in _TENSOR_MAP_USERS for instr in function.instrs()):
+        _copy_exposed_parameters(function)
     used = {s.name: None for i in function.instrs() for s in i.srcs if type(s) is Symbol}
     stack = [variable for variable in function.stack if variable.name in used]
     outside = [module.variables[name] for name in used if name in module.variables]
@@ -79,7 +82,7 @@ def place_variables(function: Function, context: Context) -> None:
 
 
 def _copy_exposed_parameters(function: Function) -> None:
-    """Parameters have no generic address, so a kernel that needs one gets a copy on its stack."""
+    """A kernel that needs a generic address for its parameters gets a copy on its stack."""
 
     def converts(instr: Instr) -> bool:
         return instr.mods == ("param",) and instr.op in ("to_generic", "from_generic")

@@ -18,7 +18,7 @@ from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.loops import Loop, Loops
 from gass.passes.analysis.waits import FULL_MASK, warp_syncs
 from gass.passes.context import Context
-from gass.passes.regalloc.budget import register_limit
+from gass.passes.regalloc.budget import block_limits
 
 _HEADROOM: Final = 10
 """Registers left free for the scheduler and the allocator."""
@@ -32,13 +32,14 @@ def hoist_invariants(function: Function, context: Context) -> None:
         return
     loops, liveness = Loops(function), Liveness(function)
     frequencies = loops.frequencies()
-    limit = register_limit(function, context)
+    limits = block_limits(function, context)
     peaks = {file: {b: liveness.peak(b, file) for b in loops.innermost} for file in ("R", "P")}
     for loop in loops.loops:
         preheader = loops.dominators.parent[loop.header]
         if loops.depth(preheader) >= loop.depth:
             continue
         peak = {file: max(peaks[file][block] for block in loop.blocks) for file in peaks}
+        limit = limits[loop.header]
         ceiling = min(limit, max(_MODEST, peak["R"] * 5 // 4 + _HEADROOM)) - _HEADROOM
         room = {"R": ceiling - peak["R"], "P": _PREDICATES - peak["P"]}
         before = dict(room)

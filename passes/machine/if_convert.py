@@ -19,6 +19,7 @@ from typing import Final
 
 from gass.ir.edit import remove_unreachable, replace_uses, simplify_cfg
 from gass.ir.function import Block, Function, incoming, phi_sources
+from gass.isa import commands
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, Operand, Reg, negated
@@ -39,7 +40,7 @@ _SLOW_INSTRUCTION: Final = 3
 """The cost of a speculated instruction on a slow pipe."""
 _ARM_PREDICATES: Final = 4
 """Of the seven, this many may be live in an arm; the rest are for the test and the code around."""
-_NEVER_GUARDED: Final = frozenset({"LDGDEPBAR", "DEPBAR", "FENCE"})
+_NEVER_GUARDED: Final = frozenset({"LDGDEPBAR", "DEPBAR", "FENCE", "UTMACMDFLUSH"})
 """These act for the whole warp, and ptxas branches round them."""
 
 
@@ -187,6 +188,7 @@ class _Converter:
             for instr in arm.instrs[:-1]:
                 spent += self._cost(instr)
                 budget += _BUDGET_PER_LOAD if instr.op in ("LDG", "LD", "LDGSTS") else 0
+                budget += _BUDGET_PER_LOAD if commands.is_command(instr) else 0
         return spent <= budget
 
     def _cost(self, instr: Instr) -> int:
@@ -204,7 +206,7 @@ def _can_guard(instr: Instr) -> bool:
     does = effects(instr)
     if does is PURE:
         return instr.op != "phi"
-    if instr.op in _NEVER_GUARDED:
+    if instr.op in _NEVER_GUARDED or commands.IN_TURN in instr.notes:
         return False
     uniform_result = any(reg.kind in ("UR", "UP") for reg in instr.written())
     return instr.op == "EXIT" or not (does.convergent or does.pinned or uniform_result)

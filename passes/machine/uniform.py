@@ -17,7 +17,7 @@ from itertools import count, islice
 from typing import Final
 
 from gass.ir.function import Block, Function
-from gass.isa import warpgroup
+from gass.isa import commands, warpgroup
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, RZ, UPT, URZ, Const, Operand, Reg, with_regs
@@ -58,6 +58,8 @@ class _Mover:
         self.room = dict(_ROOM)
         if warpgroup.any_product(function.instrs()):
             self.room = {"UR": _ROOM["UR"] - warpgroup.DESCRIPTOR_ROOM, "UP": _ROOM["UP"] - 1}
+        if commands.any_command(function.instrs()):
+            self.room["UR"] -= len(commands.OPERANDS)
         self.users: dict[Reg, list[Instr]] = defaultdict(list)
         self.moving: dict[Instr, None] = {}
         self.names: dict[Reg, Reg] = {}
@@ -190,7 +192,9 @@ class _Mover:
             return None
         renamed = instr.copy()
         renamed.rename_uses(self.names)
-        if instr.op in ("LDS", "STS") and renamed.srcs[0].regs[0].kind == "UR":
+        if commands.is_command(instr):
+            return renamed
+        if instr.op in ("LDS", "STS", "SYNCS") and renamed.srcs[0].regs[0].kind == "UR":
             renamed.srcs[:2] = RZ, renamed.srcs[0]
         return next((v for v in commuted(renamed) if self.codec.accepts(v)), None)
 

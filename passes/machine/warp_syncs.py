@@ -15,6 +15,7 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.ir.function import Block, Function
+from gass.isa import resizing
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand
@@ -30,7 +31,7 @@ FUNNEL: Final = "funnel"
 FUNNEL_REGISTERS: Final = 7
 """How many registers the allocator must leave for a funnel to pass its operands in."""
 
-_MEETING_OPS: Final = frozenset({"SHFL", "VOTE", "MATCH", "REDUX", "BAR", "NOP"})
+_MEETING_OPS: Final = frozenset({"SHFL", "VOTE", "MATCH", "REDUX", "ELECT", "BAR", "NOP"})
 
 
 def full_sync(context: Context) -> Instr:
@@ -120,6 +121,8 @@ def settle_warp_syncs(
 
 
 def _leave_funnel_registers(function: Function, context: Context) -> None:
+    if resizing.any_resize(function.instrs()):
+        raise CompileError("with setmaxnreg, a collective's lanes must all come to one instruction")
     function.max_registers = register_limit(function, context) - FUNNEL_REGISTERS
     if function.max_registers < MIN_REGISTERS:
         least = MIN_REGISTERS + FUNNEL_REGISTERS

@@ -11,6 +11,7 @@
 The budget is a step of occupancy: the scheduler's goal, or the first above it that holds the values
 which cannot be rematerialised. Only at the hard limit does anything go to memory. Counting values
 ignores alignment and copies, so an attempt can fail; the next one then leaves more room.
+Where warps change their register count as they run, each block keeps within its own.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from typing import Final
 from gass.errors import CompileError, InternalError
 from gass.ir.edit import remove_unreachable
 from gass.ir.function import Block, Function
-from gass.isa import warpgroup
+from gass.isa import commands, resizing, warpgroup
 from gass.isa.instruction import Instr
 from gass.isa.operands import FILE_SIZES, PT, RZ, STACK_POINTER, Const, Imm, Reg, physical
 from gass.isa.target import DRIVER_BANK, RESERVED_REGISTERS, Target
@@ -33,8 +34,8 @@ from gass.passes.analysis.occupancy import occupancy_steps
 from gass.passes.context import Context
 from gass.passes.regalloc.assign import Assigner, find_shadows
 from gass.passes.regalloc.banks import find_rivals
-from gass.passes.regalloc.budget import register_limit
-from gass.passes.regalloc.check import check_allocation
+from gass.passes.regalloc.budget import block_limits, register_limit
+from gass.passes.regalloc.check import check_allocation, check_block_limits
 from gass.passes.regalloc.coalesce import coalesce
 from gass.passes.regalloc.files import MEMORY, UNIFORM_FILES, WORD_BYTES, OutOfRegisters, rename
 from gass.passes.regalloc.lower import balance_moves, lower_copies, lower_phis
@@ -62,20 +63,31 @@ class _Room:
 
 
 def allocate_registers(function: Function, context: Context) -> None:
-    limit = register_limit(function, context)
     remove_unreachable(function)
+    limit, limits = register_limit(function, context), block_limits(function, context)
+    _check_products(limits)
     lower_computing_copies(function, context.target)
     snapshot = Snapshot(function)
     loops = Loops(function)
     room = _Room()
     while True:
         try:
-            _Attempt(function, context.target, loops, snapshot, limit, room).run()
+            _Attempt(function, context.target, loops, snapshot, limits, room).run()
             break
         except OutOfRegisters as failure:
             snapshot.restore(function)
             room = _more_room(room, failure.file, limit)
     check_allocation(function, snapshot, context.target, limit)
+    if resizing.any_resize(function.instrs()):
+        check_block_limits(function, block_limits(function, context))
+
+
+def _check_products(limits: dict[Block, int]) -> None:
+    for block, limit in limits.items():
+        products = (instr for instr in block.instrs if instr.op in warpgroup.PRODUCTS)
+        needed = max((len(warpgroup.owned(product)) for product in products), default=0)
+        if needed + RESERVED_REGISTERS > limit:
+            raise CompileError(f"an instruction needs more than the {limit} registers allowed")
 
 
 def _more_room(room: _Room, file: str, limit: int) -> _Room:
@@ -97,7 +109,7 @@ class _Attempt:
         target: Target,
         loops: Loops,
         snapshot: Snapshot,
-        limit: int,
+        limits: dict[Block, int],
         room: _Room,
     ) -> None:
         self.function = function
@@ -106,12 +118,15 @@ class _Attempt:
         self.loops = loops
         self.frequencies = loops.frequencies()
         self.original = set(snapshot.operands)
-        self.limit = limit
+        self.limits, self.limit = limits, max(limits.values())
         self.room = room
         self.usable = {file: (1 << size) - 1 for file, size in FILE_SIZES.items()}
         """For each file, a mask of the registers that values may have."""
         if function.frame_bytes or room.stack_pointer:
             self._reserve(STACK_POINTER)
+        if commands.any_command(function.instrs()):
+            for reg in (*commands.OPERANDS, commands.GUARD):
+                self._reserve(reg)
         self.names: dict[Reg, Reg] = {}
         self.entry_places: dict[str, dict[Block, Places]] = {}
         """For the files that needed repair, where each value is at the top of each block."""
@@ -140,7 +155,8 @@ class _Attempt:
     def _fit_predicates(self) -> None:
         capacity = FILE_SIZES["P"] - self.room.predicates
         if max(self.ranges.pressure("P")) > capacity:
-            self._spill("P", capacity, capacity, "R")
+            capacities = dict.fromkeys(self.limits, capacity)
+            self._spill("P", capacities, capacities, "R")
 
     def _fit_registers(self) -> None:
         spare = self.room.registers
@@ -150,21 +166,31 @@ class _Attempt:
         for product in self.products:
             top = warpgroup.LOWEST_REGISTER + len(warpgroup.owned(product))
             count = max(count, self._step_for(top + _HEADROOM))
-        if peak > self._capacity(count):
+        if min(self.limits.values()) < self.limit:
+            count = self.limit
+        if self._excess(self.ranges.pressure("R"), count) + spare > 0:
             pressure = self.ranges.pressure("R", without=find_recipes(self.function, self.ranges))
             # After a first failure, see what rematerialising does before giving up occupancy.
-            essential = max(pressure) + (spare if spare > 1 else 0)
-            if essential > self._capacity(count):
-                count = self._step_for(essential)
-            if essential > self._capacity(count):
+            margin = spare if spare > 1 else 0
+            if max(pressure) + margin > self._capacity(count):
+                count = self._step_for(max(pressure) + margin)
+            if self._excess(pressure, count) + margin > 0:
                 self._reserve(STACK_POINTER)
-                capacity = self._capacity(count) - spare
-                target = capacity - self._room_to_slide(pressure, capacity)
-                self._spill("R", target, capacity - 1, MEMORY)
-            elif peak > self._capacity(count):
-                capacity = self._capacity(count) - spare
-                self._spill("R", capacity - 1, capacity - 1, None)
+                slide = self._room_to_slide(pressure, self._capacity(count) - spare)
+                targets = self._capacities(count, spare + slide)
+                self._spill("R", targets, self._capacities(count, spare + 1), MEMORY)
+            elif self._excess(self.ranges.pressure("R"), count) + spare > 0:
+                targets = self._capacities(count, spare + 1)
+                self._spill("R", targets, targets, None)
         self.usable["R"] &= (1 << count - RESERVED_REGISTERS) - 1
+
+    def _capacities(self, count: int, less: int = 0) -> dict[Block, int]:
+        return {b: self._capacity(min(count, limit)) - less for b, limit in self.limits.items()}
+
+    def _excess(self, pressure: list[int], count: int) -> int:
+        """By how many values the most crowded block overflows."""
+        capacities = self._capacities(count).items()
+        return max(max(pressure[self.ranges.points_of(b)]) - room for b, room in capacities)
 
     def _room_to_slide(self, pressure: list[int], capacity: int) -> int:
         """Where the hottest code has many reloads, a few more are a fair price for early ones."""
@@ -173,11 +199,13 @@ class _Attempt:
         excess = max(max(pressure[self.ranges.points_of(block)]) for block in blocks) - capacity
         return max(0, min(capacity // 32, excess // 4))
 
-    def _spill(self, file: str, target: int, ceiling: int, backing_file: str | None) -> None:
+    def _spill(
+        self, file: str, target: dict[Block, int], ceiling: dict[Block, int], backing: str | None
+    ) -> None:
         """Evict down to `target` values, then slide the new code up to `ceiling`."""
         recipes = find_recipes(self.function, self.ranges)
-        plan = SpillPlan(self.loops, self.ranges, file, target, recipes, backing_file is not None)
-        SpillCode(self.function, plan, backing_file or MEMORY).insert()
+        plan = SpillPlan(self.loops, self.ranges, file, target, recipes, backing is not None)
+        SpillCode(self.function, plan, backing or MEMORY).insert()
         slide_spill_code(self.function, self.original, file, ceiling)
         self.ranges = Ranges(self.function, self.frequencies)
 
@@ -191,8 +219,14 @@ class _Attempt:
         assigner = Assigner(bundles, ranges, rivals, shadows, floors)
         slots = sum(len(bundle.lanes) for bundle in assigner.by_file.get(MEMORY, ()))
         self.usable[MEMORY] = (1 << 4 * slots) - 1
+        barred = {
+            block: self.usable["R"] & -1 << limit - RESERVED_REGISTERS
+            for block, limit in self.limits.items()
+            if limit < self.limit
+        }
         for file in assigner.by_file:
-            homes, complete = assigner.assign(file, self.usable[file], file in UNIFORM_FILES)
+            bans = barred if file == "R" else {}
+            homes, complete = assigner.assign(file, self.usable[file], bans, file in UNIFORM_FILES)
             if complete:
                 self.names |= {value: physical(file, index) for value, index in homes.items()}
             elif file in UNIFORM_FILES:
@@ -201,7 +235,7 @@ class _Attempt:
                 repair = Repair(
                     Ranges(function, self.frequencies), bundles, file, self.usable[file], homes
                 )
-                repair.run(function, self.loops.dominators)
+                repair.run(function, self.loops.dominators, bans)
                 self.entry_places[file] = repair.at_entry
         for instr in function.instrs():
             instr.keep = []

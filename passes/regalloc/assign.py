@@ -16,7 +16,7 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import Final
 
-from gass.ir.function import Function
+from gass.ir.function import Block, Function
 from gass.isa.operands import Reg
 from gass.isa.timing import Timing
 from gass.passes.regalloc.banks import Rivals, bank_pull, choose_banks
@@ -71,17 +71,25 @@ class Assigner:
             self.by_file.setdefault(bundle.file, []).append(bundle)
             self.extents[bundle] = _extents(bundle, shadows)
 
-    def assign(self, file: str, usable: int, must_fit: bool) -> tuple[Homes, bool]:
-        """Homes among the registers in the mask `usable`, and whether every value has one."""
+    def assign(
+        self, file: str, usable: int, barred: dict[Block, int], must_fit: bool
+    ) -> tuple[Homes, bool]:
+        """Homes among the registers in the mask `usable`, and whether every value has one.
+
+        `barred` has a mask of those that some blocks may not use.
+        """
         bundles = sorted(self.by_file[file], key=self.extents.__getitem__)
         early = {bundle: 0 for bundle in bundles if self._goes_early(bundle)}
         spare = max(0, usable.bit_count() - self._peak(bundles))
+        bans = self._bans(barred)
+        room = {b: self._room(b, usable, bans) for b in bundles} if barred else {}
         results = []
         for attempt in range(_ROUNDS):
             trial = _Round(self, usable, tight=attempt > 0)
+            trial.live = self._bans(barred)
             # Spread out for their banks' sake, these would leave no whole tuple to the others.
             zone = (1 << self._peak(early) + spare // (1 + 2 * attempt) + 1) - 1
-            for bundle in sorted(early, key=lambda bundle: self._urgency(bundle, early[bundle])):
+            for bundle in sorted(early, key=lambda b: self._urgency(b, early[b], room.get(b, 0))):
                 trial.place(bundle, zone)
             local = [bundle for bundle in bundles if bundle not in early]
             for bundle in sorted((b for b in local if len(b.lanes) > 1), key=lambda b: -b.align):
@@ -95,6 +103,18 @@ class Assigner:
                 early[bundle] = early.get(bundle, -1) + 1
         cost, homes = min(results, key=lambda result: result[0])
         return homes, cost == 0
+
+    def _bans(self, barred: dict[Block, int]) -> Occupancy:
+        bans = Occupancy(self.points)
+        for block, mask in barred.items():
+            points = self.ranges.points_of(block)
+            bans.take(points.start, points.stop, mask)
+        return bans
+
+    def _room(self, bundle: Bundle, usable: int, bans: Occupancy) -> int:
+        """How many registers it can choose from."""
+        extents = self.extents[bundle]
+        return min((usable & ~bans.used(start, end)).bit_count() for start, end, _, _ in extents)
 
     def _peak(self, bundles: Iterable[Bundle]) -> int:
         steps = [0] * self.points
@@ -110,11 +130,11 @@ class Assigner:
             return True
         return self.ranges.crosses_blocks(extents[0][0], max(map(_END, extents)))
 
-    def _urgency(self, bundle: Bundle, failures: int) -> tuple[float, ...]:
+    def _urgency(self, bundle: Bundle, failures: int, room: int) -> tuple[float, ...]:
         width = len(bundle.lanes)
         length = sum(end - start for start, end, _, _ in self.extents[bundle])
         is_easy = bundle not in self.banks
-        return width <= _WIDEST_ORDINARY, -bundle.heat, -width, -failures, is_easy, -length
+        return width <= _WIDEST_ORDINARY, room, -bundle.heat, -width, -failures, is_easy, -length
 
 
 def _extents(bundle: Bundle, shadows: Shadows) -> list[_Extent]:

@@ -9,7 +9,8 @@ from math import prod
 from typing import Final
 
 from gass.errors import CompileError
-from gass.ir.function import Function
+from gass.ir.function import Block, Function
+from gass.isa import resizing
 from gass.isa.target import MAX_BLOCK_THREADS, MAX_REGISTERS, WARP_SIZE
 from gass.passes.context import Context
 
@@ -18,7 +19,38 @@ MIN_REGISTERS: Final = 16
 
 
 def register_limit(function: Function, context: Context) -> int:
-    """The hard cap on the register count, from the launch bounds and from the user."""
+    """The hard cap on the register count, in the part of the kernel where it is highest."""
+    resizes = filter(None, map(resizing.new_count, function.instrs()))
+    return min(MAX_REGISTERS, max([launch_limit(function, context), *resizes]))
+
+
+def block_limits(function: Function, context: Context) -> dict[Block, int]:
+    """The cap in each block: the least count that a warp may have anywhere in it."""
+    limits = dict.fromkeys(function.blocks, start := launch_limit(function, context))
+    if resizing.any_resize(function.instrs()):
+        for block, counts in counts_at_entry(function, start).items():
+            resizes = filter(None, map(resizing.new_count, block.instrs))
+            limits[block] = min(MAX_REGISTERS, *counts, *resizes)
+    return limits
+
+
+def counts_at_entry(function: Function, start: int) -> dict[Block, frozenset[int]]:
+    """The counts with which warps may come to each block."""
+    counts = {function.blocks[0]: frozenset([start])}
+    pending = [function.blocks[0]]
+    while pending:
+        block = pending.pop()
+        resizes = [count for instr in block.instrs if (count := resizing.new_count(instr))]
+        leaving = frozenset(resizes[-1:]) or counts[block]
+        for successor in block.successors():
+            if not leaving <= (known := counts.get(successor, frozenset())):
+                counts[successor] = known | leaving
+                pending.append(successor)
+    return counts
+
+
+def launch_limit(function: Function, context: Context) -> int:
+    """The hard cap on the count that warps start with, from the launch bounds and from the user."""
     caps = [cap for cap in (function.max_registers, context.max_registers) if cap is not None]
     limit = min(MAX_REGISTERS, _limit_from_bounds(function, context), *caps)
     if limit < MIN_REGISTERS:

@@ -16,6 +16,7 @@ from typing import Final, NoReturn
 
 from gass.errors import InternalError
 from gass.ir.function import UNDEF, Block, Function
+from gass.isa import resizing
 from gass.isa.instruction import Instr
 from gass.isa.operands import (
     FILE_SIZES,
@@ -75,6 +76,17 @@ class _State:
 def check_allocation(function: Function, before: Snapshot, target: Target, limit: int) -> None:
     """Raise an `InternalError` unless `function` computes what `before` did, within `limit`."""
     _Checker(function, before, target, limit).run()
+
+
+def check_block_limits(function: Function, limits: dict[Block, int]) -> None:
+    """The same, unless each block keeps within its count. Moves before a release needn't."""
+    for block in function.blocks:
+        for instr in reversed(block.instrs):
+            if resizing.is_release(instr):
+                break
+            regs = (reg for reg in (*instr.read(), *instr.written()) if reg.kind == "R")
+            if any(reg.index + RESERVED_REGISTERS >= limits[block] for reg in regs):
+                _fail(instr, f"the warp has only {limits[block]} registers")
 
 
 def _fail(instr: Instr, problem: str) -> NoReturn:

@@ -114,8 +114,11 @@ class Repair:
         self.holder: dict[int, Reg] = {}
         self.taken = 0
 
-    def run(self, function: Function, tree: Dominators) -> None:
+    def run(self, function: Function, tree: Dominators, barred: dict[Block, int]) -> None:
+        """`barred` has a mask of the registers that some blocks may not use."""
+        usable = self.usable
         for block in tree.order:
+            self.usable = usable & ~barred.get(block, 0)
             self._enter(block, tree.predecessors[block])
             self.at_entry[block] = dict(self.where)
             instrs = block.phis()
@@ -185,7 +188,8 @@ class Repair:
         is_join = len(predecessors) > 1
         for wishes in (self.homes, as_before) if is_join else (as_before, self.homes):
             for value in sources:
-                if value in wishes and value not in self.where and wishes[value] not in self.holder:
+                free = self.usable & ~self.taken
+                if value in wishes and value not in self.where and free >> wishes[value] & 1:
                     self._put(value, wishes[value])
         for value in sources:
             if value not in self.where:

@@ -21,13 +21,16 @@ _MOVE_LEAD: Final = 3
 _STORE_LAG: Final = 8
 
 
-def slide_spill_code(function: Function, original: set[Instr], file: str, limit: int) -> None:
+def slide_spill_code(
+    function: Function, original: set[Instr], file: str, limits: dict[Block, int]
+) -> None:
     live_out = Liveness(function).live_out
     for block in function.blocks:
         if any(instr.op == "copy" and instr not in original for instr in block.instrs):
             live = {value for value in live_out[block] if value.kind == file}
             for upwards in (True, False):
-                _slide(block, _pressure(block, set(live), file), original, file, limit, upwards)
+                needs = _pressure(block, set(live), file)
+                _slide(block, needs, original, file, limits[block], upwards)
 
 
 def _pressure(block: Block, live: set[Reg], file: str) -> list[int]:

@@ -80,21 +80,27 @@ class BlockPlan:
 
 
 class SpillPlan:
-    """Unless it `may_store`, it evicts only values with a recipe, and may miss the limit."""
+    """Unless it `may_store`, it evicts only values with a recipe, and may miss the limits."""
 
     def __init__(
-        self, loops: Loops, ranges: Ranges, file: str, limit: int, recipes: Recipes, may_store: bool
+        self,
+        loops: Loops,
+        ranges: Ranges,
+        file: str,
+        limits: dict[Block, int],
+        recipes: Recipes,
+        may_store: bool,
     ) -> None:
         self.loops = loops
         self.ranges = ranges
         self.file = file
-        self.limit = limit
         self.recipes = recipes
         self.may_store = may_store
         self.next_uses = NextUses(loops, file)
         self.pressure = ranges.pressure(file)
         self.blocks: dict[Block, BlockPlan] = {}
         for block in loops.dominators.order:
+            self.limit = limits[block]
             plan = self._enter(block)
             self._walk(block, plan)
             self.blocks[block] = plan

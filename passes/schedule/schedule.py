@@ -14,14 +14,14 @@ from typing import Final
 
 from gass.errors import InternalError
 from gass.ir.function import Function
-from gass.isa import warpgroup
+from gass.isa import resizing, warpgroup
 from gass.isa.target import RESERVED_REGISTERS
 from gass.isa.timing import timing_for
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.loops import Loops
 from gass.passes.analysis.occupancy import occupancy_steps
 from gass.passes.context import Context
-from gass.passes.regalloc.budget import register_limit
+from gass.passes.regalloc.budget import block_limits, register_limit
 from gass.passes.schedule.lean import lean_order
 from gass.passes.schedule.list_scheduler import Schedule, list_schedule
 from gass.passes.schedule.products import order_products
@@ -39,15 +39,17 @@ _PRODUCT_LOAD_LEAD: Final = 2
 
 def schedule(function: Function, context: Context, strategy: Strategy | None = None) -> None:
     timing, liveness = timing_for(context.target), Liveness(function)
-    frequencies = Loops(function).frequencies()
+    frequencies, limits = Loops(function).frequencies(), block_limits(function, context)
     plans = [
-        _Plan(region, frequencies[block])
+        _Plan(region, frequencies[block], _usable(function, limits[block]))
         for block in function.blocks
         for region in regions_of(block, set(liveness.live_out[block]), timing)
     ]
     needed = max((plan.needed for plan in plans), default=0)
     steps = occupancy_steps(function, context.target, register_limit(function, context))
     fitting = [count for count in steps if _usable(function, count) >= needed] or [max(steps)]
+    if resizing.any_resize(function.instrs()):  # the occupancy is settled
+        fitting = [max(steps)]
 
     best: tuple[float, int, list[Schedule]] | None = None
     for registers in fitting[: _STEPS_TRIED if context.opt >= 2 else 1]:
@@ -68,7 +70,8 @@ def schedule(function: Function, context: Context, strategy: Strategy | None = N
     # Another strategy gets fresh graphs, without the edges that only steer the list scheduler.
     for block in function.blocks:
         for region in regions_of(block, set(liveness.live_out[block]), timing):
-            region.limits = {"R": _usable(function, function.register_goal), **_OTHER_LIMITS}
+            count = min(function.register_goal, limits[block])
+            region.limits = {"R": _usable(function, count), **_OTHER_LIMITS}
             region.apply(_checked(region, list(strategy(region))))
 
 
@@ -95,7 +98,8 @@ def _checked(region: Region, order: Sequence[int]) -> Sequence[int]:
 class _Plan:
     """What is known of a region before the register count is chosen."""
 
-    def __init__(self, region: Region, frequency: float) -> None:
+    def __init__(self, region: Region, frequency: float, most: int) -> None:
+        self.most = most
         self.region = region
         self.frequency = frequency
         graph = region.graph
@@ -118,7 +122,7 @@ class _Plan:
     def schedule(self, registers: int) -> Schedule:
         """Called with rising counts."""
         if self.latest is None or self.latest.cramped:
-            self.region.limits = {"R": registers - self.gaps, **_OTHER_LIMITS}
+            self.region.limits = {"R": min(registers, self.most) - self.gaps, **_OTHER_LIMITS}
             if warpgroup.any_product(self.region.graph.instrs):  # half-made descriptors leave gaps
                 self.region.limits["UR"] -= warpgroup.DESCRIPTOR_ROOM
             self.latest = list_schedule(self.region, self.lean, self.load_lead)

@@ -139,6 +139,8 @@ def _commit_copies(s: Selector, instr: Instr) -> None:
 def _await_copies(s: Selector, instr: Instr) -> None:
     groups = min(value_of(instr.srcs[0]) or 0, _MOST_COPY_GROUPS)
     s.emit_first("", ["DEPBAR.LE"], Name("SB0"), Imm(groups))
+    if "stored" in instr.mods:  # later loads must not hit stale lines in this cache
+        s.emit_for("", "CCTL.IVALL")
 
 
 @rule("fence_async")

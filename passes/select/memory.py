@@ -178,6 +178,7 @@ def _window(s: Selector, space: str) -> Words:
         "shared": target.shared_window_at,
         "local": target.local_window_at,
         "constant": target.constant_window_at,
+        "param": target.param_window_at,
     }
     if (offset := offsets[space]) is None:
         return [ZERO, s.emit("S2R", Name("SR_SWINHI"))]

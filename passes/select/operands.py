@@ -12,7 +12,7 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.ir.function import Function
-from gass.isa import warpgroup
+from gass.isa import commands, warpgroup
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.logic import INPUTS, apply_table
@@ -58,7 +58,8 @@ def fit_operands(function: Function, context: Context) -> None:
         instrs, block.instrs = block.instrs, []
         fitter.out = block.instrs
         for instr in instrs:
-            if instr.op not in ("LDC", "ULDC", "CALL") and any(map(is_loose, instr.srcs)):
+            takes_any = instr.op in ("LDC", "ULDC", "CALL") or commands.is_command(instr)
+            if not takes_any and any(map(is_loose, instr.srcs)):
                 instr = fitter.fit(instr)
             block.instrs.append(instr)
     function.blocks[0].instrs[:0] = fitter.prologue
@@ -105,6 +106,8 @@ class _Fitter:
         self.most_uniform = _UNIFORM_CONSTANTS
         if warpgroup.any_product(function.instrs()):
             self.most_uniform -= warpgroup.DESCRIPTOR_ROOM
+        if commands.any_command(function.instrs()):
+            self.most_uniform -= len(commands.OPERANDS)
         if has_returning_calls(function):
             self.most_uniform = _UNIFORM_CONSTANTS_WITH_CALLS
         self.out: list[Instr] = []

@@ -17,6 +17,7 @@ from gass.isa.operands import STACK_POINTER, Imm, Operand
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
 from gass.passes.select import (
+    asynchronous,
     calls,
     floats,
     halves,
@@ -30,6 +31,7 @@ from gass.passes.select import (
 from gass.passes.select.selector import RULES, Selector, rule, word_count
 
 __all__ = [
+    "asynchronous",
     "calls",
     "floats",
     "halves",

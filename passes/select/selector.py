@@ -47,7 +47,7 @@ _RESULTS: Final = {
     "IADD3": "R _ _",
     "LOP3": "_ R",
 }
-_DISCARD: Final = {"_": PT, "0": RZ, "U0": URZ}
+_DISCARD: Final = {"_": PT, "0": RZ, "00": ref([RZ, RZ]), "U0": URZ}
 
 
 def rule(ops: str, types: str = "*") -> Callable[[Rule], Rule]:

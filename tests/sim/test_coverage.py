@@ -13,13 +13,13 @@ from gass.sim.binding import Binding
 from gass.sim.faults import Fault
 from gass.sim.machine import Launch, Machine
 from gass.sim.memory import Memory
-from gass.sim.ops import OPERATIONS
-from gass.sim.ops.control import TRANSFERS
+from gass.sim.ops import OPERATIONS, TRANSFERS
 from tools.check_fields import sample_words
 
-# Clusters, tensor maps, and what no public document or compiled PTX explains.
+# Clusters, reducing copies, and what no public document or compiled PTX explains.
 REFUSED = re.compile(
-    r"(REDAS|STAS|RPCMOV|USETMAXREG|UBLK\w+|UTMA\w+|UCGABAR_\w+)"
+    r"(REDAS|STAS|RPCMOV|UBLKRED|UTMAREDG|UCGABAR_\w+|a copy between blocks)"
+    r"|the modifier \.(IM2COL|MULTICAST) on U\w+"
     r"|the modifier (\.I(L|S|SL) on LDC|\.OOB on HFMA2|\.TMASK on SYNCS)"
     r"|the other result of (U?FLO|QSPC|VABSDIFF4?)"
     r"|the special register .*"

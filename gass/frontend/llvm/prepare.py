@@ -113,7 +113,7 @@ def _inline_everything(text: str, linkage: str = "internal") -> str:
 
 
 _COLLECTIVES: Final = (
-    "shfl|vote|match|redux|bar|barrier|activemask|elect|w?g?mma|(?:ld|st|mov)matrix"
+    "shfl|vote|match|redux|bar|barrier|activemask|elect|setmaxnreg|w?g?mma|(?:ld|st|mov)matrix"
 )
 _COLLECTIVE = re.compile(rf"(?:\b|\\0[9A])(?:{_COLLECTIVES})\.")
 _ASM_CALL = re.compile(r'( asm [a-z ]*"[^"]*", "[^"]*"\(.*\))')

@@ -83,13 +83,13 @@ def _read_argument(scope: Scope, argument: Argument) -> None:
     if isinstance(held := attributes.get("byval"), Type):
         stated = attributes.get("align")
         align = max(held.align, stated if isinstance(stated, int) else 1)
-        scope.by_value[name] = i32(add_parameter(scope.function, held.size, align))
+        scope.by_value[name] = i32(add_parameter(scope.function, scope.target, held.size, align))
         return
     if "noalias" in attributes:
         scope.objects[name] = f"param.{len(scope.function.params)}"
         if "readonly" in attributes:
             scope.read_only.add(name)
-    offset = i32(add_parameter(scope.function, type_.size, type_.align))
+    offset = i32(add_parameter(scope.function, scope.target, type_.size, type_.align))
     scope.values[name] = memory.load(scope, "param", offset, type_, {"align": type_.align})
 
 

@@ -142,9 +142,9 @@ class _Body:
         if isinstance(term, Not):
             return self.e.invert(self._predicate(term.predicate))
         if isinstance(term, Offset):
-            base, _, space = self._address(term.base)
+            base, _, space, _ = self._address(term.base)
             if term.bracketed:
-                return Address(base, term.offset, space)
+                return Address(base, term.offset, space, [*map(self._argument, term.coordinates)])
             return self.e.offset(self.e.bits(base), term.offset)
         if isinstance(term, Storage | Free):
             return self._address(term).base

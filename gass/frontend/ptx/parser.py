@@ -375,12 +375,12 @@ class Parser:
 
     def _memory(self) -> Offset:
         inner = self._term()
-        if self.tokens.peek() == ",":
-            raise self.tokens.error("textures, surfaces and tensor maps are not supported")
-        self.tokens.expect("]")
-        return (
-            inner._replace(bracketed=True) if isinstance(inner, Offset) else Offset(inner, 0, True)
-        )
+        rest = self._terms("]") if self.tokens.accept(",") else []
+        if not rest:
+            self.tokens.expect("]")
+        coordinates = [x for term in rest for x in (term if isinstance(term, list) else [term])]
+        base, offset = (inner.base, inner.offset) if isinstance(inner, Offset) else (inner, 0)
+        return Offset(base, offset, True, coordinates)
 
     def _lookup(self, name: str) -> Term:
         for scope in reversed(self._scopes):

@@ -101,7 +101,7 @@ class _Program:
         for parameter in routine.parameters:
             if not isinstance(parameter, Storage):
                 raise CompileError("a kernel's parameters must be .param")
-            offset = add_parameter(function, parameter.size, parameter.align)
+            offset = add_parameter(function, emitter.target, parameter.size, parameter.align)
             translator.addresses[parameter] = Address(i32(offset), 0, "param")
         translator.run(routine)
         emitter.effect("exit")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
@@ -58,6 +59,8 @@ class Offset(NamedTuple):
     base: Term
     offset: int
     bracketed: bool
+    coordinates: Sequence[Term] = ()
+    """Of `[map, {x, y}]`."""
 
 
 Term = Register | Storage | Free | Not | Offset | int | float | FloatLiteral | list["Term"] | None

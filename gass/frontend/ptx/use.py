@@ -28,6 +28,8 @@ class Address(NamedTuple):
     base: Operand
     offset: int = 0
     space: str = ""
+    coordinates: Sequence[Argument] = ()
+    """Of `[map, {x, y}]`."""
 
 
 class FloatLiteral(NamedTuple):
@@ -172,6 +174,8 @@ class Use:
         argument = self.argument(position)
         if not isinstance(argument, Address):
             raise CompileError(f"'{self.name}' needs an address in brackets")
+        if argument.coordinates:
+            raise CompileError(f"'{self.name}' takes no coordinates here")
         if argument.space not in ("", "generic") and space == "generic":
             space = argument.space
         return self.e.offset(

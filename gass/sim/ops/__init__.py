@@ -11,7 +11,9 @@ from gass.sim.ops import (
     access,
     approximate,
     atomic,
+    bulk,
     collective,
+    control,
     convert,
     floating,
     half,
@@ -19,9 +21,11 @@ from gass.sim.ops import (
     logic,
     matrix,
     mbarrier,
+    registers,
     warpgroup,
 )
 
+TRANSFERS: Final = {**control.TRANSFERS, "WARPGROUP": warpgroup.synchronise}
 OPERATIONS: Final[dict[str, Builder]] = {
     **integer.OPERATIONS,
     **logic.OPERATIONS,
@@ -32,6 +36,8 @@ OPERATIONS: Final[dict[str, Builder]] = {
     **access.OPERATIONS,
     **atomic.OPERATIONS,
     **mbarrier.OPERATIONS,
+    **bulk.OPERATIONS,
+    **registers.OPERATIONS,
     **collective.OPERATIONS,
     **matrix.OPERATIONS,
     **warpgroup.OPERATIONS,

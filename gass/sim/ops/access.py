@@ -132,7 +132,8 @@ def _copy(b: Binding) -> Action:
 
 
 def _commit_copies(b: Binding) -> Action:
-    machine, scoreboard = b.machine, b.control.write if b.control else None
+    machine, control = b.machine, b.control
+    scoreboard = (control.write if b.op == "LDGDEPBAR" else control.read) if control else None
 
     def commit(lanes: Lanes) -> None:
         machine.committed[lanes.warps] += 1
@@ -184,7 +185,7 @@ OPERATIONS: Final[dict[str, Builder]] = {
     **{f"ST{letter}": _store for letter in SPACES},
     **dict.fromkeys(("LDC", "ULDC"), _load_constant),
     "LDGSTS": _copy,
-    "LDGDEPBAR": _commit_copies,
+    **dict.fromkeys(("LDGDEPBAR", "UTMACMDFLUSH"), _commit_copies),
     "DEPBAR": _depbar,
     "QSPC": _query_space,
     "MEMBAR": _no_effect({"SC", "ALL", "VC", *HINTS}),

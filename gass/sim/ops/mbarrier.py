@@ -11,9 +11,11 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from gass.sim.binding import Action, Binding, Builder, Reader, nothing
+from gass.sim.binding import Action, Binding, Builder, Reader, nothing, themselves
+from gass.sim.faults import Fault
 from gass.sim.floats import Array
 from gass.sim.lanes import Lanes
+from gass.sim.machine import Machine
 from gass.sim.ops.access import address
 
 _PHASE: Final = 1 << 63
@@ -37,6 +39,14 @@ class _Layout(NamedTuple):
     pending: _Counter
     in_transit: _Counter
 
+    def updated(self, word: int, arrivals: int, transit: int, drops: bool = False) -> int:
+        word = self.expected.put(word, self.expected.get(word) + arrivals * drops)
+        word = self.pending.put(word, self.pending.get(word) + arrivals)
+        word = self.in_transit.put(word, self.in_transit.get(word) - transit)
+        if self.pending.get(word) or self.in_transit.get(word):
+            return word
+        return self.pending.put(word ^ _PHASE, self.expected.get(word))
+
 
 _PLAIN: Final = _Layout(_Counter(0, 30), _Counter(32, 31), _Counter(0, 0))
 _WITH_TRANSFERS: Final = _Layout(_Counter(1, 20), _Counter(43, 20), _Counter(21, 21))
@@ -52,28 +62,43 @@ _ARRIVALS: Final = {
 }
 
 
+def _end_phase(machine: Machine, barrier: int) -> None:
+    machine.wake(barrier)
+    if machine.memory.background:
+        machine.memory.background.hand_over(barrier)
+
+
+def _count_deliveries(machine: Machine, barrier: int) -> None:
+    """Somebody waits, so let the copies that report here finish, up to the end of the phase."""
+    background, words = machine.memory.background, machine.memory.bytes.view(np.uint64)
+    while background and background.deliveries[barrier]:
+        delivery, word = background.deliveries[barrier].pop(0), int(words[barrier // 8])
+        background.counted[barrier].append(delivery)
+        words[barrier // 8] = after = _WITH_TRANSFERS.updated(word, 0, -delivery.size)
+        if (word ^ after) & _PHASE:
+            _end_phase(machine, barrier)
+            return
+
+
 def _arrive(b: Binding, kind: str, operand: Reader, drops: bool = False) -> Action:
     """Each lane in turn updates its barrier, and gets the word from before."""
-    memory, where = b.machine.memory, address(b, "shared")
+    machine, memory, where = b.machine, b.machine.memory, address(b, "shared")
     layout = _WITH_TRANSFERS if b.machine.launch.target.sm >= 90 else _PLAIN
-
-    def updated(word: int, value: int) -> int:
-        arrivals, transit = (constant + times * value for constant, times in _ARRIVALS[kind])
-        word = layout.expected.put(word, layout.expected.get(word) + arrivals * drops)
-        word = layout.pending.put(word, layout.pending.get(word) + arrivals)
-        word = layout.in_transit.put(word, layout.in_transit.get(word) - transit)
-        if layout.pending.get(word) or layout.in_transit.get(word):
-            return word
-        return layout.pending.put(word ^ _PHASE, layout.expected.get(word))
 
     writes, words = [b.writer(result) for result in b.defs], memory.bytes.view(np.uint64)
 
     def arrive(lanes: Lanes) -> None:
         indices = memory.locate("shared", lanes, where(lanes), 8, writes=True) // 8
         before = np.empty(lanes.size, np.uint64)
-        for turn, (index, value) in enumerate(zip(indices, operand(lanes).tolist())):
+        for turn, (index, value) in enumerate(zip(indices.tolist(), operand(lanes).tolist())):
             before[turn] = word = int(words[index])
-            words[index] = updated(word, value)
+            arrivals, transit = (constant + times * value for constant, times in _ARRIVALS[kind])
+            if layout.pending.get(word) + arrivals > 0:
+                raise Fault("more arrivals than the mbarrier's phase expects", int(lanes.ids[turn]))
+            words[index] = after = layout.updated(word, arrivals, transit, drops)
+            if (word ^ after) & _PHASE:
+                _end_phase(machine, 8 * index)
+                machine.interrupted = machine.has_signalled = True
         for write in writes:
             write(lanes, before)
 
@@ -113,13 +138,21 @@ def _syncs(b: Binding) -> Action:
     def has_moved_on(places: Array, parity: Array) -> Array:
         return np.asarray(memory.read(places + 4, 4) ^ parity >= 1 << 31)
 
+    def poll(lanes: Lanes, places: Array, parity: Array) -> Array:
+        for barrier in np.unique(places[~has_moved_on(places, parity)]).tolist():
+            _count_deliveries(b.machine, barrier)
+        over = has_moved_on(places, parity)
+        for warp, barrier in dict(zip(lanes.warp[~over].tolist(), places[~over].tolist())).items():
+            b.machine.park(warp, barrier)
+        return over
+
     def exchange(places: Array, new: Array) -> Array:
         old = memory.read(places, 8)
         memory.write(places, 8, new)
         return old
 
     if kind == "PHASECHK":
-        return b.compute(has_moved_on, places, b.bits(3))
+        return b.compute(poll, themselves, places, b.bits(3))
     return b.compute(exchange, places, b.bits(3, 8))
 
 

@@ -10,11 +10,13 @@ from typing import Final
 
 import numpy as np
 
-from gass.sim.binding import Action, Binding, Builder, join_words, nothing
+from gass.isa.tensor_maps import CHUNK
+from gass.sim.binding import Action, Binding, Builder, join_words
 from gass.sim.faults import unmodelled
 from gass.sim.floats import Array
 from gass.sim.lanes import Lanes
-from gass.sim.machine import Product
+from gass.sim.machine import WARPGROUP, Product
+from gass.sim.ops.control import Cohort, Transfer
 from gass.sim.ops.matrix import (
     Accumulator,
     Element,
@@ -49,9 +51,12 @@ def _shared_matrix(
     addresses = start + line // 8 * down + byte // width * across + line % 8 * width + byte % width
     addresses ^= ((addresses >> 7) - (fields >> 49 & 7) & width // 16 - 1) << 4
 
-    memory = b.machine.memory
+    memory, groups = b.machine.memory, b.machine.product_groups[lanes.warps]
     owners = Lanes(np.repeat(lanes.ids[lanes.firsts], addresses[0].size), distinct=False)
     places = memory.locate("shared", owners, addresses.ravel(), size)
+    step, grid = CHUNK // size, places.reshape(addresses.shape)
+    chunks = grid[:, ::step] if transposed else grid[..., ::step]
+    memory.watch().start_reading("products", lanes.warps, groups, chunks)
     return element.decode(memory.read(places, size).view(element.storage)).reshape(addresses.shape)
 
 
@@ -78,6 +83,8 @@ def _multiply(b: Binding) -> Action:
 
     def multiply(lanes: Lanes) -> None:
         lanes.require_whole_warps()
+        if closes_group:
+            machine.wake(WARPGROUP)
         if b.discards(b.defs):  # it is there only to close a group
             machine.product_groups[lanes.warps] += closes_group
             return
@@ -95,15 +102,28 @@ def _multiply(b: Binding) -> Action:
     return multiply
 
 
-def _synchronise(b: Binding) -> Action:
+def synchronise(b: Binding) -> Transfer:
+    """WARPGROUP. A group cannot end before all four warps have issued it."""
     if b.flag("ARRIVE"):
-        return nothing
+        return lambda cohort: b.next
     b.allow(("DEPBAR", "LE"))
-    in_flight = b.immediate(1)
-    return lambda lanes: b.machine.land_products(lanes.warps, in_flight)
+    machine, in_flight = b.machine, b.immediate(1)
+
+    def wait(cohort: Cohort) -> int | None:
+        if not (lanes := cohort.active()):
+            return b.next
+        warps, groups = lanes.warps, machine.product_groups
+        ready = groups[machine.warpgroups(warps)].min(axis=1) >= groups[warps] - in_flight
+        machine.land_products(warps[ready], in_flight)
+        if ready.all():
+            return b.next
+        for number in warps[~ready].tolist():
+            machine.park(number, WARPGROUP)
+        for warp in cohort.warps:
+            warp.pc = b.address if warp.number in machine.parked else b.next
+        return None
+
+    return wait
 
 
-OPERATIONS: Final[dict[str, Builder]] = {
-    **dict.fromkeys(("HGMMA", "IGMMA", "QGMMA"), _multiply),
-    "WARPGROUP": _synchronise,
-}
+OPERATIONS: Final[dict[str, Builder]] = dict.fromkeys(("HGMMA", "IGMMA", "QGMMA"), _multiply)

@@ -6,6 +6,7 @@ with `@meaning`. Control flow is not here: see `gass.frontend.ptx.body`.
 
 from gass.frontend.ptx.meanings import (
     asynchronous,
+    bulk,
     comparisons,
     conversions,
     floating,
@@ -19,6 +20,7 @@ from gass.frontend.ptx.meanings import (
 
 __all__ = [
     "asynchronous",
+    "bulk",
     "comparisons",
     "conversions",
     "floating",

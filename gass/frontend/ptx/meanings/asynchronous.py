@@ -17,6 +17,7 @@ from gass.frontend.ptx.meanings.matrices import (
 from gass.frontend.ptx.meanings.memory import space_of
 from gass.frontend.ptx.use import Use, meaning
 from gass.ir.generic import type_of
+from gass.isa import resizing
 from gass.isa.operands import Imm, Operand
 
 _COPY_SIZES: Final = {"ca": (4, 8, 16), "cg": (16,)}
@@ -122,3 +123,19 @@ def _multiply_in_background(use: Use) -> list[Operand]:
         mods.append(flag * (value == on))
     sources = [accumulates, right, *left, *values[:count]]
     return use.e.emit(".".join(("wgmma", *mods)), ["i32"] * count, sources)
+
+
+@meaning("setmaxnreg.inc", "setmaxnreg.dec", sources=1, writes=False)
+def _set_register_count(use: Use) -> None:
+    _require_warpgroups(use)
+    e, count = use.e, use.literal(0)
+    if count not in resizing.COUNTS:
+        raise CompileError(f"'{use.opcode}' takes a multiple of 8 from 24 to 256, not {count}")
+    if use.opcode.endswith("dec"):
+        e.effect("release_registers", i32(count))
+        return
+    attempt, done = e.function.new_block(), e.function.new_block()
+    e.effect("jump", attempt)
+    e.start(attempt)
+    e.effect("branch", e.make("claim_registers", "i1", i32(count)), done, attempt)
+    e.start(done)

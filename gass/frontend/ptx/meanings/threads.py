@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from gass.errors import CompileError
-from gass.frontend.emitter import TRUE, Emitter, i32
+from gass.frontend.emitter import ALL_LANES, TRUE, Emitter, i32
 from gass.frontend.ptx.use import Use, meaning
 from gass.isa.operands import Operand
 from gass.isa.target import WARP_SIZE
@@ -113,9 +113,11 @@ def _active_mask(use: Use) -> Operand:
 
 @meaning("elect", sources=1, pure=False)
 def _elect(use: Use) -> list[Operand]:
-    """The leader is the lowest of the lanes that take part."""
-    e = use.e
-    present = e.make("vote.ballot", "i32", TRUE, _members(use, 0))
+    """Without the hardware's help, the leader is the lowest of the lanes that take part."""
+    e, members = use.e, _members(use, 0)
+    if e.target.counts_transfers and members == ALL_LANES:
+        return e.emit("elect", ["i32", "i1"], ())
+    present = e.make("vote.ballot", "i32", TRUE, members)
     leader = e.op("ctz", present)
     return [leader, e.compare("eq", leader, special_register(e, "laneid"))]
 
