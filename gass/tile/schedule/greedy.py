@@ -26,7 +26,7 @@ def sequential(loop: Loop) -> Schedule:
         # Only copies run ahead: that costs no registers.
         group_free = starts[node] + (cost.hold if cost.variable else cost.latency)
     end = max(start + cost.latency for start, cost in zip(starts, loop.costs))
-    return complete(loop, max(end + loop.lead(0, groups), resource_bound(loop)), starts, groups)
+    return complete(loop, max(end, resource_bound(loop)), starts, groups)
 
 
 def serial_interval(loop: Loop) -> int:

@@ -11,7 +11,7 @@ import networkx as nx
 from gass.isa.target import WARP_SIZE
 from gass.tile.schedule.costs import REPLICA_WARPS, Home, costs_of, round_up
 from gass.tile.schedule.machines import Machine
-from gass.tile.schedule.problem import Edge, Graph
+from gass.tile.schedule.problem import Edge, Graph, Schedule
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,11 @@ class Loop:
         only_copies = all(cost.variable for cost in self.costs)
         self.warps = [REPLICA_WARPS] * layout.producer
         self.warps += [REPLICA_WARPS if only_copies else graph.warps] * layout.workers
+
+    def made(self, schedule: Schedule) -> bool:
+        """Whether a schedule has this layout."""
+        staggered = self.layout.replicas > 1
+        return len(schedule.registers) == self.layout.groups and bool(schedule.phase) == staggered
 
     def chains(self, edge: Edge) -> bool:
         """Whether the target queues behind the source in the same unit, with no wait."""

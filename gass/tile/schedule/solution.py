@@ -1,4 +1,4 @@
-"""A schedule with what is known of its worth, and the error for when there is none."""
+"""A schedule with what is known of its worth, and the errors for when there is none."""
 
 from __future__ import annotations
 
@@ -29,3 +29,7 @@ class DoesNotFit(CompileError):
 
     def __str__(self) -> str:
         return f"the loop does not fit in {self.constraint}: {self.detail}"
+
+
+class SolverMissing(CompileError):
+    """A schedule is not cached, and OR-Tools is not installed."""
