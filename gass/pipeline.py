@@ -17,6 +17,7 @@ from gass.passes.control.assign import assign_control
 from gass.passes.control.branches import lower_branches
 from gass.passes.control.calls import link_returns, lower_calls
 from gass.passes.control.commands import lower_commands
+from gass.passes.control.copies import space_copies
 from gass.passes.control.warpgroup import settle_products
 from gass.passes.dead_code import remove_dead_code
 from gass.passes.generic.addresses import fold_addresses
@@ -92,6 +93,7 @@ _PASSES: Final = (
     (1, Pass("lay-out-moves", "physical", lay_out_blocks)),
     (0, Pass("settle-products", "physical", settle_products)),
     (0, Pass("lower-commands", "physical", lower_commands)),
+    (0, Pass("space-copies", "physical", space_copies)),
     (0, Pass("lower-branches", "physical", lower_branches)),
     (0, Pass("lower-calls", "physical", lower_calls)),
     (0, Pass("assign-control", "physical", assign_control)),

@@ -24,6 +24,8 @@ DESCRIPTOR_ROOM: Final = 18
 """The uniform registers to leave free for the descriptors of the next few multiplications."""
 AFTER_WAIT: Final = "after_wait"
 """The note on an instruction that reads a multiplication's results."""
+LANDMARK: Final = "landmark"
+"""The note on an instruction that floating-point arithmetic is not to cross."""
 
 
 def fence() -> Instr:

@@ -20,6 +20,7 @@ from gass.cubin.reader import read_cubin
 from gass.runtime.arguments import Arguments, Array, HostPointer
 from gass.runtime.gpu import Session, call, find_gpu
 from gass.runtime.launch import check_launch
+from gass.runtime.tensor_map import unmapped
 
 ROUNDS: Final = 25
 _WARM_UP_ROUNDS: Final = 3
@@ -63,8 +64,8 @@ class Stopwatch:
         self._session.upload()
         self._start(function)
         call("cuCtxSynchronize")
-        found = {}
-        for index, (arg, value) in enumerate(zip(self._args, self._arguments.values)):
+        found, args = {}, map(unmapped, self._args)
+        for index, (arg, value) in enumerate(zip(args, self._arguments.values)):
             if isinstance(arg, np.ndarray) and isinstance(value, HostPointer) and value.size:
                 found[index] = after = np.empty(arg.shape, arg.dtype.newbyteorder("="))
                 address = self._session.addresses[value.buffer] + value.offset

@@ -30,6 +30,14 @@ class TensorMap:
         else:
             raise LaunchError(f"a {type(array).__name__} is not a NumPy array or a GPU array")
 
+    def __repr__(self) -> str:
+        return f"<TensorMap {self.tiling}>"
+
+
+def unmapped(argument: object) -> object:
+    """A launch's argument, or if that is a tensor map, its array."""
+    return argument.array if isinstance(argument, TensorMap) else argument
+
 
 def tiling_of(
     shape: Sequence[int],

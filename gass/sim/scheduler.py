@@ -61,7 +61,7 @@ class Scheduler:
 
     def run(self, warps: list[Warp]) -> None:
         self._warps = warps
-        self._threads_left = 0
+        self._threads_left = -1  # unlike any count, so that the first turn starts the clock
         self._turn_ends = self._machine.clock + _TURN
         self._queue = {0: list(warps)} if self._lockstep else {w.number: [w] for w in warps}
         self._standstills: set[object] = set()

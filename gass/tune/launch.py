@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gass.runtime.tensor_map import unmapped
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -24,7 +26,7 @@ class Launch:
         Integers stay as they are, since they may be sizes or indices.
         """
         args, random = deepcopy(list(self.args)), np.random.default_rng(trial)
-        for arg in args if trial else ():
+        for arg in map(unmapped, args) if trial else ():
             if isinstance(arg, np.ndarray) and arg.dtype.kind == "f":
                 exact = np.float64 if arg.itemsize == 8 else np.float32
                 numbers = random.standard_normal(arg.shape, exact)

@@ -13,6 +13,7 @@ from gass.runtime.arguments import Array
 from gass.runtime.gpu import find_gpu
 from gass.runtime.launch import launch
 from gass.runtime.stopwatch import Stopwatch
+from gass.runtime.tensor_map import unmapped
 from gass.tune.launch import Launch
 
 MODEL: Final = "model"
@@ -37,7 +38,8 @@ class Rig:
         """The arrays, by argument number, after a run on `launch.inputs(trial)`."""
         args = self.launch.inputs(trial)
         self.run(cubin, args)
-        return {index: arg for index, arg in enumerate(args) if isinstance(arg, np.ndarray)}
+        arrays = enumerate(map(unmapped, args))
+        return {index: arg for index, arg in arrays if isinstance(arg, np.ndarray)}
 
     def run(self, cubin: bytes, args: Sequence[object]) -> None:
         given, where = self.launch, "gpu" if isinstance(self, GpuRig) else "sim"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gass.isa import resizing
 from gass.isa.codec import RAW
 from gass.isa.target import RESERVED_REGISTERS
 from gass.isa.timing import LONGEST_STALL_WITHOUT_YIELD
@@ -15,10 +16,7 @@ def check_legality(program: Program) -> Iterator[Hazard]:
     for index in program.strays:
         yield program.hazard("stray path", "control may leave the kernel's code", None, index)
 
-    declared = program.kernel.registers
-    # A kernel that resizes its registers as it runs is not bound by the count that it starts with.
-    resizes = any(instr.op == "USETMAXREG" for instr in program.instrs)
-    usable = declared - RESERVED_REGISTERS
+    declared, resized = program.kernel.registers, _resized_counts(program)
     for index in program.reachable():
         if fault := _control_fault(program, index):
             yield program.hazard("illegal control code", fault, None, index)
@@ -26,11 +24,27 @@ def check_legality(program: Program) -> Iterator[Hazard]:
             yield program.hazard(
                 "unknown instruction", "its effects cannot be checked", None, index
             )
+        count = resized.get(index, declared)
         for reg, _ in program.reads[index] + program.writes[index]:
-            if reg.index >= usable and reg.kind == "R" and not resizes:
+            if reg.index >= count - RESERVED_REGISTERS and reg.kind == "R":
                 needs = reg.index + 1 + RESERVED_REGISTERS
-                detail = f"{reg} needs a count of {needs}, but the kernel declares {declared}"
+                has = "the kernel declares" if count == declared else "USETMAXREG has left"
+                detail = f"{reg} needs a count of {needs}, but {has} {count}"
                 yield program.hazard("register count", detail, None, index)
+
+
+def _resized_counts(program: Program) -> dict[int, int]:
+    """If warps change their register count, the most that one may have at each instruction."""
+    counts: dict[int, int] = {}
+
+    def transfer(block: range, count: int) -> int:
+        for index in block:
+            counts[index] = count = resizing.new_count(program.instrs[index]) or count
+        return count
+
+    if resizing.any_resize(program.instrs):
+        program.flow(program.kernel.registers, transfer, max)
+    return counts
 
 
 def _control_fault(program: Program, index: int) -> str | None:

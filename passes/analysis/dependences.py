@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 _ACCESS_BYTES: Final = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
 _PLAIN_ACCESSES: Final = frozenset({"LDG", "STG", "LDS", "STS", "LDL", "STL", "LD", "ST"})
+_FLOATING: Final = frozenset(
+    {"FADD", "FMUL", "FFMA", "FMNMX", "FSEL", "MUFU", "F2FP", "HADD2", "HMUL2", "HFMA2"}
+)
 _REMEMBERED_STORES: Final = 48
 """Past this many, a store is ordered after all before it, which keeps the graph linear in size."""
 _DESCRIPTORS_AHEAD: Final = 3
@@ -38,6 +41,7 @@ class DependenceGraph:
         self._link_values(timing)
         self._link_effects()
         self._link_flights()
+        self._link_landmarks()
 
     def add_edge(self, before: int, after: int, cycles: int = 1) -> None:
         known = self.successors[before].get(after)
@@ -129,6 +133,18 @@ class DependenceGraph:
                 last_wait, flying = node, []
             elif last_wait >= 0 and warpgroup.AFTER_WAIT in instr.notes:
                 self.add_edge(last_wait, node)
+
+    def _link_landmarks(self) -> None:
+        landmark, since = -1, list[int]()
+        for node, instr in enumerate(self.instrs):
+            if warpgroup.LANDMARK in instr.notes:
+                for before in since:
+                    self.add_edge(before, node)
+                landmark, since = node, []
+            elif instr.op in _FLOATING:
+                since.append(node)
+                if landmark >= 0:
+                    self.add_edge(landmark, node)
 
     def _delay_descriptors(self, product: int, before: list[int]) -> None:
         """One word of a descriptor claims four uniform registers, so few are made in advance.

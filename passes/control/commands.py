@@ -2,25 +2,40 @@
 
 The allocator has left those registers alone, so any lane may fill them, even while others stand on
 another path. A command has no guard of each lane's own: the lanes vote on it.
+
+A release of registers is fenced in here too, as ptxas does it: nothing overlaps it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Final
 
 from gass.ir.function import Function
-from gass.isa import commands
-from gass.isa.instruction import Instr
+from gass.isa import commands, resizing
+from gass.isa.instruction import Control, Instr
 from gass.isa.operands import RZ, URZ, Imm, Operand, Reg, ref
 from gass.isa.target import Target
 from gass.passes.context import Context
 from gass.passes.regalloc.moves import machine_move
+
+_RELEASE_SCOREBOARD: Final = 1
 
 
 def lower_commands(function: Function, context: Context) -> None:
     for block in function.blocks:
         if commands.any_command(block.instrs):
             block.instrs = list(_lowered(block.instrs, context.target))
+        if resizing.any_resize(block.instrs):
+            block.instrs = [new for instr in block.instrs for new in _isolated(instr)]
+
+
+def _isolated(instr: Instr) -> list[Instr]:
+    if not resizing.is_release(instr) or instr.control:
+        return [instr]
+    instr.control = Control(stall=0, yields=True, write=_RELEASE_SCOREBOARD)
+    before = Instr("NOP", control=Control(stall=15, yields=True))
+    return [before, instr, Instr("NOP", control=Control(stall=1, wait=1 << _RELEASE_SCOREBOARD))]
 
 
 def _lowered(instrs: list[Instr], target: Target) -> Iterator[Instr]:

@@ -5,13 +5,14 @@ the wait becomes a user of those values. Where the wait is in another block, phi
 undefined on the paths that don't come from the multiplication.
 
 For the scheduler's sake, the fence before it becomes a user of its inputs too, and whatever reads
-its results gets a note.
+its results gets a note. A kernel that uses mbarriers has a schedule of its own, which takes other
+warps into account: there the arithmetic stays between the same multiplications, waits and barriers.
 """
 
 from __future__ import annotations
 
 from gass.ir.function import UNDEF, Block, Function, phi_sources
-from gass.isa import warpgroup
+from gass.isa import commands, warpgroup
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Reg
 from gass.passes.analysis.flights import Flight, flights
@@ -34,6 +35,10 @@ def hold_product_registers(function: Function, context: Context) -> None:
     for block in dict.fromkeys(flight.first.block for flight in found):
         _fence_inputs(block)
     _note_readers(function, found)
+    if commands.is_pipelined(function.instrs()):
+        for instr in function.instrs():
+            if instr.op in warpgroup.PRODUCTS or instr.op in ("WARPGROUP", "BAR"):
+                instr.notes = {**instr.notes, warpgroup.LANDMARK: 1}
 
 
 def _fence_inputs(block: Block) -> None:

@@ -150,7 +150,7 @@ def test_pairs_stand_exactly_at_the_tables_distance():
 def test_every_row_of_the_latency_table_has_pairs():
     probed = {tuple(p.cell.split()[:2]) for p in distances.pairs() if p.table == "read after write"}
     rows = {(file, row) for file, table in DISTANCES[90].read_after_write.items() for row in table}
-    # DMMA and wgmma results are awaited, ELECT is never emitted, and the rest write no such file.
+    # DMMA and wgmma results are awaited, ELECT's is discarded, and the rest write no such file.
     untried = {("R", "dmma"), ("R", "wgmma"), ("UR", "vote"), ("P", "r2ur")}
     assert rows - probed == untried | {("P", "fma"), ("P", "half"), ("R", "r2p")}
 

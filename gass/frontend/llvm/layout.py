@@ -9,7 +9,10 @@ from typing import Final, Literal
 from gass.errors import CompileError
 from gass.limits import VALUE_SCALARS, require_within
 
-_SPACES: Final = {0: "generic", 1: "global", 3: "shared", 4: "constant", 5: "local", 101: "param"}
+_SPACES: Final = {
+    **{0: "generic", 1: "global", 3: "shared", 4: "constant", 5: "local", 101: "param"},
+    7: "shared",  # of a cluster, which is one block
+}
 _FLOATS: Final = {
     "half": ("f16", 2),
     "bfloat": ("bf16", 2),

@@ -27,12 +27,15 @@ _SPELLINGS: Final = {
     **{"i32": "b32", "i64": "b64", ".nan": ".NaN"},
     **{"floor": "rmi", "ceil": "rpi", "trunc": "rzi", "round": "rni"},
     **{"launch.dependents": "launch_dependents", "shared.cluster": "shared::cluster"},
+    ".expect.tx": ".expect_tx",
 }
 _FLOAT: Final = r"(f|d|f32|f64|b?f16(?:x2)?|v2b?f16)"
 _INTEGER: Final = r"(u?s|u?i|u?ll)"
 _ROUND: Final = r"(r[nzmp])"
 _MODS: Final = r"((?:\.(?:ftz|sat|relu|satfinite))*)"
 _BYTE_FLOATS: Final = r"(e4m3x2|e5m2x2)"
+
+_ORDERED: Final = r"(?:\.relaxed)?\.scope\.\w+\.space\.\w+"
 
 
 class _Row(NamedTuple):
@@ -91,7 +94,15 @@ ROWS: Final = [
     _Row(r"cp\.async\.(commit|wait)\.(group|all)", "cp.async.{0}_{1}"),
     _Row(r"fence\.proxy\.async(\.global)?", "fence.proxy.async{0}"),
     _Row(r"fence\.proxy\.async\.shared_(\w+)", "fence.proxy.async.shared::{0}"),
+    _Row(r"(setmaxnreg\.\w+)\.sync\.aligned\.u32", "{0}"),
     # Memory
+    _Row(rf"mbarrier\.(arrive)(\.expect\.tx)?{_ORDERED}", "mbarrier.{0}{1}.b64"),
+    _Row(rf"mbarrier\.arrive\.drop(\.expect\.tx)?{_ORDERED}", "mbarrier.arrive_drop{0}.b64"),
+    _Row(rf"mbarrier\.(expect|complete)\.tx{_ORDERED}", "mbarrier.{0}_tx.b64"),
+    _Row(rf"mbarrier\.(\w+)\.wait(\.parity)?(?:\.tl)?{_ORDERED}", "mbarrier.{0}_wait{1}.b64"),
+    _Row(r"fence\.mbarrier_init\..*", "fence.mbarrier_init"),
+    _Row(r"cp\.async\.bulk\.(commit|wait)\.group(\.read)?", "cp.async.bulk.{0}_group{1}"),
+    _Row(r"prefetch\.tensormap\.p\d+", "prefetch.tensormap"),
     _Row(r"mbarrier\.(init|inval|arrive)(\.noComplete)?(?:\.shared)?", "mbarrier.{0}{1}.b64"),
     _Row(
         r"mbarrier\.(arrive|test|pending)\.(drop|wait|count)(\.noComplete)?(?:\.shared)?",
@@ -181,6 +192,38 @@ def _copy(scope: Scope, call: Statement) -> Parts:
     instruction, _, size = call.callee.removeprefix(_PREFIX).removesuffix(".s").rpartition(".")
     to, source, *amount = map(scope.scalar, call.operands)
     Use(scope, instruction, [Address(to), Address(source), int(size), *amount]).apply()
+    return []
+
+
+_BULK_COPY: Final = re.compile(
+    r"(?P<load>global\.to\.shared\.\w+|tensor\.g2s(?:\.cta)?\.tile\.\dd)"
+    r"|shared\.cta\.to\.global|tensor\.s2g\.tile\.\dd"
+)
+
+
+@rule(CALLS, "llvm.nvvm.cp.async.bulk")
+def _copy_bulk(scope: Scope, call: Statement) -> Parts:
+    """The addresses come first, then the size or the coordinates, then options and their flags."""
+    name = call.callee.removeprefix(f"{_PREFIX}cp.async.bulk.")
+    if "prefetch" in name:
+        return []
+    if not (match := _BULK_COPY.fullmatch(name)):
+        return _by_table(scope, call)
+    rank, pointers = int(name[-2]) if "tensor" in name else 0, 3 if match["load"] else 2
+    addresses = [Address(scope.scalar(x), 0, x.type.space) for x in call.operands[:pointers]]
+    numbers = [scope.scalar(operand) for operand in call.operands[pointers:]]
+    numbers, options = numbers[: rank or 1], numbers[rank or 1 :]
+    arguments: list[Argument] = [*addresses]
+    far = -1 if match["load"] or rank else 0
+    arguments[far] = addresses[far]._replace(coordinates=numbers if rank else ())
+    if match["load"]:
+        mods = "shared::cluster.global.mbarrier::complete_tx::bytes"
+        mods += ".multicast::cluster" * (len(options) > 2 and options[2] != FALSE)
+        arguments = [arguments[0], arguments[2], *([] if rank else numbers), arguments[1]]
+    else:
+        mods = "global.shared::cta.bulk_group"
+        arguments = arguments[::-1] if rank else [*arguments, *numbers]
+    Use(scope, f"cp.async.bulk.{f'tensor.{rank}d.' * bool(rank)}{mods}", arguments).apply()
     return []
 
 
