@@ -1,8 +1,11 @@
 """`cp.async`: each thread copies into its own 16 bytes of shared memory, and reads them back."""
 
+import re
+
 import numpy as np
 import pytest
 
+import gass
 from tests.support import matrices
 from tests.support.matrices import GPU, arch_of
 
@@ -77,3 +80,39 @@ def test_intrinsics(machine, name, read):
     output = np.zeros((32, 16), "u1")
     matrices.run(source, machine, arch_of(machine, 80), [DATA.copy(), output])
     np.testing.assert_array_equal(output, _expected(16, read))
+
+
+_COPY = "cp.async.ca.shared.global [s], [x], 16;"
+_STORE = "st.shared.b32 [s+16], t;"
+
+
+@pytest.mark.parametrize(
+    "code, order",
+    [
+        (_COPY, "C"),
+        (_STORE + _COPY + _COPY, "S...CC"),
+        (_COPY + "bar.sync 0;" + _COPY, "C...C"),
+        (f"AGAIN: {_COPY} {_STORE} add.u32 t, t, 1; setp.lt.u32 p, t, 99; @p bra AGAIN;", "...CS"),
+    ],
+)
+def test_idle_loads_part_a_copy_from_earlier_accesses(code, order):
+    start = ".shared .align 16 .b8 tile[2048]; mov.u32 s, tile; mov.b64 x, input;"
+    sass = gass.compile(matrices.ptx_kernel("sm_86", start + code), "sm_86", 1).sass
+    letters = {"LDGSTS": "C", "STS": "S", "@!PT LDS": "."}
+    assert "".join(map(letters.get, re.findall("|".join(letters), sass))) == order
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_a_copy_lands_after_slow_stores_to_the_same_bytes(machine):
+    """The stores all meet in one bank, and the copy's source is in the cache."""
+    arch, output = arch_of(machine, 80), np.zeros((8, 32, 16), "u1")
+    code = [
+        ".shared .align 16 .b8 tile[4096]; mov.u32 s, tile; mad.lo.u32 s, t, 128, s;",
+        "mad.wide.u32 x, t, 16, input; mad.wide.u32 y, t, 16, output;",
+    ]
+    for row in range(len(output)):
+        code += [f"st.volatile.shared.b32 [s+{at}], t;" for at in (12, 8, 4, 0)]
+        code += [_COPY, "cp.async.wait_all; ld.shared.v4.b32 {d0, d1, d2, d3}, [s];"]
+        code += [f"st.global.v4.b32 [y+{512 * row}], {{d0, d1, d2, d3}};"]
+    matrices.run(matrices.ptx_kernel(arch, "\n".join(code)), machine, arch, [DATA.copy(), output])
+    np.testing.assert_array_equal(output, np.broadcast_to(DATA[0], output.shape))
