@@ -160,3 +160,9 @@ def test_reductions_and_matches_keep_to_their_masks(arch):
     got = run_rows(image, "k", [[lane] for lane in range(32)], outputs=3)
     masks = [0x11111111 << lane % 4 for lane in range(32)]
     assert got == [[mask, sum(range(i % 4, 32, 4)), mask] for i, mask in enumerate(masks)]
+
+
+def test_a_kernel_may_finish_just_as_its_first_turn_ends(monkeypatch):
+    for turn in range(1, 30):
+        monkeypatch.setattr("gass.sim.scheduler._TURN", turn)
+        assert run_sass("MOV R4, 0x7") == [7] * 32
