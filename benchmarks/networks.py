@@ -22,6 +22,17 @@ FLOOR: Final = -0.5
 _BATCH_NEURONS: Final = 1 << 14
 
 
+def _fma(a: Array, b: Array, c: Array) -> Array:
+    """A product of floats is exact as a double. The sum is rounded to odd, and then to a float."""
+    product = a.astype(np.float64) * b
+    total = product + c
+    kept = total - product
+    lost = (product - (total - kept)) + (c - kept)
+    is_even = total.view(np.int64) & 1 == 0
+    odd = np.where(is_even & (lost != 0), np.nextafter(total, np.copysign(np.inf, lost)), total)
+    return odd.astype(np.float32)
+
+
 class Network:
     """Neurons are numbered on from the inputs. `picks` says which earlier ones each reads."""
 
@@ -37,11 +48,15 @@ class Network:
         self.weights *= np.float32(1.2 / FAN_IN**0.5)
 
     def evaluate(self, inputs: Array) -> Array:
-        layer = inputs.astype(np.float64)
+        """Rounding as the kernel does, since errors double every ten layers or so."""
+        layer = inputs.astype(np.float32)
         for start in range(0, self.neurons, self.width):
             rows = slice(start, start + self.width)
-            sums = (layer[:, self.picks[rows] - start] * self.weights[rows]).sum(axis=2)
-            layer = np.maximum(sums, FLOOR)
+            terms = zip((self.picks[rows] - start).T, self.weights[rows].T)
+            sums = np.full_like(layer, -0.0)
+            for picks, weights in terms:
+                sums = _fma(layer[:, picks], weights, sums)
+            layer = np.maximum(sums, np.float32(FLOOR))
         return layer
 
     def graph(self) -> Graph:

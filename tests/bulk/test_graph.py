@@ -284,7 +284,7 @@ def test_ten_million_operations_on_the_gpu(monkeypatch):
         grid, block, (x, y) = network_launch(network, 512)
         module = network.graph().compile(local_target().name)
         gass.launch(module, KERNEL, grid, block, [x, y], device="gpu")
-        np.testing.assert_allclose(y[::37], network.evaluate(x[::37]), rtol=1e-3, atol=1e-3)
+        np.testing.assert_array_equal(y[::37], network.evaluate(x[::37]))
 
     check(Network(160_000, 5000))
     monkeypatch.undo()

@@ -334,7 +334,7 @@ def test_a_huge_kernel_takes_the_bulk_path(language, monkeypatch):
     x = np.random.default_rng(0).standard_normal((32, network.width), np.float32)
     y = np.zeros_like(x)
     gass.launch(module, KERNEL, 1, 32, [x, y], device="sim")
-    np.testing.assert_allclose(y, network.evaluate(x), rtol=1e-4, atol=1e-5)
+    np.testing.assert_array_equal(y, network.evaluate(x))
     with pytest.raises(gass.CompileError, match="no MIR"):
         _ = module.mir
 
