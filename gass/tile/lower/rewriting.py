@@ -69,6 +69,11 @@ def tile_body(program: Program) -> Block:
     return nest[-1].inside if nest else program.body
 
 
+def roles_of(program: Program) -> list[Block]:
+    """A program that is not split into roles is one role."""
+    return [op.inside for op in program.body.ops if op.name == "role"] or [program.body]
+
+
 def has_effect(op: Op) -> bool:
     return op.name == "take" or not (op.results or op.name in ("loop", "if", "role"))
 

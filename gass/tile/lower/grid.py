@@ -1,0 +1,74 @@
+"""map-grid: turn the parallel loops into a grid of blocks.
+
+The last two loops are walked in bands: a few values of the outer one, for each of the inner.
+Blocks that run at the same time then read the same few rows and columns.
+"""
+
+from __future__ import annotations
+
+from math import prod
+
+from gass.tile.check import need
+from gass.tile.ir import INDEX, Block, Op, Program, Value
+from gass.tile.lower.context import Context
+from gass.tile.lower.facts import find_facts, trips
+from gass.tile.lower.rewriting import Writer, parallel_nest, remove_dead, roles_of
+
+
+def map_grid(program: Program, context: Context) -> None:
+    facts = find_facts(program)
+    program.attrs["grid"] = 1
+    for block in roles_of(program):
+        nest = parallel_nest(block)
+        counts = [trips(loop, facts) for loop in nest]
+        need(all(low == high for low, high in counts), "parallel loops need constant bounds")
+        if nest:
+            _flatten(program, block, nest, [count for count, _ in counts], context)
+    remove_dead(program.body)
+
+
+def _flatten(
+    program: Program, block: Block, nest: list[Op], counts: list[int], context: Context
+) -> None:
+    tiles = prod(counts)
+    need(0 < tiles < 2**31, f"a grid cannot have {tiles} blocks")
+    grid = program.attrs["grid"] = min(tiles, context.options.blocks or tiles)
+    outside, body = Writer(), Block([Value(INDEX)])
+    first = outside.make("block_index", INDEX)
+    inside = Writer(body.ops) if grid < tiles else outside
+    number = body.params[0] if grid < tiles else first
+
+    ops, indices = block.ops, {}
+    for loop, trip in zip(nest, _coordinates(inside, number, counts, context.options.band)):
+        inside.ops += [op for op in ops if op is not loop]
+        offset = inside.pointwise("mul", trip, loop.attrs["step"])
+        indices[loop.inside.params[0]] = inside.pointwise("add", loop.operands[0], offset)
+        ops = loop.inside.ops
+    inside.ops += ops
+    if grid < tiles:
+        outside.loop(first, tiles, body, step=grid)
+    block.ops = outside.ops
+    block.substitute(indices)
+
+
+def _coordinates(writer: Writer, number: Value, counts: list[int], band: int) -> list[Value]:
+    def divide(value: Value, by: Value | int) -> tuple[Value, Value]:
+        return writer.pointwise("quotient", value, by), writer.pointwise("remainder", value, by)
+
+    if len(counts) == 1:
+        return [number]
+    if len(counts) > 2:
+        outer, number = divide(number, prod(counts[1:]))
+        return [outer, *_coordinates(writer, number, counts[1:], band)]
+    rows, columns = counts
+    band = min(band, rows)
+    which, within = divide(number, band * columns)
+    top = writer.pointwise("mul", which, band)
+    column, row = divide(within, band)
+    if rows % band:  # the last band is lower; dividing by two constants is cheaper than by a value
+        is_last = writer.pointwise("eq", which, rows // band)
+        column, row = (
+            writer.make("select", INDEX, is_last, *choices)
+            for choices in zip(divide(within, rows % band), (column, row))
+        )
+    return [writer.pointwise("add", top, row), column]
