@@ -21,6 +21,7 @@ from heapq import heappop, heappush
 from typing import Final
 
 from gass.ir.function import Block, Function, incoming
+from gass.isa import resizing
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Name, Reg
@@ -114,11 +115,23 @@ class Uniformity:
                 self._mark_leavers(cycle)
 
     def _split(self, block: Block) -> None:
-        if len(live_successors(block)) > 1:
+        if len(live_successors(block)) > 1 and not self._chooses_role(block):
             self._splitting.add(block)
             cycle = self.cycles.innermost.get(block)
             if not (cycle and cycle.irreducible):
                 heappush(self._new_splits, -self.cycles.rank[block])
+
+    def _chooses_role(self, block: Block) -> bool:
+        """Whether one side alone leads straight to a USETMAXREG, which only whole warps may run."""
+        for side in () if block in self.cycles.innermost else block.successors():
+            before = block
+            while {*self.cycles.predecessors[side]} - {side} == {before}:
+                if resizing.any_resize(side.instrs):
+                    return True
+                if side.terminator.op != "jump":
+                    break
+                before, (side,) = side, side.successors()
+        return False
 
     def _mark_phis(self, join: Step) -> None:
         sources = self.cycles.arrivals(join)

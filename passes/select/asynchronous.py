@@ -70,7 +70,8 @@ def _is_alone(s: Selector) -> bool:
     while block is not tree.order[0]:
         before = tree.parent[block]
         last = before.terminator
-        only_way = last.op == "branch" and tree.predecessors[block] == [before]
+        entries = [p for p in tree.predecessors[block] if not tree.dominates(block, p)]
+        only_way = last.op == "branch" and entries == [before]
         if only_way and _at_most_one_lane(s, last.srcs[0], block is last.srcs[1]):
             return True
         block = before

@@ -41,6 +41,22 @@ def test_each_role_keeps_within_its_registers_and_no_wait_is_added(kernel):
     assert not any(line.startswith(("BSSY", "WARPSYNC", "YIELD")) for line in code)
 
 
+def test_roles_that_are_chosen_without_a_shuffle():
+    text, shared = hopper.matmul()
+    text = text.replace("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", "mov.b32 $0, $1;")
+    assert not any(line.startswith("BSSY") for line in instructions(text)[0])
+    run_matmul(text, shared)
+
+
+def test_one_thread_copies_without_taking_turns():
+    k = hopper.Kernel()
+    with k.when(k.int("icmp eq", k.tid, 0)):
+        k.wait(k.shared, 0)
+        k.store("%a", k.shared, 0)
+    code, _ = instructions(k.text(f"{hopper.MAP} %a", 128))
+    assert not any(line.startswith("ELECT") for line in code)
+
+
 def test_the_softmax_stays_between_the_waits():
     code, _ = instructions(hopper.attention()[0])
     start = code.index("WARPGROUP.DEPBAR.LE gsb0, 0x1")
