@@ -145,11 +145,11 @@ class _Play:
         granule = machine.register_granule
         for group, warps in enumerate(self.warps):
             row = 4 * WARP_SIZE * warps
-            producer = len(granted) > 1 and self.kinds[group] == {True}
-            reserved = 0 if producer else self.graph.reserved_register_bytes
+            needed = machine.scalar_registers + -(-self.graph.reserved_register_bytes // row)
+            if len(granted) > 1 and self.kinds[group] == {True}:
+                needed = machine.producer_registers
             lives = self._lives(Home.REGISTERS, group)
-            live = self._most_live((birth, death, -(-size // row)) for birth, death, size in lives)
-            needed = machine.scalar_registers + -(-reserved // row) + live
+            needed += self._most_live((born, dead, -(-size // row)) for born, dead, size in lives)
             if needed > granted[group]:
                 yield f"registers: group {group} needs {needed} and has {granted[group]}"
         most = machine.lone_registers if len(granted) == 1 else machine.group_registers

@@ -117,9 +117,11 @@ class Loop:
         return -(-size // (4 * WARP_SIZE * self.warps[group]))
 
     def fixed_registers(self, group: int) -> int:
-        producer = self.layout.producer and group == 0
-        reserved = 0 if producer else self.graph.reserved_register_bytes
-        return self.machine.scalar_registers + self.registers_of(reserved, group)
+        """What each thread of a group holds throughout the loop."""
+        if self.layout.producer and group == 0:
+            return self.machine.producer_registers
+        reserved = self.registers_of(self.graph.reserved_register_bytes, group)
+        return self.machine.scalar_registers + reserved
 
     @property
     def register_limit(self) -> int:

@@ -53,8 +53,10 @@ class Machine:
     group_registers: int = 240
     """The most for each thread where there are several groups."""
     register_granule: int = 8
-    scalar_registers: int = 24
+    scalar_registers: int = 32
     """What each thread keeps for addresses and counters."""
+    producer_registers: int = 24
+    """The same for a group that only copies."""
     barrier_bytes: int = 0
     """The shared memory that is kept for barriers."""
 

@@ -11,22 +11,24 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import Final, NamedTuple
 
-from ortools.sat.python.cp_model import CpModel, CpSolver, IntVar, LinearExprT, LiteralT
+from ortools.sat.python.cp_model import CpModel, CpSolver, IntVar, LinearExpr, LiteralT
 
 from gass.tile.schedule.costs import Home
 from gass.tile.schedule.layout import Loop, bundles
 from gass.tile.schedule.problem import Edge, Schedule
 from gass.tile.schedule.storage import complete
 
+Expr = LinearExpr | int
+
 MARGIN_STEPS: Final = 8
 """A margin is counted in these fractions of each node's time."""
 
 
 class Time(NamedTuple):
-    stage: LinearExprT
+    stage: Expr
     offset: IntVar
 
-    def plus(self, intervals: LinearExprT) -> Time:
+    def plus(self, intervals: Expr) -> Time:
         return Time(self.stage + intervals, self.offset)
 
 
@@ -53,7 +55,7 @@ class Model:
         self.starts = [self.time(loop.machine.max_stages) for _ in loop.nodes]
         weights = [(not cost.variable, cost.busy) for cost in loop.costs]
         self.pinned = weights.index(max(weights))
-        self._earlier: dict[tuple[int, int], LiteralT] = {}
+        self._earlier: dict[tuple[int, int], IntVar] = {}
         self.depths: list[IntVar] = []
         self._assign_groups()
         self._measure_nodes()
@@ -104,7 +106,7 @@ class Model:
         return self.starts[edge.target].plus(edge.distance)
 
     def follow(
-        self, early: Time, late: Time, gap: LinearExprT, span: int, when: Sequence[LiteralT] = ()
+        self, early: Time, late: Time, gap: Expr, span: int, when: Sequence[LiteralT] = ()
     ) -> None:
         """Puts `late` at least `gap` after `early`. The gap is from 0 to `span` intervals."""
         stages = late.stage - early.stage
@@ -120,14 +122,16 @@ class Model:
         """The most intervals that so many ticks can cover."""
         return -(-ticks // self.least)
 
-    def earlier(self, a: int, b: int) -> LiteralT:
+    def earlier(self, a: int, b: int) -> IntVar:
         """Whether `a` has the lesser offset. With equal offsets, the lesser node is earlier."""
         if (a, b) not in self._earlier:
             low, high = sorted((a, b))
-            flag = self.flag()
-            self.cp.add(self.starts[low].offset <= self.starts[high].offset).only_enforce_if(flag)
-            self.cp.add(self.starts[low].offset > self.starts[high].offset).only_enforce_if(~flag)
-            self._earlier[low, high], self._earlier[high, low] = flag, ~flag
+            forwards = self._earlier[low, high] = self.flag()
+            backwards = self._earlier[high, low] = self.flag()
+            gap = self.starts[high].offset - self.starts[low].offset
+            self.cp.add_exactly_one(forwards, backwards)
+            self.cp.add(gap >= 0).only_enforce_if(forwards)
+            self.cp.add(gap < 0).only_enforce_if(backwards)
         return self._earlier[a, b]
 
     def _assign_groups(self) -> None:
@@ -158,7 +162,7 @@ class Model:
         for node in loop.nodes:
             self.apart[node, node] = cp.new_constant(0)
 
-    def any_of(self, flags: Sequence[LinearExprT]) -> IntVar:
+    def any_of(self, flags: Sequence[Expr]) -> IntVar:
         result = self.flag()
         self.cp.add_max_equality(result, [0, *flags])
         return result
@@ -166,9 +170,9 @@ class Model:
     def _measure_nodes(self) -> None:
         """How long each node holds its group before and after its start, and when it ends."""
         loop, ticks = self.loop, self.ticks
-        self.leads: list[LinearExprT] = []
-        self.tails: list[LinearExprT] = []
-        self.latencies: list[LinearExprT] = []
+        self.leads: list[Expr] = []
+        self.tails: list[Expr] = []
+        self.latencies: list[Expr] = []
         for node, cost in enumerate(loop.costs):
             foreign = {source: self.apart[source, node] for source in loop.operands(node)}
             waits = 1 if loop.always_waits(node) else self.any_of(list(foreign.values()))

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ortools.sat.python.cp_model import IntVar, LinearExprT, LiteralT
+from ortools.sat.python.cp_model import IntVar, LiteralT
 
 from gass.tile.schedule.costs import Home
-from gass.tile.schedule.model import Model, Time
+from gass.tile.schedule.model import Expr, Model, Time
 
 
 class _Life(NamedTuple):
@@ -88,10 +88,10 @@ def _life(model: Model, node: int, group: int | None) -> _Life:
     return _Life(node, birth, death, size)
 
 
-def _live(model: Model, lives: list[_Life], node: int) -> LinearExprT:
+def _live(model: Model, lives: list[_Life], node: int) -> Expr:
     """How much is live just after a node starts."""
     now = model.starts[node].offset
-    total: LinearExprT = 0
+    total: Expr = 0
     for life in lives:
         born, dead = _reached(model, life.birth, now), _reached(model, life.death, now)
         count = model.integer(0, 2 * model.last_stage)

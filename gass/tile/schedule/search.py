@@ -18,12 +18,17 @@ from gass.tile.schedule.model import MARGIN_STEPS, Model
 from gass.tile.schedule.pressure import limit_live_data
 from gass.tile.schedule.problem import Schedule
 
-_EFFORT: Final = 0.25
+_EFFORT: Final = 0.15
 """CP-SAT's deterministic time for each second allowed. It runs out well before the clock does."""
 _POLISH_SHARE: Final = 0.2
 _WANTED_MARGIN: Final = MARGIN_STEPS // 2
-_REPEAT_PENALTY: Final = Fraction(1, 10)
-"""How much longer a layout's intervals count as, for each schedule already taken from it."""
+_REPEAT_PENALTY: Final = Fraction(1, 20)
+"""How much longer an alternative counts as, for each schedule already taken from its layout."""
+_WORKER_PENALTY: Final = Fraction(1, 4)
+"""The same for each worker after the first, since the model flatters passing values on."""
+_NEARLY: Final = Fraction(9, 8)
+_LARGE: Final = Fraction(1, 10)
+"""The part of the longest node's time from which a node's place is of interest."""
 _WORST_ALTERNATIVE: Final = 2
 """An alternative is of no interest if its interval is more than this many times the best."""
 
@@ -66,51 +71,71 @@ class _Budget:
 
 
 def search(loops: Sequence[Loop], taken: Sequence[Schedule], seconds: float) -> Outcome:
-    """The best schedule that differs from all of those taken."""
+    """The best schedule that differs from all of those taken. With none, the least interval."""
     budget = _Budget(seconds)
     polish_effort = budget.effort * _POLISH_SHARE
     budget.effort -= polish_effort
-    rivals = {loop: [schedule for schedule in taken if loop.made(schedule)] for loop in loops}
-    weights = {loop: 1 + _REPEAT_PENALTY * len(rivals[loop]) for loop in loops}
+    field = _Field(loops, taken)
+    for loop in loops:
+        if loop.layout.workers == 1 and (schedule := greedy(loop)):
+            field.offer(Found(loop, schedule))
+    # The program's own order is the first alternative to try, if it is nearly as good.
+    if taken and field.best and field.best.schedule.interval <= _NEARLY * taken[0].interval:
+        return Outcome(field.best, proven=False)
 
-    def merit(found: Found) -> tuple[Fraction, int]:
-        return found.schedule.interval * weights[found.loop], loops.index(found.loop)
-
-    def longest(loop: Loop) -> int:
-        """The longest interval with which a layout would be the best so far."""
-        most = serial_interval(loop)
-        if taken:
-            most = min(most, _WORST_ALTERNATIVE * taken[0].interval)
-        if best:
-            score, place = merit(best)
-            tie = score / weights[loop]
-            most = min(most, floor(tie) if loops.index(loop) < place else ceil(tie) - 1)
-        return most // loop.step * loop.step
-
-    simple = [loop for loop in loops if loop.layout.workers == 1 and not rivals[loop]]
-    quick = [Found(loop, schedule) for loop in simple if (schedule := greedy(loop))]
-    if taken:
-        quick = [f for f in quick if f.schedule.interval <= _WORST_ALTERNATIVE * taken[0].interval]
-    best = min(quick, key=merit, default=None)
     least = {loop: least_interval(loop) for loop in loops}
     waiting = sorted(loops, key=lambda loop: (loop.layout.workers, -loop.layout.replicas))
     proven = True
-    while waiting := [loop for loop in waiting if least[loop] <= longest(loop)]:
-        if budget.spent:
-            proven = False
-            break
+    while waiting := [loop for loop in waiting if least[loop] <= field.longest(loop)]:
         loop, *waiting = waiting
-        model = Model(loop, least[loop], longest(loop))
-        limit_live_data(model)
-        _exclude(model, rivals[loop])
-        model.cp.minimize(model.period)
-        schedule, settled = budget.solve(model, budget.effort / (2 if waiting else 1))
-        best = Found(loop, schedule) if schedule else best
-        proven &= settled
+        if not budget.spent:
+            model = Model(loop, least[loop], field.longest(loop))
+            limit_live_data(model)
+            _exclude(model, field.rivals[loop])
+            model.cp.minimize(model.period)
+            schedule, settled = budget.solve(model, budget.effort / (2 if waiting else 1))
+            if schedule:
+                field.offer(Found(loop, schedule))
+            if settled:
+                continue
+        # A layout that could at most tie leaves the interval proven.
+        proven &= field.best is not None and least[loop] >= field.best.schedule.interval
+
+    best = field.best
     if best and time.monotonic() < budget.deadline:
-        model = _polishing(best, rivals[best.loop])
+        model = _polishing(best, field.rivals[best.loop])
         best = Found(best.loop, budget.solve(model, polish_effort)[0] or best.schedule)
     return Outcome(best, proven)
+
+
+class _Field:
+    """The best schedule so far. Alternatives are handicapped so that they come out varied."""
+
+    def __init__(self, loops: Sequence[Loop], taken: Sequence[Schedule]) -> None:
+        self.loops, self.taken = loops, taken
+        self.rivals = {loop: [each for each in taken if loop.made(each)] for loop in loops}
+        self.best: Found | None = None
+
+    def offer(self, found: Found) -> None:
+        loop, schedule = found
+        known = [_order(loop, rival) for rival in self.rivals[loop]]
+        if schedule.interval <= self.longest(loop) and _order(loop, schedule) not in known:
+            self.best = found
+
+    def longest(self, loop: Loop) -> int:
+        """The longest interval with which a layout would be the best so far."""
+        most = serial_interval(loop)
+        if self.taken:
+            most = min(most, _WORST_ALTERNATIVE * self.taken[0].interval)
+        if self.best:
+            tie = self.best.schedule.interval * self._weight(self.best.loop) / self._weight(loop)
+            preferred = self.loops.index(loop) < self.loops.index(self.best.loop)
+            most = min(most, floor(tie) if preferred else ceil(tie) - 1)
+        return most // loop.step * loop.step
+
+    def _weight(self, loop: Loop) -> Fraction:
+        workers = loop.layout.workers - 1 if self.taken else 0
+        return 1 + _REPEAT_PENALTY * len(self.rivals[loop]) + _WORKER_PENALTY * workers
 
 
 def _polishing(found: Found, rivals: Sequence[Schedule]) -> Model:
@@ -138,21 +163,28 @@ def _polishing(found: Found, rivals: Sequence[Schedule]) -> Model:
     return model
 
 
-def _exclude(model: Model, rivals: Sequence[Schedule]) -> None:
-    """Asks that some large node moves past one of the largest, in the order of all iterations."""
-    loop, cp = model.loop, model.cp
-    sizes = {n: cost.busy for n, cost in enumerate(loop.costs) if not cost.variable}
+def _landmarks(loop: Loop) -> list[tuple[int, int]]:
+    """Pairs whose order tells schedules apart: a node that the rest fit around, and a large one."""
+    sizes = {node: cost.busy for node, cost in enumerate(loop.costs) if not cost.variable}
     largest = max(sizes.values(), default=0)
-    large = [node for node, size in sizes.items() if 10 * size >= largest]
+    large = [node for node, size in sizes.items() if size >= _LARGE * largest]
     pivots = [node for node in large if loop.costs[node].background]
     pivots = pivots or [node for node in large if sizes[node] == largest]
-    pairs = [(a, b) for a in pivots for b in large if b > a or b not in pivots]
+    return [(a, b) for a in pivots for b in large if b > a or b not in pivots]
+
+
+def _order(loop: Loop, schedule: Schedule) -> list[int]:
+    """For each pair, by how many whole intervals the second node follows the first."""
+    starts = schedule.starts
+    # Of two nodes that start together the lesser is earlier, as in the model.
+    return [(starts[b] - starts[a] - (b < a)) // schedule.interval for a, b in _landmarks(loop)]
+
+
+def _exclude(model: Model, rivals: Sequence[Schedule]) -> None:
     for rival in rivals:
         moves = []
-        for a, b in pairs:
-            # Where two nodes start together, the lesser counts as earlier.
-            place = (rival.starts[b] - rival.starts[a] - (b < a)) // rival.interval
+        for (a, b), place in zip(_landmarks(model.loop), _order(model.loop, rival)):
             stages = model.starts[b].stage - model.starts[a].stage
             moves.append(model.flag())
-            cp.add(stages - model.earlier(b, a) != place).only_enforce_if(moves[-1])
-        cp.add_bool_or(moves)
+            model.cp.add(stages - model.earlier(b, a) != place).only_enforce_if(moves[-1])
+        model.cp.add_bool_or(moves)
