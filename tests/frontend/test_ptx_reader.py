@@ -283,7 +283,7 @@ def test_the_carry_passes_from_one_piece_of_assembly_to_the_next():
         ("@x ret;", 1, "expected a predicate"),
         ("ld.u32 x, at;", 1, "address in brackets"),
         ("call g;", 1, "'g' is called but never defined"),
-        ("tex.1d.v4.s32.s32 {x,x,x,x}, [at, {x}];", 31, "textures"),
+        ("tex.1d.v4.s32.s32 {x,x,x,x}, [at, {x}];", 1, "textures"),
     ],
 )
 def test_errors_give_line_and_column(body, column, message):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
+from gass.errors import CompileError
 from gass.frontend.emitter import address_type, constant
 from gass.frontend.ptx.use import Use, meaning
 from gass.ir.generic import bit_width, is_integer, type_of
@@ -128,3 +129,8 @@ def _convert_address(use: Use) -> Operand:
 @meaning("isspacep", sources=1)
 def _is_in_space(use: Use) -> Operand:
     return use.e.make(f"in_space.{SPACES[use.choice(SPACES)]}", "i1", use.source(0, "i64"))
+
+
+@meaning("tex", "tld4", "suld", "sust", "sured", sources=(0, 8), writes=False)
+def _texture(use: Use) -> None:
+    raise CompileError(f"textures and surfaces are not supported ('{use.name}')")
