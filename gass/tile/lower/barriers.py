@@ -195,6 +195,7 @@ def _start(state: _Running, op: Op) -> _Running:
 def _forget_slot(state: _Running, queue: str) -> _Running:
     at = [name for name, _ in state.taken].index(queue)
     matmuls = tuple(
-        m._replace(slots=frozenset((q, n - (q == queue)) for q, n in m.slots)) for m in state.matmuls
+        m._replace(slots=frozenset((q, n - (q == queue)) for q, n in m.slots))
+        for m in state.matmuls
     )
     return _Running(matmuls, state.taken[:at] + state.taken[at + 1 :])

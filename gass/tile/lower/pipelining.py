@@ -128,7 +128,9 @@ def _extract(whole: Block, own: set[Op], results: dict[Value, Value]) -> Block:
     trial_roots = {copy for op, copy in zip(block.walk(), trial.walk()) if op in roots}
     remove_dead(trial, trial_roots.__contains__)
     taken = {op.attrs["queue"] for op in trial.walk() if op.name == "take"}
-    roots |= {op for op in block.walk() if op.name in ("take", "free") and op.attrs["queue"] in taken}
+    roots |= {
+        op for op in block.walk() if op.name in ("take", "free") and op.attrs["queue"] in taken
+    }
     remove_dead(block, roots.__contains__)
     _free_early(block)
     return block
@@ -155,7 +157,10 @@ def _share_registers(roles: list[Op], wanted: list[int], machine: Machine) -> No
         return
     workers = [n for n, role in enumerate(roles) if _computes(role.inside)]
     for copier in _COPIER_REGISTERS:
-        given = [-(-wanted[n] // granule) * granule if n in workers else copier for n in range(len(roles))]
+        given = [
+            -(-wanted[n] // granule) * granule if n in workers else copier
+            for n in range(len(roles))
+        ]
         spare = even * sum(warps) - sum(map(int.__mul__, given, warps))
         if spare >= 0:
             break

@@ -112,7 +112,9 @@ class _Orderer:
         streams, fill, take = self._streams, self._events[node], self._body.takes[queue]
         roles = self._by_role(self._body.readers(take.results))
         taken = {role: streams.later(self._events[r[0]].when, 0, -4) for role, r in roles.items()}
-        earliest = {role: streams.later(self._events[r[-1]].when, 0, 1) for role, r in roles.items()}
+        earliest = {
+            role: streams.later(self._events[r[-1]].when, 0, 1) for role, r in roles.items()
+        }
         depth = max(
             self._schedule.depths[node], *(streams.lag(at, fill.when) for at in earliest.values())
         )
@@ -125,7 +127,9 @@ class _Orderer:
         for role in roles:
             free = Op("free", [], [], {"queue": queue})
             streams.events[role].append(Event(taken[role], [take]))
-            streams.events[role].append(Event(max(earliest[role], min(freed[role], refill)), [free]))
+            streams.events[role].append(
+                Event(max(earliest[role], min(freed[role], refill)), [free])
+            )
 
     def _retime(
         self, fill: Event, role: int, depth: int, taken: dict[int, When], freed: dict[int, When]

@@ -47,7 +47,9 @@ def _computing(loop: Op) -> list[Op]:
     return [op for op in loop.inside.ops if op.name != "fill"]
 
 
-def _repeat(loop: Op, writer: Writer, index: Value, carried: list[Value], count: int) -> list[Value]:
+def _repeat(
+    loop: Op, writer: Writer, index: Value, carried: list[Value], count: int
+) -> list[Value]:
     for trip in range(count):
         now = writer.pointwise("add", index, trip * loop.attrs["step"]) if trip else index
         new = dict(zip(loop.inside.params, [now, *carried]))
