@@ -3,7 +3,8 @@
 Moving a word there is slow, and a group's descriptors differ only by constants. So the last steps
 of their arithmetic are repeated on the uniform datapath, just ahead of the multiplication, and
 only the few values that those start from are moved. The whole warp is together there, as writing
-a uniform register demands, and nothing stays in one for long.
+a uniform register demands, and nothing stays in one for long. Where the multiplication
+follows a wait for an mbarrier, those few values are made ready before the wait.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from gass.isa import warpgroup
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, RZ, UPT, URZ, Imm, Operand, Reg, with_regs
+from gass.isa.timing import matches
 from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.analysis.uses import count_uses
 from gass.passes.context import Context
@@ -44,6 +46,7 @@ class _Placer:
         self.definitions = function.definitions()
         self.uniformity = Uniformity(function)
         self.uses = count_uses(function)
+        self.predecessors = function.predecessors()
         self.local: set[Instr] = set()
         self.known: dict[Reg, Reg] = {}
         """The uniform twins that are at hand, the most recently used last."""
@@ -53,12 +56,14 @@ class _Placer:
 
     def rewrite(self, block: Block) -> None:
         self.local, self.known, self.latest = set(block.instrs), {}, {}
-        instrs, block.instrs = block.instrs, []
+        instrs, block.instrs, early = block.instrs, [], self._before_wait(block)
         for instr in instrs:
             if instr.op in warpgroup.PRODUCTS and instr.written():
                 self.code = []
                 at = warpgroup.descriptor_position(instr)
                 instr.srcs[at] = self._descriptors(instr.srcs[at], unread=2 * at)
+                if early:
+                    early.instrs[-1:-1], early = self._take_bases(instr.srcs[at]), None
                 block.instrs += self.code
                 recent = [
                     (v, twin)
@@ -67,6 +72,28 @@ class _Placer:
                 ]
                 self.known = {} if warpgroup.closes_group(instr) else dict(recent[-_REMEMBERED:])
             block.instrs.append(instr)
+
+    def _before_wait(self, block: Block) -> Block | None:
+        """If only a loop that polls an mbarrier leads here, the block that enters that loop."""
+        loop, *others = self.predecessors[block] or [block]
+        if others or not (len(loop.instrs) == 2 and matches(loop.instrs[0], "SYNCS.PHASECHK")):
+            return None
+        before, *others = (p for p in self.predecessors[loop] if p is not loop)
+        together = all(map(self.uniformity.converged, (before, loop, block)))
+        return before if together and not others and before.terminator.op == "jump" else None
+
+    def _take_bases(self, descriptors: Operand) -> list[Instr]:
+        """Take from `code` the steps short of the descriptors that need nothing of the block."""
+        staying = {*descriptors.regs, *(reg for instr in self.local for reg in instr.written())}
+        taken = []
+        for instr in self.code:
+            results = instr.written()
+            if all(r.kind == "UR" for r in results) and staying.isdisjoint(instr.read() + results):
+                taken.append(instr)
+            else:
+                staying.update(results)
+        self.code = [instr for instr in self.code if instr not in taken]
+        return taken
 
     def _descriptors(self, words: Operand, unread: int) -> Operand:
         """A word that is the same as for the last multiplication stays where it is."""
