@@ -13,6 +13,7 @@ from gass.isa.target import MAX_BLOCK_THREADS, WARP_SIZE, target_named
 from gass.tile.check import check_program, need
 from gass.tile.emit.kernel import Emitted, emit
 from gass.tile.ir import Program
+from gass.tile.launcher import Launcher
 from gass.tile.lower.context import Context, Options, Plan
 from gass.tile.lower.passes import PASSES, run_passes
 from gass.tile.lower.room import plan_room
@@ -39,6 +40,10 @@ class Kernel:
     def module(self) -> gass.Module:
         """What `gass.compile` makes of `llvm`."""
         return gass.compile(self.llvm, self.arch)
+
+    @cached_property
+    def _launcher(self) -> Launcher:
+        return Launcher(self.program, self._emitted, self.module.cubin)
 
 
 def compile(program: Program, arch: str = "sm_86", options: Options | None = None) -> Kernel:

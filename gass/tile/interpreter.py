@@ -6,8 +6,9 @@ Roles run as coroutines, which stop where a queue is empty or full.
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator, Sequence
+from copy import copy
 from typing import Any, Final
 
 import numpy as np
@@ -94,9 +95,16 @@ class _Block:
     def __init__(self, program: Program, memory: dict[str, Array], index: int) -> None:
         self._program, self._memory, self._index = program, memory, index
         self._values: dict[Value, Any] = {}
-        self._full: dict[str, deque[list[Any]]] = defaultdict(deque)
-        self._taken: dict[str, deque[list[Any]]] = defaultdict(deque)
-        self._events = 0
+        self._role = program.body
+        self._slots: dict[str, list[list[Any]]] = defaultdict(list)
+        """Every slot that was ever filled."""
+        self._counts: Counter[tuple[str, str, Block]] = Counter()
+        """How often each role has done a take or a free, for each queue."""
+        roles = [op.inside for op in program.body.ops if op.name == "role"] or [program.body]
+        self._takers: dict[str, set[Block]] = defaultdict(set)
+        for role in roles:
+            for take in (op for op in role.walk() if op.name == "take"):
+                self._takers[take.attrs["queue"]].add(role)
 
     def run(self, block: Block, arguments: list[Any]) -> _Steps:
         self._values.update(zip(block.params, arguments))
@@ -113,11 +121,15 @@ class _Block:
         return [self._values[value] for value in block.yields]
 
     def _side_by_side(self, roles: list[Op]) -> Iterator[None]:
-        running = [self.run(role.inside, []) for role in roles]
+        running = []
+        for role in roles:
+            runner = copy(self)
+            runner._role = role.inside
+            running.append(runner.run(role.inside, []))
         while running:
-            before = (self._events, len(running))
+            before = (self._counts.total(), len(running))
             running = [steps for steps in running if next(steps, True) is None]
-            if (self._events, len(running)) == before:
+            if (self._counts.total(), len(running)) == before:
                 yield
 
     def _steps_loop(self, op: Op, start: Any, stop: Any, *carried: Any) -> _Steps:
@@ -131,21 +143,28 @@ class _Block:
 
     def _steps_fill(self, op: Op) -> _Steps:
         name = op.attrs["queue"]
-        while len(self._full[name]) + len(self._taken[name]) >= self._program.queues[name].depth:
+        while len(self._slots[name]) - self._released(name) >= self._program.queues[name].depth:
             yield
         slot: list[Any] = [[] for _ in op.inside.params]
         yield from self.run(op.inside, slot)
-        self._full[name].append(slot)
-        self._events += 1
+        self._slots[name].append(slot)
+        self._count(op)
         return []
 
+    def _released(self, queue: str) -> int:
+        return min((self._counts["free", queue, role] for role in self._takers[queue]), default=0)
+
+    def _count(self, op: Op) -> int:
+        key = (op.name, op.attrs["queue"], self._role)
+        self._counts[key] += 1
+        return self._counts[key] - 1
+
     def _steps_take(self, op: Op) -> _Steps:
-        name = op.attrs["queue"]
-        while not self._full[name]:
+        slots, number = self._slots[op.attrs["queue"]], self._count(op)
+        while len(slots) <= number:
             yield
-        self._taken[name].append(self._full[name].popleft())
-        self._events += 1
-        return self._taken[name][-1]
+        self._counts["taken", op.attrs["queue"], self._role] += 1
+        return slots[number]
 
     def _compute(self, op: Op, operands: list[Any]) -> Any:
         if effect := getattr(self, f"_do_{op.name}", None):
@@ -197,9 +216,9 @@ class _Block:
         covered[...] = encode(tile[where], op.operands[0].type.element)
 
     def _do_free(self, op: Op) -> None:
-        for cell in self._taken[op.attrs["queue"]].popleft():
+        name, number = op.attrs["queue"], self._count(op)
+        for cell in self._slots[name][number] if self._released(name) > number else ():
             cell.clear()
-        self._events += 1
 
     def _do_buffer(self, _: Op) -> list[Array]:
         return []

@@ -33,12 +33,13 @@ def _flatten(
     tiles = prod(counts)
     need(0 < tiles < 2**31, f"a grid cannot have {tiles} blocks")
     grid = program.attrs["grid"] = min(tiles, context.options.blocks or tiles)
-    outside, body = Writer(), Block([Value(INDEX)])
+    at = block.ops.index(nest[0])
+    outside, body = Writer(block.ops[:at]), Block([Value(INDEX)])
     first = outside.make("block_index", INDEX)
     inside = Writer(body.ops) if grid < tiles else outside
     number = body.params[0] if grid < tiles else first
 
-    ops, indices = block.ops, {}
+    ops, indices = nest[:1], {}
     for loop, trip in zip(nest, _coordinates(inside, number, counts, context.options.band)):
         inside.ops += [op for op in ops if op is not loop]
         offset = inside.pointwise("mul", trip, loop.attrs["step"])
@@ -47,7 +48,7 @@ def _flatten(
     inside.ops += ops
     if grid < tiles:
         outside.loop(first, tiles, body, step=grid)
-    block.ops = outside.ops
+    block.ops = outside.ops + block.ops[at + 1 :]
     block.substitute(indices)
 
 

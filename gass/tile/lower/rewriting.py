@@ -58,6 +58,7 @@ def is_parallel(op: Op) -> bool:
 def parallel_nest(block: Block) -> list[Op]:
     """The parallel loops that the grid can run: each is all that its block does, but for values."""
     acting = [op for op in block.ops if any(has_effect(inner) for inner in op.walk())]
+    acting = [op for op in acting if "only" not in op.attrs]  # these open and close a ring of turns
     if len(acting) == 1 and is_parallel(acting[0]):
         return [acting[0], *parallel_nest(acting[0].inside)]
     return []
