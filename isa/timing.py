@@ -20,6 +20,12 @@ from gass.isa.units import Unit as Unit
 
 SCOREBOARD_DELAY: Final = 2
 """Cycles until a scoreboard is raised. A wait that comes sooner passes straight through."""
+BARRIER_DELAY: Final = 6
+"""Cycles until BAR.DEFER_BLOCKING holds the warp. An access that comes sooner slips past it."""
+_ACCESSES: Final = frozenset(
+    {"LDS", "STS", "LDSM", "STSM", "ATOMS", "LDGSTS"}
+    | {"LDG", "STG", "ATOMG", "REDG", "LD", "ST", "ATOM", "RED"}
+)
 LONGEST_STALL_WITHOUT_YIELD: Final = 11
 
 _UNIT_KINDS: Final = dict.fromkeys(unit.kind for unit in UNITS[80].values())
@@ -47,6 +53,12 @@ class _Matrix(dict[int, list[int]]):
         row = [cells.get(kind) or cells.get("*", 1) for kind in _KINDS] * len(FILE_SIZES)
         self[port] = row
         return row
+
+
+def barrier_distance(earlier: Instr, later: Instr) -> int:
+    """The cycles that must part a barrier from what it is to hold back, or else 0."""
+    is_late = earlier.op == "BAR" and "DEFER_BLOCKING" in earlier.mods and "ARV" not in earlier.mods
+    return BARRIER_DELAY if is_late and later.op in _ACCESSES else 0
 
 
 class Timing:

@@ -11,7 +11,7 @@ from itertools import product
 from typing import NamedTuple
 
 from gass.isa.operands import Reg
-from gass.isa.timing import SCOREBOARD_DELAY
+from gass.isa.timing import BARRIER_DELAY, SCOREBOARD_DELAY, barrier_distance
 from gass.verify.hazard import Hazard
 from gass.verify.program import Program
 
@@ -58,6 +58,7 @@ def check_distances(program: Program) -> Iterator[Hazard]:
     for kind, reg, earlier, later, _, found, needed in worst.values():
         yield program.hazard(kind, f"{reg} is touched too soon", earlier, later, found, needed)
     yield from _missed_waits(program)
+    yield from _missed_barriers(program)
 
 
 def shortfalls(program: Program, rules: Rules) -> list[Shortfall]:
@@ -176,3 +177,15 @@ def _missed_waits(program: Program) -> Iterator[Hazard]:
             if program.controls[waiter].wait >> board & 1:
                 detail = f"scoreboard {board} has not yet risen"
                 yield program.hazard("missed wait", detail, index, waiter, cycles, SCOREBOARD_DELAY)
+
+
+def _missed_barriers(program: Program) -> Iterator[Hazard]:
+    for barrier in program.reachable():
+        paths = [(barrier, 0)] if program.instrs[barrier].op == "BAR" else []
+        while paths:
+            index, time = paths.pop()
+            if time < (needed := barrier_distance(program.instrs[barrier], program.instrs[index])):
+                detail = "the barrier does not yet hold the warp"
+                yield program.hazard("missed barrier", detail, barrier, index, time, needed)
+            if (time := time + program.cycles[index]) < BARRIER_DELAY:
+                paths += [(after, time) for after in program.successors(index)]

@@ -13,7 +13,7 @@ from typing import Final
 
 from gass.isa.codec import RAW
 from gass.isa.instruction import SCOREBOARDS, Control
-from gass.isa.timing import SCOREBOARD_DELAY, timing_for
+from gass.isa.timing import SCOREBOARD_DELAY, barrier_distance, timing_for
 from gass.passes.perturb.flight import CACHE, conflicts, issue, settle
 from gass.passes.perturb.listing import Listing
 from gass.passes.perturb.nodes import Node, distance, raised
@@ -170,7 +170,7 @@ class Window:
     def _apart(self, earlier: Node, later: Node, now: int) -> int:
         """The least distance between two instructions that are `now` cycles apart."""
         ops, target = (earlier.instr.op, later.instr.op), self.listing.target
-        need = distance(earlier, later, target)
+        need = max(distance(earlier, later, target), barrier_distance(earlier.instr, later.instr))
         touched = earlier.reads | earlier.writes | later.reads | later.writes
         fenced = "WARPGROUP" in ops and touched & self.listing.product_registers
         if fenced or ops[0] in _SECRETIVE or ops[1] in _SECRETIVE:

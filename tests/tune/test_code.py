@@ -81,3 +81,9 @@ def test_the_verifier_stops_a_bad_candidate():
     code.listing.controls[5] = replace(code.listing.controls[5], wait=0)
     assert code.take() is None
     assert code.take() == cubin_of(SERIAL)
+
+
+def test_loads_keep_their_distance_from_a_barrier():
+    """ptxas gives BAR a stall of 1, and fills the other five cycles with arithmetic."""
+    case = corpus.case("transpose")
+    assert all(candidates(nvidia.baseline_of(case, "sm_90"), case.kernel))

@@ -41,6 +41,10 @@ PAIRS = {
     ),
     "load": ("[w0 s2] LDS R0, [R2] \n [{}] MOV R4, R0", "wait1", "wait0", "read after write"),
     "wait too soon": ("[w0 {}] LDS R0, [R2] \n [wait0] MOV R4, R0", "s1", "s2", "missed wait"),
+    "load too soon after a barrier": (
+        "[] BAR.SYNC.DEFER_BLOCKING 0x0 \n [{}] MOV R4, R5 \n [w0 s2] LDS R0, [R2]",
+        *("s4", "s5", "missed barrier"),
+    ),
     "load overtaken": (
         "[w0 s2] LDS R0, [R2] \n [{}] MOV R0, R3",
         *("", "wait0", "write after write"),
