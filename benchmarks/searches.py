@@ -81,7 +81,10 @@ class Workshop:
             with turn():
                 shape = given.grid, given.block
                 gass.launch(cubin, case.kernel, *shape, given.args, given.shared_bytes, "gpu")
-            case.assert_same(given.args, expected)
+            try:
+                case.assert_same(given.args, expected)
+            except AssertionError as error:
+                raise AssertionError(f"{builds[cubins.index(cubin)].name}: {error}") from None
         if "bench" not in case.spec:
             return {}
         rig = SharedRig(cubins[0], case.kernel, self._launch(case, self.size))

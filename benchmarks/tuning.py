@@ -150,7 +150,7 @@ def run(chosen, shop, jobs):
     def each(job, tasks, case_of):
         for (task,), result in side_by_side(jobs, seconds, job, [(task,) for task in tasks]):
             if isinstance(result, JobError):
-                print(f"{task}: {result}", file=sys.stderr, flush=True)
+                print(f"{case_of(task)}: {result}", file=sys.stderr, flush=True)
                 failed.add(case_of(task))
             else:
                 yield case_of(task), result
