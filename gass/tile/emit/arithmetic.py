@@ -52,8 +52,10 @@ def define(role: Role, value: Value, registers: list[Reg]) -> None:
     """Round the elements to the value's type, and make them its registers."""
     element = value.type.element
     if is_packed(value.type):
-        pairs = zip(registers[::2], registers[1::2])
-        registers = [narrow(role, low, high, element) for low, high in pairs]
+        width = len(column_offsets(value.type))
+        starts = sorted(range(0, len(registers), 2), key=lambda at: at % width)
+        words = {at: narrow(role, registers[at], registers[at + 1], element) for at in starts}
+        registers = [words[at] for at in sorted(words)]
     elif element in HALVES:
         registers = [widen(narrow(role, each, each, element), element)[0] for each in registers]
     role.values[value] = registers

@@ -105,6 +105,8 @@ class _Matmul(NamedTuple):
     """What its result is known as."""
     slots: frozenset[tuple[str, int]]
     """What it reads: a queue, and how many frees of that queue come before the slot's own."""
+    left: Value
+    """If this is in registers, they must be left alone."""
 
 
 class _Running(NamedTuple):
@@ -118,16 +120,22 @@ class _Matmuls(Flow[_Running]):
     def __init__(self, program: Program) -> None:
         super().__init__(find_facts(program))
         self._users = users(program.body)
+        self._becomes = {
+            value: param
+            for op in program.body.walk()
+            if op.name == "loop"
+            for param, value in zip(op.inside.params[1:], op.inside.yields)
+        }
 
     def _finish(
         self, point: Point, states: set[_Running], read: set[Value], slot: object = None
     ) -> set[_Running]:
-        """Wait at the point for the matmuls that make these values, or that read this slot."""
+        """Wait for the matmuls that make these values, or that read this slot or left operand."""
         needs = (
             len(state.matmuls) - 1 - number
             for state in states
             for number, matmul in enumerate(state.matmuls)
-            if matmul.names & read or slot in matmul.slots
+            if matmul.names & read or slot in matmul.slots or slot is matmul.left
         )
         pending = self.require(point, "wait_matmuls", needs)
         if pending is None:
@@ -145,7 +153,10 @@ class _Matmuls(Flow[_Running]):
         if op.name == "free":
             return {_forget_slot(s, queue) for s in self._finish(op, states, set(), (queue, 0))}
         if op.name != "matmul":
-            return self._finish(op, states, read)
+            # The next trip's left operand goes straight into this trip's registers, once it may.
+            return self._finish(
+                op, states, read, self._becomes.get(op.results[0]) if op.results else None
+            )
         if self._only_added_to(op.operands[2]):
             read.discard(op.operands[2])
         if any(len(state.matmuls) > _MOST_RUNNING for state in states):
@@ -188,7 +199,7 @@ def _start(state: _Running, op: Op) -> _Running:
         if isinstance(place := tile.type.place, InQueue):
             held = [names for queue, names in state.taken if queue == place.queue]
             slots |= {(place.queue, n) for n, names in enumerate(held) if tile in names}
-    started = _Matmul(frozenset(op.results), frozenset(slots))
+    started = _Matmul(frozenset(op.results), frozenset(slots), op.operands[0])
     return state._replace(matmuls=(*state.matmuls, started))
 
 
