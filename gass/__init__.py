@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gass.errors import CompileError, GassError, InternalError, LaunchError, PipelineError
 
 if TYPE_CHECKING:
-    from gass import plugin
+    from gass import plugin, tile
     from gass.asm.assembler import assemble
     from gass.asm.builder import Builder
     from gass.compiler import Kernel, Module, compile
@@ -33,6 +33,7 @@ __all__ = [
     "compile",
     "launch",
     "plugin",
+    "tile",
 ]
 
 _HOMES = {
@@ -49,8 +50,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "plugin":
-            return import_module("gass.plugin")
+        if name in ("plugin", "tile"):
+            return import_module(f"gass.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'gass' has no attribute {name!r}")
         return getattr(import_module(_HOMES[name]), name)

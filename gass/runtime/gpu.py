@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any, Final
 
@@ -31,12 +31,22 @@ class Gpu:
     def __init__(self, ordinal: int) -> None:
         self.device = call("cuDeviceGet", ordinal)
         self.name = call("cuDeviceGetName", 256, self.device).split(b"\0")[0].decode()
-        self.sm = 10 * self._capability("MAJOR") + self._capability("MINOR")
+        major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{n}") for n in ("MAJOR", "MINOR"))
+        self.sm = 10 * major + minor
+        self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
 
-    def _capability(self, part: str) -> int:
-        name = f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"
-        attribute = getattr(_driver().CUdevice_attribute, name)
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", attribute, self.device))
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make the primary context the thread's own for a while."""
+        call("cuCtxPushCurrent", _primary_context(int(self.device)))
+        try:
+            yield
+        finally:
+            _driver().cuCtxPopCurrent()  # after a fault, this would only repeat it
 
     def runs(self, target: Target) -> bool:
         """Machine code runs on later members of its own family."""
@@ -64,8 +74,7 @@ class Session:
 
     def __init__(self, gpu: Gpu, args: Arguments, cleanup: ExitStack) -> None:
         cu = _driver()
-        call("cuCtxPushCurrent", _primary_context(int(gpu.device)))
-        cleanup.callback(cu.cuCtxPopCurrent)
+        cleanup.enter_context(gpu.current())
         self._modules = cleanup.enter_context(ExitStack())
         self.addresses: dict[Buffer, int] = {}
         for buffer in args.buffers:

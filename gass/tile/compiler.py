@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, Literal
 
 import gass
 from gass.errors import CompileError
@@ -13,24 +14,50 @@ from gass.isa.target import MAX_BLOCK_THREADS, WARP_SIZE, target_named
 from gass.tile.check import check_program, need
 from gass.tile.emit.kernel import Emitted, emit
 from gass.tile.ir import Program
-from gass.tile.launcher import Launcher
+from gass.tile.launcher import Launcher, arguments_for
 from gass.tile.lower.context import Context, Options, Plan
 from gass.tile.lower.passes import PASSES, run_passes
 from gass.tile.lower.room import plan_room
 from gass.tile.schedule.find import METHODS
+from gass.tile.schedule.show import describe, timeline
 
 _FIRST_WITH_BF16 = 80
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """A tile program, lowered for one target."""
+    """A tile program, lowered for one target. Call it on one array for each tensor."""
 
     program: Program
     arch: str
     options: Options
     _emitted: Emitted = field(repr=False)
     _plan: Plan | None = field(repr=False)
+    _remark: str = field(default="", repr=False)
+    """What a reader of the schedule should know first."""
+
+    def __call__(self, *arrays: Any, device: str = "auto") -> Literal["gpu", "sim"]:
+        """Update the stored tensors in place, and say where the kernel ran."""
+        return self._launcher.start(arguments_for(self.program, arrays), device)
+
+    @property
+    def grid(self) -> int:
+        return self._emitted.grid
+
+    @property
+    def threads(self) -> int:
+        return self._emitted.threads
+
+    @property
+    def shared_bytes(self) -> int:
+        return self._emitted.shared_bytes
+
+    @property
+    def schedule(self) -> str:
+        """The main loop's schedule, and a timeline of its steady state."""
+        if self._plan is None:
+            return "no loop is pipelined"
+        return self._remark + show_plan(self._plan)
 
     @property
     def llvm(self) -> str:
@@ -44,6 +71,11 @@ class Kernel:
     @cached_property
     def _launcher(self) -> Launcher:
         return Launcher(self.program, self._emitted, self.module.cubin)
+
+
+def show_plan(plan: Plan) -> str:
+    drawn = timeline(plan.graph, plan.machine, plan.solution.schedule)
+    return f"{describe(plan.graph, plan.solution)}\n\n{drawn}"
 
 
 def compile(program: Program, arch: str = "sm_86", options: Options | None = None) -> Kernel:

@@ -7,7 +7,7 @@ import networkx
 import pytest
 
 import gass
-from gass import bulk, plugin
+from gass import bulk, plugin, tile
 from tests.support.markdown import ROOT, page
 
 SECTIONS = {
@@ -38,7 +38,17 @@ def owners():
     pipeline.insert(look, before="schedule")
     pipeline.schedule_with(strategy)
     module = gass.compile(ROOT / "examples" / "plugins" / "kernel.ll", pipeline=pipeline)
+    build = tile.Builder("copy")
+    source, copy = (build.tensor(name, "f32", (16, 16)) for name in ("source", "copy"))
+    loaded = build.load(source, (0, 0), (16, 16))
+    build.store(copy, (0, 0), loaded)
     return found | {
+        "gass.tile": tile,
+        "tile.Builder": build,
+        "tile.Tile": loaded,
+        "tile.Program": build.finish(),
+        "tile.Options": tile.Options(),
+        "tile.Kernel": tile.compile(build.finish()),
         "gass.bulk": bulk,
         "Graph": bulk.Graph("k"),
         "BulkModule": bulk.Graph("k").compile(),
@@ -48,13 +58,17 @@ def owners():
     }
 
 
-@pytest.mark.parametrize("module", [gass, plugin, bulk])
+@pytest.mark.parametrize("module", [gass, plugin, bulk, tile])
 def test_the_page_lists_all_public_names(module):
     assert sorted(name for name, _ in SECTIONS[module.__name__]) == sorted(module.__all__)
 
 
 @pytest.mark.parametrize(
-    "title", ["Module", "Kernel", "Pipeline", "Builder", "Graph", "BulkModule"]
+    "title",
+    [
+        *("Module", "Kernel", "Pipeline", "Builder", "Graph", "BulkModule"),
+        *("tile.Builder", "tile.Tile", "tile.Options", "tile.Kernel"),
+    ],
 )
 def test_the_page_lists_all_members_of_gasss_classes(title, owners):
     public = [name for name in dir(owners[title]) if not name.startswith("_")]

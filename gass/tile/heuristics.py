@@ -1,0 +1,88 @@
+"""Guess good options from a problem's shape and the GPU's size.
+
+Each function gives its best guess, and then the others that a search should time.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Final
+
+from gass.isa.target import Target
+from gass.tile.devices import Device
+from gass.tile.lower.context import Options
+
+Shape = tuple[int, int, int]
+
+_GROUP_TILES: Final[dict[Shape, float]] = {
+    (128, 256, 64): 1.0,
+    (128, 128, 64): 0.9,
+    (128, 64, 64): 0.65,
+    (64, 128, 64): 0.65,
+    (64, 64, 64): 0.45,
+}
+"""How fast each tile goes with wgmma, where it fills the GPU, as a share of the fastest."""
+_WARP_TILES: Final[dict[Shape, float]] = {
+    (128, 128, 32): 1.0,
+    (128, 64, 32): 0.8,
+    (64, 128, 32): 0.8,
+    (64, 64, 32): 0.6,
+}
+"""The same with mma.sync."""
+_SEARCHED_TILES: Final = 3
+_SEARCHED_BANDS: Final = (4, 16)
+_SEARCHED_RANKS: Final = (1, 2)
+
+
+@dataclass(frozen=True)
+class Choice:
+    options: Options
+    block: tuple[int, int] | None = None
+    """Attention's queries and keys for one step. Unlike an option, it shapes the program."""
+
+    def but(self, **changes: object) -> Choice:
+        return replace(self, options=replace(self.options, **changes))  # type: ignore[arg-type]
+
+
+def matmul_tiles(target: Target) -> dict[Shape, float]:
+    return _GROUP_TILES if target.specific else _WARP_TILES
+
+
+def attention_blocks(target: Target, head_size: int) -> list[tuple[int, int]]:
+    if target.specific:
+        return [(128, 128), (128, 64)]
+    roomy = target.max_shared_per_block > 64 << 10 or head_size <= 64
+    return [(128, 64), (64, 64)] if roomy else [(64, 64), (64, 32)]
+
+
+def matmul_choices(m: int, n: int, device: Device) -> list[Choice]:
+    speeds = matmul_tiles(device.target)
+
+    def time(tile: Shape) -> float:
+        rows, columns, _ = tile
+        waves = _cover(_cover(m, rows) * _cover(n, columns), device.multiprocessors)
+        return waves * rows * columns / speeds[tile]
+
+    blocks = device.multiprocessors if device.target.specific else 0
+    tiles = sorted(speeds, key=time)[:_SEARCHED_TILES]
+    best, *others = (Choice(Options(tile=tile, blocks=blocks)) for tile in tiles)
+    bands = [best.but(band=band) for band in _SEARCHED_BANDS if m > band * tiles[0][0]]
+    return [best, *others, *bands, *_other_schedules(best, device)]
+
+
+def attention_choices(head_size: int, causal: bool, device: Device) -> list[Choice]:
+    # Causal tiles differ in length, so the hardware shares them out better than a fixed stride.
+    blocks = device.multiprocessors if device.target.specific and not causal else 0
+    sizes = attention_blocks(device.target, head_size)
+    best, *others = (Choice(Options(blocks=blocks), block) for block in sizes)
+    if device.target.specific:
+        others.append(best.but(blocks=device.multiprocessors - blocks))
+    return [best, *others, best.but(band=1), *_other_schedules(best, device)]
+
+
+def _other_schedules(best: Choice, device: Device) -> list[Choice]:
+    return [best.but(rank=rank) for rank in _SEARCHED_RANKS if device.target.specific]
+
+
+def _cover(size: int, piece: int) -> int:
+    return -(-size // piece)

@@ -1,0 +1,80 @@
+"""Time several kernels for one problem on a GPU, on random data, once they are seen to agree."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from math import prod
+from typing import Final
+
+import numpy as np
+
+from gass.errors import InternalError, LaunchError
+from gass.runtime.gpu import Gpu, call
+from gass.runtime.stopwatch import take_turns
+from gass.tile.compiler import Kernel
+from gass.tile.heuristics import Choice
+from gass.tile.interpreter import DTYPES, Array, decode, encode
+from gass.tile.ir import BYTES, Tensor
+
+_POOL: Final = 1_000_003
+"""How many random numbers are drawn and then repeated. A prime lines up with no row."""
+_SAMPLES: Final = 1 << 22
+"""About how many elements of each result are compared."""
+_TOLERANCE: Final = 0.03
+_UNWRITTEN: Final = 0xFF  # as any float, a NaN
+
+
+def milliseconds(kernels: Mapping[Choice, Kernel], gpu: Gpu) -> dict[Choice, float]:
+    """The median for each. Every kernel takes the same tensors, and stores to the last alone."""
+    *inputs, output = next(iter(kernels.values())).program.tensors.values()
+    with gpu.current(), ExitStack() as cleanup:
+        addresses = [_allocate(tensor, cleanup) for tensor in (*inputs, output)]
+        for seed, (tensor, address) in enumerate(zip(inputs, addresses)):
+            data = _random(tensor, seed)
+            call("cuMemcpyHtoD", address, data.ctypes.data, data.nbytes)
+        starts = [kernel._launcher.bind(addresses) for kernel in kernels.values()]
+        expected = None
+        for choice, start in zip(kernels, starts):
+            call("cuMemsetD8Async", addresses[-1], _UNWRITTEN, _size(output), 0)
+            start()
+            found = _sample(output, addresses[-1])
+            if expected is None:
+                expected = found
+            elif not _agree(found, expected):
+                raise InternalError(f"with {choice}, the result differs from the heuristic's")
+        return dict(zip(kernels, map(statistics.median, take_turns(starts))))
+
+
+def _size(tensor: Tensor) -> int:
+    return prod(tensor.shape) * BYTES[tensor.element]
+
+
+def _allocate(tensor: Tensor, cleanup: ExitStack) -> int:
+    address = int(call("cuMemAlloc", _size(tensor)))
+    cleanup.callback(_free, address)
+    return address
+
+
+def _free(address: int) -> None:
+    with suppress(LaunchError):  # after a fault, every call repeats it
+        call("cuMemFree", address)
+
+
+def _random(tensor: Tensor, seed: int) -> Array:
+    size = prod(tensor.shape)
+    pool = np.random.default_rng(seed).standard_normal(min(size, _POOL))
+    return np.resize(encode(pool, tensor.element), size)
+
+
+def _sample(tensor: Tensor, address: int) -> Array:
+    data = np.empty(prod(tensor.shape), DTYPES[tensor.element])
+    call("cuMemcpyDtoH", data.ctypes.data, address, data.nbytes)
+    return decode(data[:: data.size // _SAMPLES | 1], tensor.element)
+
+
+def _agree(found: Array, expected: Array) -> bool:
+    finite = np.abs(expected[np.isfinite(expected)])
+    typical = float(finite.mean()) if finite.size else 0.0
+    return np.allclose(found, expected, _TOLERANCE, 4 * _TOLERANCE * typical, equal_nan=True)
