@@ -58,7 +58,7 @@ def encode(values: Any, element: str) -> Array:
     single = np.asarray(values, np.float32)
     bits = single.view(np.uint32).astype(np.uint64)
     nearest = (bits + 0x7FFF + (bits >> np.uint64(16) & np.uint64(1))) >> np.uint64(16)
-    return np.where(np.isnan(single), 0x7FFF, nearest).astype(np.uint16)
+    return np.asarray(np.where(np.isnan(single), 0x7FFF, nearest), np.uint16)
 
 
 def decode(array: Array, element: str) -> Array:
@@ -86,7 +86,7 @@ def _overlap(array: Array, at: Sequence[Any], shape: Sequence[int]) -> tuple[Arr
         low, high = min(max(start, 0), size), min(max(start + count, 0), size)
         outer.append(slice(low, high))
         inner.append(slice(low - start, high - start) if high > low else slice(0))
-    return array[(*leading, *outer)], tuple(inner)
+    return array[tuple(leading)][outer[0], outer[1]], tuple(inner)
 
 
 class _Block:

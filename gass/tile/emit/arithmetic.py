@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Final
 
 from gass.tile.emit.code import Code, Reg
@@ -78,9 +78,18 @@ def iota(role: Role, op: Op) -> None:
     kind = op.result.type
     row, column = role.corner(kind)
     first = row + column
-    role.values[op.result] = [
-        first + r + c for r in row_offsets(kind) for c in column_offsets(kind)
-    ]
+    offsets = [r + c for r in row_offsets(kind) for c in column_offsets(kind)]
+    role.values[op.result] = registers = [first + offset for offset in offsets]
+    role.positions.update(zip(registers, ((first, offset) for offset in offsets)))
+
+
+def _compare_positions(role: Role, name: str, a: Reg, b: Reg) -> Reg:
+    """Where nothing can wrap around, compare with the constant: it needs no register."""
+    if a in role.positions:
+        a, b = role.code.lift(role.positions[a][1]), b - role.positions[a][0]
+    elif b in role.positions:
+        a, b = a - role.positions[b][0], role.code.lift(role.positions[b][1])
+    return _INTEGER[name](a, b)
 
 
 def elementwise(role: Role, op: Op) -> None:
@@ -90,7 +99,7 @@ def elementwise(role: Role, op: Op) -> None:
         role.zeros |= {op.result} if op.operands[0] in role.zeros else set()
         return
     grids = [elements(role, value, kind) for value in op.operands]
-    compute = _meaning(op)
+    compute = partial(_compare_positions, role, op.name) if "bounded" in op.attrs else _meaning(op)
     # Column by column: the order in which a matmul's registers lie, and the next one needs them.
     columns = [
         [compute(*(g[r][c] for g in grids)) for r in range(len(grids[0]))]

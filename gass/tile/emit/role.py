@@ -61,6 +61,8 @@ class Role:
         self.values: dict[Value, list[Reg]] = {}
         """A tile's registers, row by row. A scalar has one, and a shared tile has its address."""
         self.zeros: set[Value] = set()
+        self.positions: dict[Reg, tuple[Reg, int]] = {}
+        """Each element of an iota, as the thread's first one and a constant."""
 
     @staticmethod
     def _within(number: Reg, count: int) -> Reg:
@@ -93,7 +95,7 @@ class Role:
 
     @contextmanager
     def one_lane(self) -> Iterator[None]:
-        with self.code.when(*self.code.asm("elect.sync _|$0, -1;", gives=["i1"])):
+        with self.code.when(self.code.asm("elect.sync _|$0, -1;", gives=["i1"])[0]):
             yield
 
     @contextmanager

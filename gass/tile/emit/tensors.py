@@ -20,6 +20,7 @@ class Window:
 
     def __init__(self, role: Role, op: Op, shape: tuple[int, ...], row: Reg, column: Reg) -> None:
         self._code = code = role.code
+        self._early = op.attrs.get("early")
         self.tensor = tensor = role.program.tensors[op.attrs["tensor"]]
         self._base, self._size = role.function.base(tensor), BYTES[tensor.element]
         at = op.operands[-len(tensor.shape) :]
@@ -58,7 +59,9 @@ class Window:
 
     def load(self, row: int, column: int, width: int) -> Reg:
         (address, inside), kind = self.safe_address(row, column), _TYPES[width]
-        data = self._code.add(kind, f"load {kind}, {address}, align {width}, !invariant.load !2")
+        # LLVM moves an invariant load down to where it is used, past loops too.
+        free = "" if self._early else ", !invariant.load !2"
+        data = self._code.add(kind, f"load {kind}, {address}, align {width}{free}")
         return inside.select(data, Reg(self._code, kind, "zeroinitializer")) if inside else data
 
     def store(self, row: int, column: int, data: list[Reg]) -> None:
@@ -93,7 +96,8 @@ def load(role: Role, op: Op) -> None:
     width, registers = count * BYTES[kind.element], []
     for row in row_offsets(kind):
         for column in column_offsets(kind)[::count]:
-            registers += words_of(window.load(*(row, column)[::order], width), width)
+            line, element = (row, column)[::order]
+            registers += words_of(window.load(line, element, width), width)
     if width == 2:
         registers = [half.convert("zext", "i32") for half in registers]
         if is_packed(kind):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gass.isa.target import Target
-from gass.tile.schedule.find import Solution
 from gass.tile.schedule.machines import Machine
 from gass.tile.schedule.problem import Graph
+from gass.tile.schedule.solution import Solution
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ def guard_masks(program: Program, _: Context) -> None:
         needed = bounds.writer.pointwise("not", skip)
         new: dict[Value, Value] = {}
         body = [each.clone(new) for each in (*bounds.visited, op)]
+        for each in (each for each in body if each.name in ("lt", "le")):
+            each.attrs["bounded"] = True
         operands = [needed, if_true if usual else if_false]
         guarded = Op("if", operands, op.results, {}, Block([], body, body[-1].results[:]))
         tests[guarded] = skip

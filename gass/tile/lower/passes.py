@@ -12,6 +12,7 @@ from gass.tile.lower.barriers import place_barriers
 from gass.tile.lower.blocks import tile_blocks
 from gass.tile.lower.context import Context
 from gass.tile.lower.copies import async_copies, stage_output, vectorise_copies
+from gass.tile.lower.early import early_loads
 from gass.tile.lower.grid import map_grid
 from gass.tile.lower.masks import guard_masks
 from gass.tile.lower.pipelining import pipeline
@@ -36,6 +37,7 @@ PASSES: Final = {
     "vectorise-copies": Pass(vectorise_copies),
     "async-copies": Pass(async_copies),
     "tile-warps": Pass(tile_warps, optional=False),
+    "early-loads": Pass(early_loads),
     "pipeline": Pass(pipeline),
     "take-turns": Pass(take_turns),
     "unroll": Pass(unroll),
