@@ -79,15 +79,21 @@ class Stopwatch:
         self._session.start(function, self._grid, self._block, self._shared_bytes)
 
 
-def take_turns(starts: Sequence[Callable[[], object]], rounds: int = ROUNDS) -> list[list[float]]:
-    """The milliseconds, in each round, of the work that each call puts on the default stream."""
+def take_turns(
+    starts: Sequence[Callable[[], object]], rounds: int = ROUNDS, flushes: int = 1
+) -> list[list[float]]:
+    """The milliseconds, in each round, of the work that each call puts on the default stream.
+
+    More `flushes` hide more of the host's time, for calls that are slow to queue their work.
+    """
     flush = call("cuMemAlloc", _FLUSH_BYTES)
     before, after = call("cuEventCreate", 0), call("cuEventCreate", 0)
     samples: list[list[float]] = [[] for _ in starts]
     warm_up = min(_WARM_UP_ROUNDS, (rounds + 2) // 3)  # a quick look must stay quick
     for _ in range(warm_up + rounds):
         for start, times in zip(starts, samples):
-            call("cuMemsetD8Async", flush, 0, _FLUSH_BYTES, 0)
+            for _ in range(flushes):
+                call("cuMemsetD8Async", flush, 0, _FLUSH_BYTES, 0)
             call("cuEventRecord", before, 0)
             start()
             call("cuEventRecord", after, 0)
