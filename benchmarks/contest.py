@@ -1,0 +1,249 @@
+"""Check and time prebuilt tile kernels beside their rivals, and the command line for both steps.
+
+A benchmark is a module with `CASES`, `variants`, `enter` and `tables`, and perhaps `prepare`. A
+kernel that faults or hangs takes its process's context with it, so the cases run in a child, which
+is started again without that kernel.
+"""
+
+import argparse
+import multiprocessing
+import os
+import re
+import statistics
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks import prebuilt, records
+from gass.errors import LaunchError
+from gass.runtime.stopwatch import summarise, take_turns
+
+DEVICE = "cuda"
+TOLERANCE = 5e-3
+"""For the length of each row's error, over that of the row. f16's rounding gives about 3e-4."""
+_HANG_SECONDS = 5
+_CASE_SECONDS = 40
+_FLUSHES = 4  # Triton and cuDNN take up to a few tenths of a millisecond to queue a kernel
+_LOST_CONTEXT = 3
+
+
+@dataclass
+class Entry:
+    """One case on the GPU. Each rival is a call that queues its work and returns its result."""
+
+    inputs: list[Any]
+    output: Any
+    expected: Any
+    operations: int
+    rivals: dict[str, Any]
+    rounds: int = 25
+
+
+def main(part, benchmark):
+    parser = argparse.ArgumentParser(f"python -m benchmarks.{part}", description=benchmark.__doc__)
+    parser.add_argument("step", choices=["build", "time", "tables"])
+    parser.add_argument("--kernels", type=Path, default=Path("build", part), help="their folder")
+    parser.add_argument("--results", type=Path, default=records.KEPT, help="the records' folder")
+    parser.add_argument("--only", default="", help="a regular expression for `case: variant`")
+    parser.add_argument("--candidates", action="store_true", help="build the search's too")
+    parser.add_argument("--jobs", type=int, default=1, help="build this many at once")
+    options = parser.parse_args()
+    if options.step == "build":
+        variants = benchmark.variants(options.candidates)
+        wanted = [variant for variant in variants if re.search(options.only, str(variant))]
+        prebuilt.build(wanted, options.kernels, options.jobs)
+        return 0
+    if options.step == "time":
+        _supervise(part, benchmark, options)
+    if (found := records.read(options.results, part)) is None:
+        parser.error(f"{options.results} has no record: run the steps `build` and `time`")
+    failures = _failures(found["cases"])
+    text = "\n".join([_setting(found), *benchmark.tables(found["cases"]), *failures, ""])
+    if options.step == "time":
+        (options.results / f"{part}.md").write_text(text)
+    print(text)
+    return int(bool(failures))
+
+
+def _supervise(part, benchmark, options):
+    import torch  # once, before the children are forked; no context is made here
+
+    if prepare := getattr(benchmark, "prepare", None):
+        prepare()
+    processes = multiprocessing.get_context("fork")
+    record = records.Record(options.results, part, torch=torch.__version__)
+    cases = [case for case in benchmark.CASES if _wanted(options, case)]
+    lost = {}
+    while cases:
+        reader, writer = processes.Pipe(duplex=False)
+        child = processes.Process(target=_work, args=(benchmark, options, cases, lost, writer))
+        child.start()
+        writer.close()
+        running = _follow(reader, record, cases)
+        if cases:
+            child.kill()
+        child.join()
+        if running:
+            lost[running] = f"it faulted or hung in {cases[0]}"
+        elif cases:
+            record.add(cases.pop(0), {"every variant": {"error": "the process was lost"}})
+
+
+def _wanted(options, case):
+    built = prebuilt.load(options.kernels, case)
+    return {
+        name: each for name, each in built.items() if re.search(options.only, f"{case}: {name}")
+    }
+
+
+def _follow(reader, record, cases):
+    """Record cases as they end. If the child is lost, say which variant it was checking."""
+    running = None
+    try:
+        while cases and reader.poll(_CASE_SECONDS):
+            kind, news = reader.recv()
+            if kind == "gpu":
+                record.setting["gpu"] = news
+            elif kind == "running":
+                running = news
+            else:
+                print(f"timed {cases[0]}", flush=True)
+                record.add(cases.pop(0), news)
+    except EOFError:
+        pass
+    return running
+
+
+def _work(benchmark, options, cases, lost, writer):
+    import torch
+
+    torch.manual_seed(0)
+    torch.backends.cuda.matmul.allow_tf32 = False
+    writer.send(("gpu", torch.cuda.get_device_name()))
+    for case in cases:
+        entry = benchmark.enter(case)
+        writer.send(("case", _contest(entry, _wanted(options, case), lost, writer)))
+
+
+def _contest(entry, built, lost, writer):
+    found = {name: {} for name in entry.rivals} | {
+        name: facts for name, (facts, _) in built.items()
+    }
+    starts = {}
+    for name, facts in found.items():
+        if name in lost:
+            facts["error"] = lost[name]
+        if "error" in facts:
+            continue
+        writer.send(("running", name))
+        try:
+            start = entry.rivals.get(name) or _bound(built[name][1], entry)
+            entry.output.fill_(float("nan"))
+            result = start()
+        except Exception as error:  # each rival has errors of its own
+            facts["error"] = f"{type(error).__name__}: {str(error)[:200]}"
+        _finish()
+        if "error" not in facts:
+            facts["deviation"] = _deviation(result, entry.expected)
+            if facts["deviation"] <= TOLERANCE:
+                starts[name] = start
+            else:
+                facts["error"] = f"wrong: a row is off by {facts['deviation']:.2g} of its length"
+    writer.send(("running", None))
+    for name, samples in zip(starts, take_turns(list(starts.values()), entry.rounds, _FLUSHES)):
+        found[name] |= summarise(samples)
+        found[name]["tflops"] = entry.operations / found[name]["median"] / 1e9
+    return found
+
+
+def _bound(launcher, entry):
+    launch = launcher.bind([array.data_ptr() for array in (*entry.inputs, entry.output)])
+
+    def start():
+        launch()
+        return entry.output
+
+    return start
+
+
+def _finish():
+    """Wait for the GPU, and end this process if it has faulted or hangs."""
+    import torch
+
+    deadline = time.monotonic() + _HANG_SECONDS
+    try:
+        while time.monotonic() < deadline:
+            if torch.cuda.current_stream().query():
+                return
+            time.sleep(0.001)
+    except (RuntimeError, LaunchError) as error:
+        print(str(error).partition("\n")[0], flush=True)
+    os._exit(_LOST_CONTEXT)
+
+
+def _deviation(result, expected):
+    errors = (result.reshape(expected.shape).float() - expected).norm(dim=-1) / expected.norm(
+        dim=-1
+    )
+    return float(errors.nan_to_num(nan=1e9, posinf=1e9).max())
+
+
+def _setting(found):
+    return f"{found.get('gpu', 'An unknown GPU')}, PyTorch {found['torch']}. Medians, in TFLOP/s."
+
+
+def _failures(cases):
+    rows = [
+        (case, name, " ".join(facts["error"].replace("|", "/").split()))
+        for case, variants in cases.items()
+        for name, facts in variants.items()
+        if "error" in facts
+    ]
+    return table("Failures", ("Case", "Variant", "Error"), rows)
+
+
+def speed(variants, name):
+    """In TFLOP/s, or None for a variant that is absent or failed."""
+    return variants.get(name, {}).get("tflops")
+
+
+def ratio(one, other):
+    return one / other if one and other else None
+
+
+def figure(value):
+    return "-" if value is None else f"{value:.0f}"
+
+
+def times(value):
+    return "-" if value is None else f"{value:.3f}x"
+
+
+def summary(what, ratios):
+    ratios = [each for each in ratios if each]
+    if not ratios:
+        return []
+    mean = statistics.geometric_mean(ratios)
+    return ["", f"{what}: geometric mean {times(mean)}, least {times(min(ratios))}."]
+
+
+def table(title, heads, rows):
+    lines = [f"| {' | '.join(map(str, row))} |" for row in (heads, ["---"] * len(heads), *rows)]
+    return ["", f"### {title}", "", *lines] if rows else []
+
+
+def variants_table(title, cases, shown):
+    """The variants that other tables leave out, beside the default build."""
+    rows = [
+        (
+            *(case, name, figure(speed(variants, name))),
+            times(ratio(speed(variants, name), speed(variants, "gass"))),
+            *(facts.get("interval", "-"), facts.get("spill_bytes", "-")),
+        )
+        for case, variants in cases.items()
+        if variants.keys() - set(shown)
+        for name, facts in variants.items()
+        if name == "gass" or name not in shown
+    ]
+    return table(title, ("Case", "Variant", "TFLOP/s", "Of gass", "Interval", "Spilled"), rows)
