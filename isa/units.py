@@ -243,6 +243,9 @@ def order_key(instr: Instr) -> str:
     return "SYNCS.EXCH" if instr.op == "SYNCS" and "EXCH" in instr.mods else instr.op
 
 
+STREAMED: Final = "streamed"
+"""The note on each of a long run of instructions that keep one in-order pipe full."""
+
 EARLY_PREDICATES: Final = frozenset({"ATOM"})
 """Operations whose predicate, which tells the address space, is known once they have read."""
 

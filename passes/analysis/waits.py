@@ -53,6 +53,13 @@ def sleeping_blocks(cycles: Cycles) -> list[Block]:
     return [b for b in cycles.blocks if any(instr.op == "NANOSLEEP" for instr in b.instrs)]
 
 
+def awaits_mbarrier(block: Block) -> bool:
+    """Whether it is a loop of its own, which does no more than poll an mbarrier."""
+    effective = [instr for instr in block.instrs[:-1] if effects(instr) is not PURE]
+    polls = len(effective) == 1 and matches(effective[0], "SYNCS.PHASECHK")
+    return polls and block in block.successors()
+
+
 def polling_blocks(cycles: Cycles) -> dict[Block, bool]:
     """A block in each cycle that is steered by what volatile or atomic reads in it return.
 

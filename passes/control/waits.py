@@ -18,17 +18,20 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from heapq import heappop, heappush
+from itertools import islice
 from typing import Final
 
 from gass.isa.operands import Reg
 from gass.isa.timing import matches
-from gass.isa.units import ORDERED, order_key
+from gass.isa.units import ORDERED, STREAMED, order_key
 from gass.passes.control.runs import Run, Step
 
 _LEAVING: Final = ("CALL", "RET", "USETMAXREG")
 """The code on the other side knows nothing of our scoreboards, or the registers change hands."""
 _PARTING: Final = ("BRA", "BRX", "EXIT")
 _GIVING_WAY: Final = frozenset({*_PARTING, "BSYNC", "WARPSYNC", "YIELD", "NANOSLEEP"})
+_STREAM_DEPTH: Final = 3
+"""How many of a stream's results may be on their way at once."""
 _SIGNALS: Final = {pattern.partition(".")[0] for each in ORDERED.values() for pattern in each}
 
 
@@ -199,6 +202,8 @@ class Waits:
         recent = (1 << issued) - (1 << start)
         while left := conflicts & in_flight:
             number = (left & recent or left).bit_length() - 1
+            if start <= number < issued and self._is_streamed(number):
+                number = self._latest_arrived(number, issued)
             wait.needed.append(number)
             event = self.events[number]
             if start <= number < issued:
@@ -209,6 +214,14 @@ class Waits:
                 (3 << number - 1 if event.writes else 1 << number) | self._queued(event) & older
             )
         return in_flight
+
+    def _is_streamed(self, number: int) -> bool:
+        return self.events[number].writes and STREAMED in self.events[number].step.instr.notes
+
+    def _latest_arrived(self, number: int, issued: int) -> int:
+        """A later result of the stream that is surely there too. One wait then serves for many."""
+        later = filter(self._is_streamed, range(issued - 1, number, -1))
+        return next(islice(later, _STREAM_DEPTH, None), number)
 
     def _queued(self, event: Event) -> int:
         """The events that are done once `event` is, if they were issued before it."""

@@ -16,9 +16,9 @@ from gass.isa import warpgroup
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, RZ, UPT, URZ, Imm, Operand, Reg, with_regs
-from gass.isa.timing import matches
 from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.analysis.uses import count_uses
+from gass.passes.analysis.waits import awaits_mbarrier
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
 
@@ -37,6 +37,10 @@ def place_descriptors(function: Function, context: Context) -> None:
         for block in blocks:
             placer.rewrite(block)
         remove_dead_code(function)
+
+
+def _is_uniform_register(operand: Operand) -> bool:
+    return type(operand) is Reg and operand.kind == "UR" and operand.virtual
 
 
 class _Placer:
@@ -63,7 +67,8 @@ class _Placer:
                 at = warpgroup.descriptor_position(instr)
                 instr.srcs[at] = self._descriptors(instr.srcs[at], unread=2 * at)
                 if early:
-                    early.instrs[-1:-1], early = self._take_bases(instr.srcs[at]), None
+                    early.instrs[-1:-1] = self._take_bases(instr.srcs[at], *early.successors())
+                    early = None
                 block.instrs += self.code
                 recent = [
                     (v, twin)
@@ -76,15 +81,16 @@ class _Placer:
     def _before_wait(self, block: Block) -> Block | None:
         """If only a loop that polls an mbarrier leads here, the block that enters that loop."""
         loop, *others = self.predecessors[block] or [block]
-        if others or not (len(loop.instrs) == 2 and matches(loop.instrs[0], "SYNCS.PHASECHK")):
+        if others or not awaits_mbarrier(loop):
             return None
         before, *others = (p for p in self.predecessors[loop] if p is not loop)
         together = all(map(self.uniformity.converged, (before, loop, block)))
         return before if together and not others and before.terminator.op == "jump" else None
 
-    def _take_bases(self, descriptors: Operand) -> list[Instr]:
+    def _take_bases(self, descriptors: Operand, wait: Block) -> list[Instr]:
         """Take from `code` the steps short of the descriptors that need nothing of the block."""
-        staying = {*descriptors.regs, *(reg for instr in self.local for reg in instr.written())}
+        later = (reg for instr in (*self.local, *wait.instrs) for reg in instr.written())
+        staying = {*descriptors.regs, *later}
         taken = []
         for instr in self.code:
             results = instr.written()
@@ -126,7 +132,9 @@ class _Placer:
             return _ZEROS.get(value, value)
         if value not in self.known:
             instr = self.definitions[value]
-            if self._can_repeat(instr, depth):
+            if instr.op == "MOV" and instr.guard is None and _is_uniform_register(instr.srcs[0]):
+                self.known[value] = instr.srcs[0].regs[0]
+            elif self._can_repeat(instr, depth):
                 self._repeat(instr, depth)
             else:
                 self.known[value] = self._emit("R2UR", value)

@@ -12,6 +12,7 @@ from gass.ir.function import Block, Function
 from gass.passes.analysis.cycles import Cycles
 from gass.passes.analysis.divergence import ends_at_once, is_bare_exit
 from gass.passes.analysis.loops import rare_successor
+from gass.passes.analysis.waits import awaits_mbarrier
 from gass.passes.context import Context
 
 
@@ -21,8 +22,9 @@ def lay_out_blocks(function: Function, context: Context) -> None:
     rare = _rare_blocks(cycles)
     order = [block for block in cycles.blocks if block not in rare]
     position = {block: at for at, block in enumerate(order)}
-    outer = {cycle.parent for cycle in cycles.cycles}
-    for cycle in cycles.cycles:
+    loops = [cycle for cycle in cycles.cycles if not awaits_mbarrier(cycle.header)]
+    outer = {cycle.parent for cycle in loops}
+    for cycle in loops:
         if cycle not in outer and not cycle.irreducible and cycle.header not in rare:
             body = [block for block in cycle.blocks if block not in rare]
             start = position[cycle.header]

@@ -7,6 +7,10 @@ uniform source, so a value moves only if all its users then still have a form.
 The pass starts with every instruction that could move, and withdraws those that fail until the
 rest agree. Uniform instructions run only where the warp is whole: if it were split, one side would
 overwrite the other's registers.
+
+A kernel that pipelines its work through mbarriers is short of registers, not of issue slots, and
+needs its counters as descriptors. There a user with no form gets a copy instead, and the result of
+a broadcast moves too.
 """
 
 from __future__ import annotations
@@ -25,7 +29,9 @@ from gass.passes.analysis.driver_calls import has_returning_calls
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.loops import Loops
 from gass.passes.analysis.uniformity import Uniformity
+from gass.passes.analysis.uses import count_uses
 from gass.passes.context import Context
+from gass.passes.dead_code import remove_dead_code
 from gass.passes.select.operands import commuted
 
 _TWINS: Final = {
@@ -33,7 +39,10 @@ _TWINS: Final = {
     "LDC": "ULDC",
     "S2R": "S2UR",
     "phi": "phi",
+    "ISETP": "UISETP",
+    "SEL": "USEL",
 }
+_ONLY_EAGERLY: Final = ("ISETP", "SEL")
 _UNIFORM_FILE: Final = {"R": "UR", "P": "UP"}
 _ROOM: Final = {"UR": 50, "UP": 4}
 """Fewer than there are: the allocator cannot spill these, and must be able to align pairs."""
@@ -44,15 +53,35 @@ _PATIENT_ROUNDS: Final = 16
 def use_uniform_registers(function: Function, context: Context) -> None:
     if has_returning_calls(function):
         return
-    mover = _Mover(function, context)
+    eager = commands.is_pipelined(function.instrs())
+    if eager:
+        _move_broadcasts(function)
+    mover = _Mover(function, context, eager)
     mover.settle()
     mover.limit_pressure()
     mover.apply()
+    if eager:
+        remove_dead_code(function)
+
+
+def _move_broadcasts(function: Function) -> None:
+    uniformity = Uniformity(function)
+    for block in filter(uniformity.converged, function.blocks):
+        instrs, block.instrs = block.instrs, []
+        for instr in instrs:
+            block.instrs.append(instr)
+            results = instr.written() if instr.op == "SHFL" and instr.guard is None else []
+            for value in (r for r in results if r.kind == "R" and uniformity.is_uniform(r)):
+                raw, moved = function.new_reg("R"), function.new_reg("UR")
+                instr.rename_defs({value: raw})
+                block.instrs.append(Instr("R2UR", (), [PT, moved], [raw]))
+                block.instrs.append(Instr("MOV", (), [value], [moved]))
 
 
 class _Mover:
-    def __init__(self, function: Function, context: Context) -> None:
+    def __init__(self, function: Function, context: Context, eager: bool) -> None:
         self.function = function
+        self.eager = eager
         self.codec = codec_for(context.target)
         self.definitions = function.definitions()
         self.room = dict(_ROOM)
@@ -67,6 +96,7 @@ class _Mover:
         self.depths: dict[Instr, int] = {}
         uniformity, loops = Uniformity(function), Loops(function)
         whole = {block for block in function.blocks if uniformity.converged(block)}
+        descriptors = _descriptor_words(function) if eager else set()
         for block in function.blocks:
             predecessors = loops.dominators.predecessors[block]
             smooth = all(p in whole and not uniformity.diverges(p) for p in predecessors)
@@ -78,6 +108,8 @@ class _Mover:
                     block in whole
                     and (smooth or instr.op != "phi")
                     and _has_twin(instr, uniformity)
+                    and (eager or instr.op not in _ONLY_EAGERLY)
+                    and descriptors.isdisjoint(instr.written())
                 ):
                     self.moving[instr] = None
                     for reg in instr.written():
@@ -91,11 +123,17 @@ class _Mover:
             if instr in self.moving:
                 if self._twin(instr) is None:
                     pending += self._withdraw(instr)
-            elif self._with_uniform_sources(instr) is None:
+            elif not self._takes_copies(instr) and self._with_uniform_sources(instr) is None:
                 # Of several uniform sources, the one that is used least gives way.
                 sources = [reg for reg in instr.read() if reg in self.names]
                 source = min(sources, key=lambda reg: len(self.users[reg]))
                 pending += self._withdraw(self.definitions[source])
+
+    def _takes_copies(self, user: Instr) -> bool:
+        return self.eager and user.op != "phi" and all(r.kind != "P" for r in self._moved(user))
+
+    def _moved(self, user: Instr) -> list[Reg]:
+        return [reg for reg in dict.fromkeys(user.read()) if reg in self.names]
 
     def _withdraw(self, instr: Instr) -> list[Instr]:
         """Leave `instr` where it is. Gives the instructions that must be looked at again."""
@@ -149,11 +187,27 @@ class _Mover:
 
     def apply(self) -> None:
         for block in self.function.blocks:
-            for at, instr in enumerate(block.instrs):
+            instrs, block.instrs = block.instrs, []
+            for instr in instrs:
                 rewrite = self._twin if instr in self.moving else self._with_uniform_sources
-                rewritten = rewrite(instr)
-                assert rewritten is not None
-                block.instrs[at] = rewritten
+                if rewritten := rewrite(instr):
+                    block.instrs.append(rewritten)
+                else:
+                    block.instrs += self._with_copies(instr)
+                if self.eager and instr in self.moving and _is_constant(instr):
+                    block.instrs.append(instr)
+
+    def _with_copies(self, user: Instr) -> list[Instr]:
+        """A constant needs none: it is still made in an ordinary register too."""
+        values = [reg for reg in self._moved(user) if not _is_constant(self.definitions[reg])]
+        for kept in (*values, None):
+            copies = {value: self.function.new_reg("R") for value in values if value is not kept}
+            trial = user.copy()
+            trial.rename_uses(copies)
+            if rewritten := (self._with_uniform_sources(trial) if kept else trial):
+                break
+        assert rewritten
+        return [*(Instr("MOV", (), [to], [self.names[v]]) for v, to in copies.items()), rewritten]
 
     def _twin(self, instr: Instr) -> Instr | None:
         """`instr` on the uniform datapath, if all its sources are there."""
@@ -188,6 +242,8 @@ class _Mover:
         if not any(reg in self.names for reg in instr.read()):
             return instr
         as_is = [reg for operand in (instr.guard, *instr.keep) if operand for reg in operand.regs]
+        if self.eager and any(reg.kind == "P" for reg in self._moved(instr)):
+            return None
         if instr.op.islower() or self._gathers(instr) or not self.names.keys().isdisjoint(as_is):
             return None
         renamed = instr.copy()
@@ -197,6 +253,26 @@ class _Mover:
         if instr.op in ("LDS", "STS", "SYNCS") and renamed.srcs[0].regs[0].kind == "UR":
             renamed.srcs[:2] = RZ, renamed.srcs[0]
         return next((v for v in commuted(renamed) if self.codec.accepts(v)), None)
+
+
+def _is_constant(instr: Instr) -> bool:
+    return instr.op in ("MOV", "LDC") and not instr.read()
+
+
+def _descriptor_words(function: Function) -> set[Reg]:
+    """These, and the steps in their block that serve nothing else, are `place_descriptors`'s."""
+    uses, words = count_uses(function), set[Reg]()
+    for block in function.blocks:
+        served: Counter[Reg] = Counter()
+        for instr in reversed(block.instrs[len(block.phis()) :]):
+            results = instr.written()
+            if instr.op in warpgroup.PRODUCTS:
+                words.update(regs := instr.srcs[warpgroup.descriptor_position(instr)].regs)
+                served.update(regs)
+            elif results and all(served[reg] >= uses[reg] > 0 for reg in results):
+                words.update(results)
+                served.update(instr.read())
+    return words
 
 
 def _has_twin(instr: Instr, uniformity: Uniformity) -> bool:

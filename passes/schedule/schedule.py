@@ -14,7 +14,7 @@ from typing import Final
 
 from gass.errors import InternalError
 from gass.ir.function import Function
-from gass.isa import resizing, warpgroup
+from gass.isa import commands, resizing, warpgroup
 from gass.isa.target import RESERVED_REGISTERS
 from gass.isa.timing import timing_for
 from gass.passes.analysis.liveness import Liveness
@@ -26,6 +26,7 @@ from gass.passes.schedule.lean import lean_order
 from gass.passes.schedule.list_scheduler import Schedule, list_schedule
 from gass.passes.schedule.products import order_products
 from gass.passes.schedule.region import Region, regions_of
+from gass.passes.schedule.streams import chain_transcendentals
 
 Strategy = Callable[[Region], Iterable[int]]
 """Gives the nodes of `region.graph` in the order in which to issue them."""
@@ -40,8 +41,9 @@ _PRODUCT_LOAD_LEAD: Final = 2
 def schedule(function: Function, context: Context, strategy: Strategy | None = None) -> None:
     timing, liveness = timing_for(context.target), Liveness(function)
     frequencies, limits = Loops(function).frequencies(), block_limits(function, context)
+    alone = commands.is_pipelined(function.instrs())
     plans = [
-        _Plan(region, frequencies[block], _usable(function, limits[block]))
+        _Plan(region, frequencies[block], _usable(function, limits[block]), alone)
         for block in function.blocks
         for region in regions_of(block, set(liveness.live_out[block]), timing)
     ]
@@ -98,13 +100,16 @@ def _checked(region: Region, order: Sequence[int]) -> Sequence[int]:
 class _Plan:
     """What is known of a region before the register count is chosen."""
 
-    def __init__(self, region: Region, frequency: float, most: int) -> None:
+    def __init__(self, region: Region, frequency: float, most: int, alone: bool) -> None:
+        """`alone`: the kernel's warps take turns, and so hide no latency for one another."""
         self.most = most
         self.region = region
         self.frequency = frequency
         graph = region.graph
         products = order_products(graph)
         self.lean = lean_order(region, products)
+        if alone:
+            chain_transcendentals(graph, self.lean)
         # Wide results that come and go leave gaps between them that no wide result fits.
         self.gaps = min(max(map(len, graph.writes)), 4) // 4 * 2
         self.needed = max(region.pressures(self.lean)["R"])

@@ -65,6 +65,21 @@ def test_the_softmax_stays_between_the_waits():
     assert not any(line.startswith("F2FP") for line in between)
 
 
+def test_one_wait_covers_several_exponentials():
+    lines = gass.compile(hopper.attention()[0], "sm_90a").sass.splitlines()
+    exponentials = [line for line in lines if "MUFU.EX2" in line]
+    assert sum("write=" in line for line in exponentials) < len(exponentials) / 2
+
+
+@pytest.mark.parametrize("stages", [3, 4])
+def test_counters_stay_in_uniform_registers(stages):
+    text, shared = hopper.matmul(stages=stages)
+    code, _ = instructions(text)
+    products = [at for at, line in enumerate(code) if line.startswith("HGMMA")]
+    assert stages == 3 or not any("R2UR" in line for line in code[products[0] : products[-1]])
+    run_matmul(text, shared)
+
+
 def crowded(release, claim, count=40, threads=256):
     """Both warp groups hold `count` values from before they change their registers."""
     k = hopper.Kernel()
