@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import torch
 import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
@@ -113,6 +114,12 @@ def _attention(
     tma: tl.constexpr,
     specialise: tl.constexpr,
 ):
+    if specialise:  # it halves the blocks, so it has to make the descriptors itself
+        rows = tl.num_programs(1) * length
+        q = tl.make_tensor_descriptor(q, [rows, size], [size, 1], [height, size])
+        k = tl.make_tensor_descriptor(k, [rows, size], [size, 1], [width, size])
+        v = tl.make_tensor_descriptor(v, [rows, size], [size, 1], [width, size])
+        o = tl.make_tensor_descriptor(o, [rows, size], [size, 1], [height, size])
     base = tl.program_id(1) * length
     row = (tl.num_programs(0) - 1 - tl.program_id(0)) * height  # the longest go first
     queries = _rows(q, base + row, height, size, tma)
@@ -143,7 +150,9 @@ def attention(q, k, v, out, causal, config, run=True):
     """Unless told to `run`, only compile it and load it."""
     batch, heads, length, size = q.shape
     arrays = [array.view(-1, size) for array in (q, k, v, out)]
-    if config.tma:
+    if config.specialise:
+        triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device=q.device))
+    elif config.tma:
         heights = (config.queries, config.keys, config.keys, config.queries)
         arrays = [TensorDescriptor.from_tensor(x, [rows, size]) for x, rows in zip(arrays, heights)]
     shape = (config.queries, config.keys, size, causal, config.tma, config.specialise)

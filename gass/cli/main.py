@@ -10,7 +10,10 @@ import click
 import gass
 from gass.cli.failures import report
 
-_COMMANDS: Final = ("compile", "run", "asm", "disasm", "verify", "opt", "report", "compare", "tune")
+_COMMANDS: Final = (
+    *("compile", "run", "asm", "disasm", "verify", "opt", "report", "compare", "tune"),
+    *("matmul", "attention", "tile"),
+)
 
 
 class _Commands(click.Group):

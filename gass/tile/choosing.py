@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import replace
-from threading import Lock
+from threading import RLock
 from typing import Final
 
 from gass.errors import CompileError, LaunchError
@@ -26,7 +26,7 @@ _WITHOUT_SOLVER: Final = (
 
 _kernels: OrderedDict[Hashable, tuple[Kernel, bool]] = OrderedDict()
 """The latest used, each with whether a search chose it."""
-_lock = Lock()
+_lock = RLock()
 
 
 def kernel_for(
