@@ -10,8 +10,8 @@ import click
 from gass.cli.tiling import (
     SIZE,
     Request,
-    parse_sides,
     element_option,
+    parse_sides,
     request_options,
     search_option,
 )

@@ -80,7 +80,7 @@ def build(program: Program, arch: str, options: Options) -> Kernel:
     try:
         return compile(program, arch, options)
     except CompileError as error:
-        if options.rank or not isinstance(error.__cause__, SolverMissing):
+        if not isinstance(error.__cause__, SolverMissing) or options.rank:
             raise
     kernel = compile(program, arch, replace(options, schedule="greedy"))
     return replace(kernel, _remark=_WITHOUT_SOLVER)

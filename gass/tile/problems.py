@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Final, Protocol
 
+from gass.errors import CompileError
 from gass.tile.builder import Tile
 from gass.tile.check import need
 from gass.tile.devices import Device
 from gass.tile.heuristics import Choice, attention_choices, matmul_choices
 from gass.tile.ir import Program
+from gass.tile.pointwise import REDUCTIONS
 from gass.tile.programs import Fusion, attention_program, matmul_program
 
 ACTIVATIONS: Final[dict[str, Fusion]] = {
@@ -51,12 +54,13 @@ class Matmul:
     prologues: tuple[Fusion | str | None, Fusion | str | None] = (None, None)
 
     def program(self, choice: Choice | None = None) -> Program:
-        last = _function(self.epilogue)
+        last = _function(self.epilogue, "the epilogue")
+        first, second = (_function(each, "a prologue") for each in self.prologues)
 
         def after_bias(product: Tile, bias: Tile, *others: Tile) -> Tile:
             return last(product + bias, *others) if last else product + bias
 
-        return matmul_program(
+        program = matmul_program(
             self.m,
             self.n,
             self.k,
@@ -66,8 +70,11 @@ class Matmul:
             transposed=self.transposed,
             epilogue=after_bias if self.biased else last,
             extras=self.extras,
-            prologues=(_function(self.prologues[0]), _function(self.prologues[1])),
+            prologues=(first, second),
         )
+        pointwise = all(op.name not in REDUCTIONS for op in program.body.ops)
+        need(pointwise, "a fused function must be pointwise, without row reductions")
+        return program
 
     def choices(self, device: Device) -> list[Choice]:
         return matmul_choices(self.m, self.n, device)
@@ -79,9 +86,19 @@ class Matmul:
         return self if named else str(self.program())
 
 
-def _function(fusion: Fusion | str | None) -> Fusion | None:
-    if fusion is None or callable(fusion):
-        return fusion
+def _traced(function: Fusion, what: str, *tiles: Tile) -> Tile:
+    try:
+        return function(*tiles)
+    except (TypeError, AttributeError) as error:  # such as from NumPy's or PyTorch's functions
+        advice = "use the operators and methods of gass.tile.Tile"
+        raise CompileError(f"{what} failed on tiles ({error}): {advice}") from error
+
+
+def _function(fusion: Fusion | str | None, what: str) -> Fusion | None:
+    if fusion is None:
+        return None
+    if callable(fusion):
+        return partial(_traced, fusion, what)
     known = isinstance(fusion, str) and fusion in ACTIVATIONS
     need(known, f"cannot fuse {fusion!r}: give a function, or one of {', '.join(ACTIVATIONS)}")
     return ACTIVATIONS[fusion]

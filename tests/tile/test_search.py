@@ -1,0 +1,89 @@
+"""The heuristics, and the search on a simulated GPU where more blocks are always faster."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from gass.errors import InternalError
+from gass.isa.target import TARGETS
+from gass.tile import choosing, search, winners
+from gass.tile.devices import choose_device, typical_device
+from gass.tile.heuristics import Choice
+from gass.tile.lower.context import Options
+from gass.tile.problems import Matmul
+from tests.support.tile_arrays import install_gpu, isolate
+
+CHOICES = [Choice(Options((rows, 64, 32), schedule="greedy")) for rows in (128, 64)]
+
+
+class Small(Matmul):
+    def choices(self, device):
+        return list(CHOICES)
+
+
+PROBLEM = Small(128, 64, 32)
+
+
+@pytest.fixture
+def driver(monkeypatch, tmp_path):
+    isolate(monkeypatch, tmp_path)
+    return install_gpu(monkeypatch)
+
+
+@pytest.mark.parametrize("arch", ["sm_86", "sm_90a"])
+def test_the_heuristic_takes_the_largest_tile_that_fills_the_gpu(arch):
+    device = typical_device(TARGETS[arch])
+    tiles = [Matmul(n, n, n).choices(device)[0].options.tile for n in (256, 1024, 8192)]
+    small, medium, large = (rows * columns for rows, columns, _ in tiles)
+    assert small <= medium <= large and small < large
+
+
+def test_a_tile_that_does_not_fit_gives_way_to_the_next(monkeypatch):
+    huge = CHOICES[0].but(tile=(512, 512, 512))
+    monkeypatch.setattr(Small, "choices", lambda self, device: [huge, *CHOICES])
+    assert choosing.choose(PROBLEM, typical_device(TARGETS["sm_86"]))[0] == CHOICES[0]
+
+
+def test_the_winner_is_kept_for_later_calls_and_processes(driver):
+    device = choose_device(None)
+    assert choosing.kernel_for(PROBLEM, device).options == CHOICES[0].options
+    assert choosing.kernel_for(PROBLEM, device, searching=True).options == CHOICES[1].options
+    assert choosing.kernel_for(PROBLEM, device).options == CHOICES[1].options
+    assert not driver.memory
+
+    driver.streams.clear()
+    for searching in (False, True):
+        assert choosing.choose(PROBLEM, device, searching)[0] == CHOICES[1]
+    assert not driver.streams
+    assert winners.load(replace(PROBLEM, k=64), device) is None
+    device.gpu.name = "Another GPU"
+    assert winners.load(PROBLEM, device) is None
+
+
+def test_a_damaged_entry_is_ignored(driver, tmp_path):
+    device = choose_device(None)
+    winners.save(PROBLEM, device, CHOICES[1], 1.0)
+    (path,) = (tmp_path / "searches").iterdir()
+    text = path.read_text()
+    newer = json.dumps(json.loads(text) | {"version": winners.VERSION + 1})
+    for damaged in ("", text[:40], "[]", "null", newer, text.replace("64", "63"), "[" * 10**5):
+        path.write_text(damaged)
+        assert winners.load(PROBLEM, device) is None
+    path.write_text(text)
+    assert winners.load(PROBLEM, device) == CHOICES[1]
+
+
+def test_a_folder_that_cannot_be_written_is_no_error(driver, tmp_path):
+    (tmp_path / "searches").write_text("")
+    winners.save(PROBLEM, choose_device(None), CHOICES[1], 1.0)
+
+
+def test_candidates_must_agree(driver):
+    problems = (PROBLEM, replace(PROBLEM, epilogue="relu"))
+    kernels = {
+        choice: choosing.build(problem.program(), "sm_90", choice.options)
+        for problem, choice in zip(problems, CHOICES)
+    }
+    with pytest.raises(InternalError, match="the result differs"):
+        search.milliseconds(kernels, choose_device("sm_90").gpu)
