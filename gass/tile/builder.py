@@ -161,7 +161,7 @@ class Builder:
         return self._add("load", self._indices(at), kind, tensor=tensor, **flags)
 
     def store(self, tensor: str, at: Sequence[Operand], tile: Tile) -> None:
-        """Elements past the tensor's edges are dropped."""
+        """Elements past the tensor's edges are dropped. Where stores overlap, either may win."""
         operands = self._values([tile, *self._indices(at)])
         self._append(Op("store", operands, [], {"tensor": tensor}))
 

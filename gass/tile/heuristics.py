@@ -16,9 +16,11 @@ Shape = tuple[int, int, int]
 
 _GROUP_TILES: Final[dict[Shape, float]] = {
     (128, 256, 64): 1.0,
-    (128, 128, 64): 0.9,
-    (128, 64, 64): 0.65,
+    (256, 160, 64): 0.99,
+    (128, 192, 64): 0.98,
+    (128, 128, 64): 0.93,
     (64, 128, 64): 0.65,
+    (128, 64, 64): 0.63,
     (64, 64, 64): 0.45,
 }
 """How fast each tile goes with wgmma, where it fills the GPU, as a share of the fastest."""
@@ -58,14 +60,19 @@ def attention_blocks(target: Target, head_size: int) -> list[tuple[int, int]]:
 def matmul_choices(m: int, n: int, device: Device) -> list[Choice]:
     speeds = matmul_tiles(device.target)
 
-    def time(tile: Shape) -> float:
-        rows, columns, _ = tile
-        waves = _cover(_cover(m, rows) * _cover(n, columns), device.multiprocessors)
-        return waves * rows * columns / speeds[tile]
+    def count(tile: Shape) -> int:
+        return _cover(m, tile[0]) * _cover(n, tile[1])
 
-    blocks = device.multiprocessors if device.target.specific else 0
-    tiles = sorted(speeds, key=time)[:_SEARCHED_TILES]
-    best, *others = (Choice(Options(tile=tile, blocks=blocks)) for tile in tiles)
+    def waves(tile: Shape) -> int:
+        return _cover(count(tile), device.multiprocessors)
+
+    def choice(tile: Shape) -> Choice:
+        # No more blocks than it takes to finish in so many waves: the rest would only burn power.
+        blocks = _cover(count(tile), waves(tile)) if device.target.specific else 0
+        return Choice(Options(tile=tile, blocks=blocks))
+
+    tiles = sorted(speeds, key=lambda tile: waves(tile) * tile[0] * tile[1] / speeds[tile])
+    best, *others = map(choice, tiles[:_SEARCHED_TILES])
     bands = [best.but(band=band) for band in _SEARCHED_BANDS if m > band * tiles[0][0]]
     return [best, *others, *bands, *_other_schedules(best, device)]
 

@@ -193,7 +193,7 @@ class _Block:
                 return np.where(*operands)
             case "matmul":
                 return operands[0] @ operands[1] + operands[2]
-            case "cast" | "broadcast" | "read":
+            case "cast" | "broadcast" | "read" | "gather":
                 return operands[0]
         raise LaunchError(f"in '{self._program.name}': `{op.name}` is not an operation")
 

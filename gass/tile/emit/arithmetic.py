@@ -110,10 +110,11 @@ def elementwise(role: Role, op: Op) -> None:
 
 def reduction(role: Role, op: Op) -> None:
     (tile,), results = op.operands, []
-    fold = (_FLOAT if tile.type.element == "f32" else _INTEGER)[REDUCTIONS[op.name]]
+    fold = (_FLOAT if tile.type.element == "f32" else _INTEGER)[REDUCTIONS.get(op.name, "add")]
+    across = op.name == "gather" or (tile.type.shape[1] > 1 and "shares" not in op.attrs)
     for row in elements(role, tile, tile.type):
         total = reduce(fold, (reduce(fold, row[n::_CHAINS]) for n in range(min(_CHAINS, len(row)))))
-        for distance in (1, 2) if len(row) > 1 else ():
+        for distance in (1, 2) if across else ():
             text = f"shfl.sync.bfly.b32 $0, $1, {distance}, 31, -1;"
             total = fold(total, *role.code.asm(text, total, gives=[total.type]))
         results.append(total)

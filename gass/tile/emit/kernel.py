@@ -86,9 +86,12 @@ def _role(function: Function, op: Op, thread: Reg, warp: Reg) -> None:
         with code.leaving_when(warp.compare("ne", first)):  # one warp keeps the TMA busy
             warps = 1
     role = Role(function, thread, warp, first, warps)
+    role.sends_by_tma = any(
+        each.name == "store" and each.attrs.get("by") == "tma" for each in acting
+    )
     queues.start_counting(role, op.inside)
     _block(role, op.inside)
-    if any(inner.name == "store" and inner.attrs.get("by") == "tma" for inner in acting):
+    if role.sends_by_tma:
         code.asm("cp.async.bulk.wait_group.read 0;")  # shared memory ends with the block
 
 
@@ -175,6 +178,7 @@ def _instruction(text: str) -> Callable[[Role, Op], object]:
 _EMITTERS: Final[dict[str, Callable[[Role, Op], object]]] = {
     **dict.fromkeys(ELEMENTWISE, arithmetic.elementwise),
     **dict.fromkeys(REDUCTIONS, arithmetic.reduction),
+    "gather": arithmetic.reduction,
     "const": arithmetic.constant,
     "iota": arithmetic.iota,
     "matmul": matmul,

@@ -29,7 +29,7 @@ def staged_store(role: Role, op: Op) -> None:
     ]
     for number, (line, column, rows) in enumerate(pieces):
         buffer = first + number % stages * STAGE_BYTES
-        if by_tma and not 0 < number < stages:
+        if role.sends_by_tma and not 0 < number < stages:
             code.asm(f"cp.async.bulk.wait_group.read {min(number, stages - 1)};")
         role.sync_warp()
         write_strip(role, part, buffer, origin, 0, rows)
@@ -48,7 +48,7 @@ def _send_by_tma(role: Role, op: Op, part: Part, buffer: Reg, line: int, column:
     role.sync_warp()
     with role.one_lane():
         role.code.asm(text, tensor_map, buffer, *place)
-        role.code.asm("cp.async.bulk.commit_group;")
+    role.code.asm("cp.async.bulk.commit_group;")
 
 
 def _send_by_lanes(role: Role, op: Op, part: Part, buffer: Reg, line: int, column: int) -> None:

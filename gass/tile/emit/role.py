@@ -60,6 +60,8 @@ class Role:
         """The same in all lanes, in a way that the back end can see."""
         self.values: dict[Value, list[Reg]] = {}
         """A tile's registers, row by row. A scalar has one, and a shared tile has its address."""
+        self.sends_by_tma = False
+        """Whether the TMA may still be reading one of the warp's output buffers."""
         self.zeros: set[Value] = set()
         self.positions: dict[Reg, tuple[Reg, int]] = {}
         """Each element of an iota, as the thread's first one and a constant."""

@@ -12,7 +12,7 @@ from typing import Final
 from gass.tile.ir import BYTES, HALVES, Op, Program, Value
 from gass.tile.lower.context import Context
 from gass.tile.lower.facts import Fact, find_facts
-from gass.tile.lower.rewriting import is_parallel, roles_of
+from gass.tile.lower.rewriting import roles_of
 from gass.tile.lower.room import spare_shared, staging_bytes
 from gass.tile.lower.shared import CHUNK
 
@@ -57,18 +57,11 @@ def stage_output(program: Program, context: Context) -> None:
         return
     stores = [[op for op in role.walk() if can_stage(op)] for role in roles_of(program)]
     chosen = max(stores, key=len)  # there are buffers for one role's warps
-    # The TMA drops what is past the far edges, but faults before the near ones. It also keeps no
-    # order among stores, which matters if they can overlap.
-    forwards = all(facts[index].low >= 0 for op in chosen for index in op.operands[1:])
-    alone = len({op.attrs["tensor"] for op in chosen}) == len(chosen) and _run_once(program, chosen)
-    by_tma = program.attrs["warp_groups"] and forwards and alone and context.enabled("async-copies")
     for op in chosen:
+        # The TMA drops what is past the far edges, but faults before the near ones.
+        forwards = all(facts[index].low >= 0 for index in op.operands[1:])
+        by_tma = program.attrs["warp_groups"] and forwards and context.enabled("async-copies")
         op.attrs["by"] = "tma" if by_tma else "rows"
-
-
-def _run_once(program: Program, stores: list[Op]) -> bool:
-    loops = [op for op in program.body.walk() if op.name == "loop" and not is_parallel(op)]
-    return all(set(stores).isdisjoint(loop.walk()) for loop in loops)
 
 
 def can_stage(op: Op) -> bool:

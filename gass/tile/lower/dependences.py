@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 from math import prod
 from typing import Final
 
@@ -43,6 +44,10 @@ class LoopBody:
     def inputs(self, node: int) -> list[Value]:
         read = dict.fromkeys(value for op in self.nodes[node] for value in op.inputs())
         return [value for value in read if self.owners.get(value) != node]
+
+    def buffer_nodes(self) -> list[int]:
+        """Those that use private memory. They must keep their order, and stay in one role."""
+        return [n for n, ops in enumerate(self.nodes) if ops[-1].name in ("get", "set")]
 
     def readers(self, values: list[Value]) -> list[int]:
         return [n for n in range(len(self.nodes)) if not set(values).isdisjoint(self.inputs(n))]
@@ -86,7 +91,7 @@ def _heads(ops: list[Op], yields: list[Value]) -> dict[Op, Op]:
     readers: dict[Value, set[Op]] = defaultdict(set)
     for op in reversed(ops):
         later = {head for value in op.results for head in readers[value]}
-        alone = op.name in ("matmul", "load") or not set(op.results).isdisjoint(yields)
+        alone = op.name in ("matmul", "load", "get") or not set(op.results).isdisjoint(yields)
         joins = len(later) == 1 and not alone and next(iter(later)).name != "matmul"
         heads[op] = later.pop() if joins else op
         for value in op.inputs():
@@ -124,9 +129,8 @@ def build_graph(program: Program, body: LoopBody, reserved_shared: int) -> Graph
         registers = sum(register_bytes(v) for op in ops for v in op.results if v in escaping)
         shared = slot_bytes(program.queues[head.attrs["queue"]]) if head.name == "fill" else 0
         nodes.append(Node(_name(ops), _work(program, ops), registers, shared))
-    stores = [n for n, ops in enumerate(body.nodes) if ops[-1].name == "store"]
-    for before, after in zip(stores, stores[1:] + stores[:1]):  # they may overlap: keep the order
-        edges.append(Edge(before, after, int(after <= before)))
+    for before, after in pairwise(body.buffer_nodes()):
+        edges += [Edge(before, after), Edge(after, before, 1)]
     outside = [value for value in body.loop.inputs() if value not in body.loop.operands]
     return Graph(
         tuple(nodes),
@@ -162,7 +166,8 @@ def _work_of(program: Program, op: Op) -> dict[str, int]:
         return {kind: count * _held(op.result) for kind, count in POINTWISE[op.name].work}
     if op.name in REDUCTIONS:
         kind, _ = POINTWISE[REDUCTIONS[op.name]].work[0]
-        return {kind: _held(op.operands[0]), "shuffle": op.result.type.shape[0]}
+        shuffles = {} if "shares" in op.attrs else {"shuffle": op.result.type.shape[0]}
+        return {kind: _held(op.operands[0]), **shuffles}
     match op.name:
         case "fill":
             size = sum(part.size for part in program.queues[op.attrs["queue"]].parts)

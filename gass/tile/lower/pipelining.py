@@ -84,6 +84,7 @@ def apply_schedule(program: Program, body: LoopBody, schedule: Schedule, machine
     home = max(
         writers, key=lambda role: (role not in copiers, sum(v.type.size for v in results[role]))
     )
+    home = next((schedule.groups[node] for node in body.buffer_nodes()), home)
     needed = {value for op in block.ops for value in op.inputs()}
     for role in writers.keys() - {home}:
         for result in (value for value in results[role] if value in needed):
