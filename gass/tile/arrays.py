@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, ClassVar, Final, Self
 
 import numpy as np
@@ -25,12 +26,15 @@ def element_of(dtype: Any) -> str:
     return _ELEMENTS.get(name, name)
 
 
+_element_of_array = cache(element_of)  # NumPy is slow to name a type
+
+
 class Array(ABC):
     library: ClassVar[str]
 
     def __init__(self, native: Any) -> None:
         self.native = native
-        self.element = element_of(native.dtype)
+        self.element = _element_of_array(native.dtype)
         self.shape: tuple[int, ...] = tuple(native.shape)
 
     @property
