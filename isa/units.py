@@ -77,8 +77,8 @@ _SM_80 = _named(
     Unit("free", "alu", "none", 0, 0),
     Unit("nop", "alu", "none", 1, 1),
     Unit("branch", "branch", "branch", 2, 10),
-    Unit("sync", "memory", "branch", 2, 20, variable=True, read_queue="lsu"),
-    Unit("sync.result", "xu", "special", 8, 24, variable=True, read_queue="lsu"),
+    Unit("sync", "memory", "branch", 2, 20, variable=True),
+    Unit("sync.result", "xu", "special", 8, 24, variable=True),
     Unit("membar", "memory", "branch", 2, 20, variable=True),
     Unit("vote", "vote", "alu", 2, 4),
     Unit("cs2r", "cs2r", "alu", 2, 6),
@@ -112,7 +112,8 @@ _SM_80 = _named(
     _variable("shared.128", "memory", "lsu", 8, 32, "shared"),
     _variable("matrix", "memory", "lsu", 8, 32, "shared"),
     _variable("shared.atomic", "memory", "lsu", 8, 60, "shared"),
-    _variable("mbarrier", "xu", "lsu", 8, 40),
+    # It takes its turn on the pipe, but can finish while earlier loads have yet to read.
+    replace(_variable("mbarrier", "xu", "lsu", 8, 40), read_queue=""),
     _variable("local", "memory", "lsu", 4, 60),
     _variable("global", "memory", "lsu", 4, 300),
     _variable("atomic", "memory", "lsu", 8, 500),
@@ -130,7 +131,7 @@ _SM_75 = (
     _SM_80
     | _SLOW_FP64
     | _named(
-        replace(_SM_80["sync"], drains=True),
+        replace(_SM_80["sync"], read_queue="lsu", drains=True),
         _either("mma", "mma2", "tensor", 16, 32),
         _either("mma.tiny", "mma0", "tensor", 4, 14),
         _either("mma.short", "mma1", "tensor", 8, 18),

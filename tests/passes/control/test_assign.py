@@ -99,6 +99,17 @@ def test_sources_get_a_scoreboard_only_if_they_are_overwritten_in_flight():
     assert load.read is None and not overwrite.wait
 
 
+@pytest.mark.parametrize("access", ["LDG.E R0, desc[UR4][R2.64]", "STL [R1], R2"])
+def test_an_mbarrier_says_nothing_of_earlier_reads(access):
+    first, *later = controls(f"""
+        {access}
+        SYNCS.PHASECHK.TRANS64.TRYWAIT P0, [R8+URZ], R9
+        SEL R4, R5, R6, P0
+        MOV R2, R5
+    """)
+    assert first.read is not None and any(waits_for(each, first.read) for each in later)
+
+
 def test_a_wait_that_sharing_has_served_is_dropped():
     loads = [f"LDG.E R{20 + i}, desc[UR4][R2.64+{4 * i}]" for i in range(20)]
     found = controls("\n".join(loads + [f"FADD R4, R4, R{20 + i}" for i in range(20)]))
