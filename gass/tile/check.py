@@ -15,6 +15,7 @@ LOWERED: Final = {
     "buffer": "a tile in the block's private memory",
     "get": "read a buffer",
     "set": "write a buffer",
+    "any": "whether any element is true, of those that this warp holds",
     "gather": "add up the shares of a row sum, which its lanes have kept apart",
     "fill": "run the body on a queue's next empty slot, then hand the slot over",
     "copy": "from a tensor to a tile of that slot",

@@ -8,6 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Final
 
+import numpy as np
+
 from gass.isa.target import Target
 from gass.tile.devices import Device
 from gass.tile.lower.context import Options
@@ -31,6 +33,12 @@ _WARP_TILES: Final[dict[Shape, float]] = {
     (64, 64, 32): 0.6,
 }
 """The same with mma.sync."""
+_BANDS: Final = (2, 4, 8, 16, 32, 64)
+_CACHED_BYTES: Final = 32 << 20
+"""The keys and values that the L2 cache can be trusted to keep."""
+_LONGEST_PERSISTENT: Final = 8192
+"""Beyond this length, starting a block costs next to nothing."""
+_EVEN_ENOUGH: Final = 1.02
 _SEARCHED_TILES: Final = 3
 _SEARCHED_BANDS: Final = (4, 16)
 _SEARCHED_RANKS: Final = (1, 2)
@@ -52,7 +60,8 @@ def matmul_tiles(target: Target) -> dict[Shape, float]:
 
 def attention_blocks(target: Target, head_size: int) -> list[tuple[int, int]]:
     if target.specific:
-        return [(128, 128), (128, 64)]
+        # Small heads leave more softmax for each matmul, which takes a third group to hide.
+        return [(192, 128), (128, 128)] if head_size <= 64 else [(128, 128), (128, 64)]
     roomy = target.max_shared_per_block > 64 << 10 or head_size <= 64
     return [(128, 64), (64, 64)] if roomy else [(64, 64), (64, 32)]
 
@@ -77,14 +86,38 @@ def matmul_choices(m: int, n: int, device: Device) -> list[Choice]:
     return [best, *others, *bands, *_other_schedules(best, device)]
 
 
-def attention_choices(head_size: int, causal: bool, device: Device) -> list[Choice]:
-    # Causal tiles differ in length, so the hardware shares them out better than a fixed stride.
-    blocks = device.multiprocessors if device.target.specific and not causal else 0
+def attention_choices(
+    heads: int, length: int, head_size: int, causal: bool, device: Device
+) -> list[Choice]:
+    def choice(block: tuple[int, int]) -> Choice:
+        if not device.target.specific:
+            return Choice(Options(), block)
+        if not causal:
+            return Choice(Options(blocks=device.multiprocessors, band=1), block)
+        # Causal tiles differ in length. Unless some band shares them out evenly in advance, leave
+        # that to the hardware, at the price of starting a new block for each.
+        bands = [band for band in _BANDS if band * length * head_size * 4 <= _CACHED_BYTES]
+        for band in bands if length <= _LONGEST_PERSISTENT else ():
+            if _imbalance(heads, length, block, band, device.multiprocessors) <= _EVEN_ENOUGH:
+                return Choice(Options(blocks=device.multiprocessors, band=band), block)
+        return Choice(Options(band=min(8, max(bands, default=2))), block)
+
     sizes = attention_blocks(device.target, head_size)
-    best, *others = (Choice(Options(blocks=blocks), block) for block in sizes)
+    if length < 2 * sizes[0][0]:
+        sizes.sort(key=lambda block: _cover(length, block[0]) * block[0])
+    best, *others = map(choice, sizes)
     if device.target.specific:
-        others.append(best.but(blocks=device.multiprocessors - blocks))
-    return [best, *others, best.but(band=1), *_other_schedules(best, device)]
+        others.append(best.but(blocks=device.multiprocessors - best.options.blocks))
+    other_band = best.but(band=8 if best.options.band == 1 else 1)
+    return [best, *others, other_band, *_other_schedules(best, device)]
+
+
+def _imbalance(heads: int, length: int, block: tuple[int, int], band: int, blocks: int) -> float:
+    """The busiest block's steps over the mean, as map-grid shares out causal tiles."""
+    steps = np.array([_cover(end, block[1]) + 1 for end in range(length, 0, -block[0])])
+    tiles = np.concatenate([steps.repeat(min(band, heads - h)) for h in range(0, heads, band)])
+    waves = np.pad(tiles, (0, -len(tiles) % (2 * blocks))).reshape(-1, 2, blocks).sum(axis=0)
+    return float((waves[0] + waves[1, ::-1]).max() * blocks / tiles.sum())
 
 
 def _other_schedules(best: Choice, device: Device) -> list[Choice]:

@@ -64,13 +64,13 @@ def encode(values: Any, element: str) -> Array:
 def decode(array: Array, element: str) -> Array:
     if element == "bf16":
         array = np.asarray(array.astype(np.uint32) << np.uint32(16)).view(np.float32)
-    return array.astype(np.int64 if element == "i32" else np.float64)
+    return np.asarray(array, np.int64 if element == "i32" else np.float64)
 
 
 def _rounded(values: Any, element: str) -> Array:
     values = np.asarray(values)
     if element == "i1":
-        return values.astype(bool)
+        return np.asarray(values, bool)
     if element == "i32" and values.dtype.kind == "f":
         values = np.clip(np.nan_to_num(values), -(2**31), 2**31 - 1)
     return decode(encode(values, element), element)
@@ -189,6 +189,8 @@ class _Block:
                 return np.arange(max(shape)).reshape(shape)
             case "block_index":
                 return self._index
+            case "any":
+                return operands[0].any()
             case "select":
                 return np.where(*operands)
             case "matmul":

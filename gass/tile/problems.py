@@ -121,7 +121,7 @@ class Attention:
         return attention_program(*sizes, causal=self.causal, scale=self.scale, block=choice.block)
 
     def choices(self, device: Device) -> list[Choice]:
-        return attention_choices(self.head_size, self.causal, device)
+        return attention_choices(self.heads, self.length, self.head_size, self.causal, device)
 
     def key(self) -> Hashable:
         return self

@@ -11,6 +11,10 @@ from gass.tile.ir import Program
 
 Fusion = Callable[..., Tile]
 
+_HEADROOM = 8
+"""Softmax is the same whatever is subtracted from a row. So the peak may lag by this many powers of
+two, which a half's range has room for, and then the sums seldom need scaling."""
+
 
 def matmul_program(
     m: int,
@@ -75,14 +79,16 @@ def attention_program(
     blocks = -(-length // queries)
 
     with build.parallel(heads) as head, build.parallel(blocks) as number:
-        row = (blocks - 1 - number) * queries  # under a causal mask, the longest go first
+        # Under a causal mask the last rows take longest, so they go first and fill whole blocks.
+        row = (length - (number + 1) * queries).maximum(0) if causal else number * queries
         q = build.load("q", (head, row, 0), (queries, head_size))
 
         def step(column: Tile, out: Tile, peak: Tile, total: Tile) -> tuple[Tile, ...]:
             scores = q @ build.load("k", (head, column, 0), (keys, head_size), transposed=True)
             last = build.iota((queries, 1)) + (row - column) if causal else length - 1 - column
             scores = (build.iota((1, keys)) <= last).select(scores, -math.inf)
-            new_peak = peak.maximum(scores.row_max() * to_log2)
+            highest = scores.row_max() * to_log2
+            new_peak = (highest > peak + _HEADROOM).select(highest, peak)
             weights = (scores * to_log2 - new_peak).exp2()
             decay = (peak - new_peak).exp2()
             total = total * decay + weights.row_sum()

@@ -45,7 +45,7 @@ def test_every_pass_keeps_the_meaning(program, arch):
 
 @pytest.mark.parametrize("name", OPTIONAL)
 def test_an_optional_pass_changes_the_code_but_not_the_result(name):
-    masked = name in ("guard-masks", "defer-sums", "take-turns")
+    masked = name in ("guard-masks", "guard-scaling", "defer-sums", "take-turns")
     program = attention_program(1, 200, 128, causal=True) if masked else FUSED
     without, changed = replace(SMALL, disable=(name,)), 0
     for arch in ["sm_90a"] if masked else ["sm_86", "sm_90a"]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Final
@@ -119,6 +120,11 @@ def reduction(role: Role, op: Op) -> None:
             total = fold(total, *role.code.asm(text, total, gives=[total.type]))
         results.append(total)
     role.values[op.result] = results
+
+
+def any_true(role: Role, op: Op) -> None:
+    own = reduce(operator.or_, role.values[op.operands[0]])
+    role.values[op.result] = role.code.asm("vote.sync.any.pred $0, $1, -1;", own, gives=["i1"])
 
 
 def _meaning(op: Op) -> Callable[..., Reg]:

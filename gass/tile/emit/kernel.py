@@ -178,6 +178,7 @@ def _instruction(text: str) -> Callable[[Role, Op], object]:
 _EMITTERS: Final[dict[str, Callable[[Role, Op], object]]] = {
     **dict.fromkeys(ELEMENTWISE, arithmetic.elementwise),
     **dict.fromkeys(REDUCTIONS, arithmetic.reduction),
+    "any": arithmetic.any_true,
     "gather": arithmetic.reduction,
     "const": arithmetic.constant,
     "iota": arithmetic.iota,

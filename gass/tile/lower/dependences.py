@@ -146,7 +146,9 @@ def _name(ops: list[Op]) -> str:
     if head.name == "fill":
         tensors = [op.attrs["tensor"] for op in head.inside.ops if op.name == "copy"]
         return "copy " + ",".join(tensors) if tensors else "put"
-    names = dict.fromkeys("mask" if op.name == "if" else op.name for op in ops)
+    if head.name == "if":
+        return f"{head.inside.ops[-1].name} if needed"
+    names = dict.fromkeys(op.name for op in ops)
     return ",".join(list(names)[-3:])
 
 
@@ -186,4 +188,4 @@ def _work_of(program: Program, op: Op) -> dict[str, int]:
             return {"alu": max(1, _held(op.result) // 2)}
         case "cast" | "select":
             return {"alu": _held(op.result)}
-    return {}  # a broadcast only renames, and a guarded mask is seldom run
+    return {}  # a broadcast only renames, and what is guarded is seldom run

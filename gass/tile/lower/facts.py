@@ -48,6 +48,9 @@ _RULES: Final[dict[str, Callable[..., Fact]]] = {
     "mul": _product,
     "minimum": _either(min),
     "maximum": _either(max),
+    "select": lambda _, a, b: Fact(
+        min(a.low, b.low), max(a.high, b.high), gcd(a.divisor, b.divisor)
+    ),
     "quotient": _quotient,
     "remainder": _remainder,
     "lt": lambda a, b: Fact(int(a.high < b.low), int(a.low < b.high)),

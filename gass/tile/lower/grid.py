@@ -2,6 +2,9 @@
 
 The last two loops are walked in bands: a few values of the outer one, for each of the inner.
 Blocks that run at the same time then read the same few rows and columns.
+
+If there are fewer blocks than tiles, they take tiles in waves, forwards and then backwards. Where
+tiles get shorter and shorter, that evens out the blocks' shares.
 """
 
 from __future__ import annotations
@@ -36,8 +39,14 @@ def _flatten(
     at = block.ops.index(nest[0])
     outside, body = Writer(block.ops[:at]), Block([Value(INDEX)])
     first = outside.make("block_index", INDEX)
-    inside = Writer(body.ops) if grid < tiles else outside
-    number = body.params[0] if grid < tiles else first
+    inside, number = outside, first
+    if grid < tiles:
+        inside, wave = Writer(body.ops), body.params[0]
+        backwards = outside.pointwise("sub", grid - 1, first)
+        is_odd = inside.pointwise("eq", inside.pointwise("remainder", wave, 2), 1)
+        place = inside.make("select", INDEX, is_odd, backwards, first)
+        number = inside.pointwise("add", inside.pointwise("mul", wave, grid), place)
+        number = inside.pointwise("minimum", number, tiles - 1)  # so that its range is known
 
     ops, indices = nest[:1], {}
     for loop, trip in zip(nest, _coordinates(inside, number, counts, context.options.band)):
@@ -47,7 +56,9 @@ def _flatten(
         ops = loop.inside.ops
     inside.ops += ops
     if grid < tiles:
-        outside.loop(first, tiles, body, step=grid)
+        whole, rest = divmod(tiles, grid)
+        has_more = outside.pointwise("lt", backwards if whole % 2 else first, rest)
+        outside.loop(0, outside.make("select", INDEX, has_more, whole + 1, whole), body, step=1)
     block.ops = outside.ops + block.ops[at + 1 :]
     block.substitute(indices)
 

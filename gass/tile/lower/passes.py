@@ -16,6 +16,7 @@ from gass.tile.lower.early import early_loads
 from gass.tile.lower.grid import map_grid
 from gass.tile.lower.masks import guard_masks
 from gass.tile.lower.pipelining import pipeline
+from gass.tile.lower.scaling import guard_scaling
 from gass.tile.lower.shared import stage_shared, swizzle
 from gass.tile.lower.sums import defer_sums
 from gass.tile.lower.turns import take_turns
@@ -33,6 +34,7 @@ PASSES: Final = {
     "tile-blocks": Pass(tile_blocks, optional=False),
     "hoist-accumulators": Pass(hoist_accumulators),
     "guard-masks": Pass(guard_masks),
+    "guard-scaling": Pass(guard_scaling),
     "defer-sums": Pass(defer_sums),
     "stage-shared": Pass(stage_shared, optional=False),
     "swizzle": Pass(swizzle),

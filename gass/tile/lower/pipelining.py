@@ -19,6 +19,7 @@ from gass.tile.lower.expansion import expand
 from gass.tile.lower.facts import find_facts, trips
 from gass.tile.lower.rewriting import Writer, has_effect, remove_dead, tile_body
 from gass.tile.lower.room import slot_bytes, spare_shared, staging_bytes
+from gass.tile.lower.scaling import sink_guards
 from gass.tile.lower.streams import order_streams, receive, send
 from gass.tile.lower.warps import GROUP_WARPS
 from gass.tile.schedule.find import find_schedule
@@ -134,6 +135,8 @@ def _extract(whole: Block, own: set[Op], results: dict[Value, Value]) -> Block:
     }
     remove_dead(block, roots.__contains__)
     _free_early(block)
+    for inner in block.blocks():
+        sink_guards(inner)
     return block
 
 

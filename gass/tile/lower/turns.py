@@ -7,7 +7,7 @@ then owes nothing that the group ahead could be waiting for.
 
 from __future__ import annotations
 
-from gass.tile.ir import Block, Op, Program
+from gass.tile.ir import Block, InQueue, Op, Program
 from gass.tile.lower.context import Context
 from gass.tile.lower.warps import GROUP_WARPS
 
@@ -28,13 +28,27 @@ def take_turns(program: Program, _: Context) -> None:
 
 
 def _mark_runs(block: Block) -> None:
+    ops = block.ops
     runs: list[list[Op]] = [[]]
-    for op in block.ops:
-        running = {matmul.result for matmul in runs[-1]}
-        if op.name in ("free", "fill", "loop", "if") or not running.isdisjoint(op.inputs()):
+    for op in list(ops):
+        run = runs[-1]
+        if run and op.name == "free" and _can_free_before(run[0], op, ops):
+            ops.insert(ops.index(run[0]), ops.pop(ops.index(op)))
+        elif any(each.name in ("free", "fill", "loop") for each in op.walk()) or any(
+            matmul.result in op.inputs() for matmul in run
+        ):
             runs.append([])
         if op.name == "matmul":
             runs[-1].append(op)
     for run in filter(None, runs):
-        block.ops.insert(block.ops.index(run[0]), Op("wait_turn"))
-        block.ops.insert(block.ops.index(run[-1]) + 1, Op("pass_turn"))
+        ops.insert(ops.index(run[0]), Op("wait_turn"))
+        ops.insert(ops.index(run[-1]) + 1, Op("pass_turn"))
+
+
+def _can_free_before(first: Op, free: Op, ops: list[Op]) -> bool:
+    """Whether nothing from `first` on touches the queue, so the run need not end at the `free`."""
+    between, queue = ops[ops.index(first) : ops.index(free)], free.attrs["queue"]
+    places = [value.type.place for op in between for value in (*op.inputs(), *op.results)]
+    if any(isinstance(place, InQueue) and place.queue == queue for place in places):
+        return False
+    return all(op.attrs.get("queue") != queue for op in between)
