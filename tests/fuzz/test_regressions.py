@@ -1,5 +1,7 @@
 """Bugs that the fuzzer found, reduced."""
 
+import operator
+
 import numpy as np
 import pytest
 
@@ -238,3 +240,16 @@ def test_one_pointer_indexed_with_two_strides(level):
 def test_a_subnormal_half_is_flushed_whether_or_not_it_is_constant(operand):
     body = f'%y = call i32 asm "add.ftz.f16x2 $0, $1, $1;", "=r,r"(i32 {operand})'
     assert run_per_lane(body, [1]) == [0]
+
+
+@pytest.mark.parametrize("bound", [0x7F34, 0xFF34])
+@pytest.mark.parametrize("relation", ["olt", "ole", "ogt", "oge"])
+def test_a_rounded_bfloat_is_compared_with_a_huge_constant(relation, bound):
+    body = f"""%float = bitcast i32 %x to float
+    %short = fptrunc float %float to bfloat
+    %holds = fcmp {relation} bfloat %short, bitcast (i16 {bound} to bfloat)
+    %y = zext i1 %holds to i32"""
+    bits = np.uint32([bound - 1, bound, bound + 1]) << 16
+    values = bits.view(np.float32)
+    expected = getattr(operator, relation[1:])(values, values[1])
+    assert run_per_lane(body, bits.tolist()) == expected.tolist()

@@ -30,7 +30,7 @@ def optimise(text: str, target: Target, opt: int) -> str:
     if not re.search(r"^define [^@]*\bptx_kernel ", text, re.MULTILINE):
         raise CompileError("no kernel: mark one `ptx_kernel`, or list it in !nvvm.annotations")
     _check_type_sizes(text)
-    text = libdevice.with_library_calls(_mark_convergent(_inline_everything(text)))
+    text = libdevice.with_library_calls(_fence_bfloats(_mark_convergent(_inline_everything(text))))
     library = libdevice.definitions_for(text)
     if library:
         library = dialects.retargeted([text])[0] + _inline_everything(library, "linkonce_odr")
@@ -110,6 +110,28 @@ def _inline_everything(text: str, linkage: str = "internal") -> str:
     if " comdat" in text:
         text = _COMDAT.sub("", text)
     return _ATTRIBUTE_GROUP.sub(allow, _DEFINITION.sub(define, text))
+
+
+_TO_BFLOAT = re.compile(
+    r'^  %(?P<name>"[^"]*"|\S+) = (?P<cast>fptrunc [a-z ]*(?:<\d+ x )?float\b.* to '
+    r"(?P<type>bfloat|<\d+ x bfloat>))(?P<rest>.*)",
+    re.MULTILINE,
+)
+
+
+def _fence_bfloats(text: str) -> str:
+    """InstCombine compares the float itself, with the midpoint of a constant and its neighbour.
+
+    From 2^127 up, the sum for that midpoint overflows, and the comparison is wrong.
+    """
+
+    def fenced(match: re.Match[str]) -> str:
+        name, cast, type_, rest = match.group("name", "cast", "type", "rest")
+        rounded = f"%gass.rounded.{match.start()}"
+        fence = f"call {type_} @llvm.arithmetic.fence({type_} {rounded})"
+        return f"  {rounded} = {cast}{rest}\n  %{name} = {fence}"
+
+    return _TO_BFLOAT.sub(fenced, text) if "bfloat" in text else text
 
 
 _COLLECTIVES: Final = (
