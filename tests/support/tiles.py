@@ -135,3 +135,46 @@ def random_scheduler(seed):
         return Solution(schedule, False, 0, 0, "random")
 
     return find
+
+
+def random_nest(seed):
+    """Loops before, after and inside each other, with tiles of several shapes passed among them."""
+    rng, build = random.Random(seed), Builder("nest")
+    rows, element = rng.choice([32, 64, 64, 128]), rng.choice(["f16", "f16", "bf16"])
+    build.tensor("a", element, (300, rng.choice([192, 200, 190, 187])))
+    build.tensor("scale", "f32", (1, 64))
+    build.tensor("out", rng.choice([element, "f32"]), (3, rows, 64))
+
+    def load(shape, index):
+        flip = rng.random() < 0.3
+        return build.load("a", (rng.choice([0, index]), index), shape[:: 1 - 2 * flip], flip)
+
+    def steps(x, index, left, depth):
+        for _ in range(rng.randint(1, 2)):
+            kind, inner = rng.randrange(6 if depth else 4), rng.choice([16, 32, 48])
+            if kind == 0:
+                x = build.matmul(load((rows, inner), index), load((inner, 64), index), x) * 0.25
+            elif kind == 1:
+                x = build.matmul(left, load((32, 64), index), x * 0.5)
+            elif kind == 2:
+                x = (x * 0.1).tanh().cast(element) @ load(
+                    (64, 64), index
+                ) * 0.25 + x.row_min() * 0.1
+            elif kind == 3:
+                x = (
+                    x * 0.5
+                    + build.load("scale", (0, 0), (1, 64))
+                    + load((rows, 64), index).cast("f32")
+                )
+            else:
+                start, stop = rng.choice([(0, 96), (16, index), (index, 100), (8, 8)])
+                (x,) = build.loop(start, stop, 32, [x], lambda i, y: steps(y, i, left, depth - 1))
+        return x
+
+    early = load((rows, 32), build.constant(8, "i32"))
+    with build.parallel(3) as block:
+        x = build.constant(1, "f32", (rows, 64))
+        for _ in range(2):
+            x = steps(x, block * 48, early, 2)
+        build.store("out", (block, 0, 0), x.cast(build._program.tensors["out"].element))
+    return build.finish()

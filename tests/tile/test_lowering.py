@@ -17,6 +17,7 @@ from tests.support.tiles import (
     assert_passes_keep_meaning,
     executed,
     interpreted,
+    random_nest,
     random_program,
     random_scheduler,
 )
@@ -106,6 +107,12 @@ def test_loops_shorter_than_the_pipeline(arch, depth):
 def test_any_schedule_keeps_the_meaning(seed, monkeypatch):
     monkeypatch.setattr(pipelining, "find_schedule", random_scheduler(seed))
     assert_passes_keep_meaning(random_program(seed), "sm_90a" if seed % 3 else "sm_86")
+
+
+@pytest.mark.parametrize("seed", [*range(12), 41])  # 41 has a main loop that never runs
+def test_nested_loops_keep_their_meaning(seed, monkeypatch):
+    monkeypatch.setattr(pipelining, "find_schedule", random_scheduler(seed))
+    assert_passes_keep_meaning(random_nest(seed), "sm_86" if seed % 3 == 1 else "sm_90a")
 
 
 def run_random(seed, monkeypatch, arch, device):

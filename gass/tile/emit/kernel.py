@@ -62,7 +62,7 @@ def _text(function: Function, threads: int, registers: int | None) -> str:
     return "\n".join(
         [
             'target triple = "nvptx64-nvidia-cuda"',
-            f"@shared = external addrspace(3) global [0 x i8], align {ALIGNMENT}",
+            f"@_shared = external addrspace(3) global [0 x i8], align {ALIGNMENT}",
             f"define ptx_kernel void @{program.name}({', '.join(params)}) {limits} {{",
             "entry:",
             *code.entry,

@@ -47,7 +47,7 @@ class Function:
         return Reg(self.code, "ptr", name).convert("ptrtoint", "i64")
 
     def shared(self, offset: int) -> Reg:
-        return Reg(self.code, "ptr addrspace(3)", "@shared").convert("ptrtoint", "i32") + offset
+        return Reg(self.code, "ptr addrspace(3)", "@_shared").convert("ptrtoint", "i32") + offset
 
 
 class Role:

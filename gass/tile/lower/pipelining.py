@@ -81,7 +81,8 @@ def apply_schedule(program: Program, body: LoopBody, schedule: Schedule, machine
     streams = order_streams(program, body, schedule)
     writers = {role: Writer() for role in sorted(streams.events)}
     results = {role: expand(body, streams, role, counts, writers[role]) for role in writers}
-    copiers = [role for role, writer in writers.items() if not _computes(Block([], writer.ops))]
+    shares = {role: [op for event in streams.events[role] for op in event.ops] for role in writers}
+    copiers = [role for role, ops in shares.items() if not _computes(Block([], ops))]
     home = max(
         writers, key=lambda role: (role not in copiers, sum(v.type.size for v in results[role]))
     )
@@ -101,10 +102,10 @@ def apply_schedule(program: Program, body: LoopBody, schedule: Schedule, machine
         block.ops = [*before[:position], *writer.ops, *before[position + 1 :]]
         own = set(Block([], writer.ops).walk())
         if role == home:
-            own |= set(program.body.walk()) - (copies if copiers and home not in copiers else set())
+            own |= set(program.body.walk()) - (copies if copiers else set())
         elif role == min(copiers, default=None):
             own |= copies
-        warps = GROUP_WARPS if role in copiers and role != home else program.attrs["warps"]
+        warps = GROUP_WARPS if role in copiers else program.attrs["warps"]
         attrs = {"first": first, "warps": warps}
         if schedule.phase and role not in copiers:
             attrs["phase"] = schedule.phase
