@@ -26,6 +26,7 @@ CASES = {
     f"{length} x {head_size}{' causal' * causal}": (length, head_size, causal)
     for head_size, causal, length in product((128, 64), (False, True), LENGTHS)
 }
+_SOFTMAX_PASSES = ("guard-masks", "guard-scaling", "defer-sums", "take-turns")
 _TRITON_SECONDS = 30
 
 
@@ -39,6 +40,8 @@ def variants(candidates=False):
             yield Variant(case, "ptxas", problem, usual, by_ptxas=True)
             yield Variant(case, "unpipelined", problem, usual.but(schedule="sequential"))
             yield Variant(case, "unspecialised", problem, usual.but(specialise=False))
+            for name in _SOFTMAX_PASSES:
+                yield Variant(case, f"without {name}", problem, usual.but(disable=(name,)))
         for choice in others:
             if candidates or (length == COMPARED_LENGTH and choice.options.rank):
                 yield Variant(case, name_of(choice, usual), problem, choice)
@@ -127,7 +130,7 @@ def tables(cases):
         *table("Forward attention", heads, rows),
         *summary("Over Triton", over_triton),
         *summary("Over cuDNN", over_cudnn),
-        *contest.variants_table("Other schedules", cases, {"gass", "cuDNN", *tritons}),
+        *contest.variants_table("Other schedules, and without passes", cases, {"gass", "cuDNN", *tritons}),
     ]
 
 

@@ -10,6 +10,7 @@ from benchmarks import contest
 from benchmarks.contest import Entry, figure, ratio, speed, summary, table, times
 from benchmarks.prebuilt import Variant, name_of
 from gass.isa.target import TARGETS
+from gass.tile.compiler import compile
 from gass.tile.devices import typical_device
 from gass.tile.lower.passes import PASSES
 from gass.tile.problems import Matmul
@@ -36,6 +37,8 @@ def variants(candidates=False):
         yield Variant(case, "gass", problem, usual, arch)
         if kind != "fused":
             yield Variant(case, "ptxas", problem, usual, arch, by_ptxas=True)
+        else:
+            yield Variant(case, "without early-loads", problem, usual.but(disable=("early-loads",)))
         if kind == "passes":
             yield from _ablations(case, problem, usual, arch)
         elif candidates:
@@ -48,9 +51,15 @@ def _ablations(case, problem, usual, arch):
     for name in (name for name, step in PASSES.items() if step.optional):
         base = small if name == "hoist-accumulators" else usual
         title = f"without {name}" + f", {name_of(base, usual)}" * (base != usual)
-        yield Variant(case, title, problem, base.but(disable=(name,)), arch)
+        without = base.but(disable=(name,))
+        if _llvm(problem, without, arch) != _llvm(problem, base, arch):
+            yield Variant(case, title, problem, without, arch)
     if small != usual:
         yield Variant(case, name_of(small, usual), problem, small, arch)
+
+
+def _llvm(problem, choice, arch):
+    return compile(problem.program(choice), arch, choice.options).llvm
 
 
 def enter(case):
@@ -94,7 +103,7 @@ def tables(cases):
         *beside("square", "Square products", ("cuBLAS", "ptxas")),
         *beside("fused", "With bias and ReLU", (_TWO_KERNELS, _EPILOGUE)),
         *contest.variants_table(f"Without each pass, at {ABLATED_SIZE}", of("passes"), ()),
-        *contest.variants_table("The search's candidates", of("square") | of("fused"), shown),
+        *contest.variants_table("Other builds", of("square") | of("fused"), shown),
     ]
 
 
