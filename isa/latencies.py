@@ -265,7 +265,7 @@ _WAR_75: Final = _WAR_80 | {
 _ROWS_90: Final = {
     "R": {"dmma": {"*": 1}},
     "P": {"r2ur": {"alu": 8, "*": 13}},
-    "UR": {"r2ur": {"*": 13}, "vote": {"*": 2}},
+    "UR": {"r2ur": {"*": 13}, "vote": {"*": 13}},
 }
 # R2UR reads its source as early as the ALU does. Its result comes up to four cycles later than the
 # uniform datapath's own, and ULDC is already slow to see those.

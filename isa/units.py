@@ -113,7 +113,7 @@ _SM_80 = _named(
     _variable("matrix", "memory", "lsu", 8, 32, "shared"),
     _variable("shared.atomic", "memory", "lsu", 8, 60, "shared"),
     # It takes its turn on the pipe, but can finish while earlier loads have yet to read.
-    replace(_variable("mbarrier", "xu", "lsu", 8, 40), read_queue=""),
+    replace(_variable("mbarrier", "xu", "lsu", 8, 40), read_queue="", lanewise=False),
     _variable("local", "memory", "lsu", 4, 60),
     _variable("global", "memory", "lsu", 4, 300),
     _variable("atomic", "memory", "lsu", 8, 500),

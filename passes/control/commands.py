@@ -3,7 +3,8 @@
 The allocator has left those registers alone, so any lane may fill them, even while others stand on
 another path. A command has no guard of each lane's own: the lanes vote on it.
 
-A release of registers is fenced in here too, as ptxas does it: nothing overlaps it.
+Two more things are done here as ptxas does them. Nothing overlaps a release of registers. And the
+invalidation of an mbarrier is waited for, since its bytes may be put to any use next.
 """
 
 from __future__ import annotations
@@ -16,26 +17,28 @@ from gass.isa import commands, resizing
 from gass.isa.instruction import Control, Instr
 from gass.isa.operands import RZ, URZ, Imm, Operand, Reg, ref
 from gass.isa.target import Target
+from gass.isa.timing import matches
 from gass.passes.context import Context
 from gass.passes.regalloc.moves import machine_move
 
-_RELEASE_SCOREBOARD: Final = 1
+_SCOREBOARD: Final = 1
 
 
 def lower_commands(function: Function, context: Context) -> None:
     for block in function.blocks:
         if commands.any_command(block.instrs):
             block.instrs = list(_lowered(block.instrs, context.target))
-        if resizing.any_resize(block.instrs):
+        if any(instr.op in ("USETMAXREG", "SYNCS") for instr in block.instrs):
             block.instrs = [new for instr in block.instrs for new in _isolated(instr)]
 
 
 def _isolated(instr: Instr) -> list[Instr]:
-    if not resizing.is_release(instr) or instr.control:
+    releases = resizing.is_release(instr)
+    if instr.control or not (releases or matches(instr, "SYNCS.CCTL")):
         return [instr]
-    instr.control = Control(stall=0, yields=True, write=_RELEASE_SCOREBOARD)
+    instr.control = Control(stall=0 if releases else 3, yields=releases, write=_SCOREBOARD)
     before = Instr("NOP", control=Control(stall=15, yields=True))
-    return [before, instr, Instr("NOP", control=Control(stall=1, wait=1 << _RELEASE_SCOREBOARD))]
+    return [before, instr, Instr("NOP", control=Control(stall=1, wait=1 << _SCOREBOARD))]
 
 
 def _lowered(instrs: list[Instr], target: Target) -> Iterator[Instr]:

@@ -47,6 +47,14 @@ def test_a_barrier_serves_phase_after_phase(machine):
 
 
 @pytest.mark.parametrize("machine", MACHINES)
+def test_the_bytes_of_an_invalidated_barrier_serve_again(machine):
+    body = """mbarrier.arrive.shared.b64 _, [gate]; bar.sync 0;
+        @first mbarrier.inval.shared.b64 [gate]; @first st.shared.u32 [gate], 77; bar.sync 0;
+        ld.shared.u32 x, [gate]; st.global.u32 [own], x;"""
+    assert run(machine, body, THREADS) == [77] * THREADS
+
+
+@pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize("order", [1, -1])
 def test_bulk_copies_in_and_out(machine, order):
     size = 4 * THREADS
