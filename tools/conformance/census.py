@@ -1,4 +1,4 @@
-"""The instruction forms that the compiler emits, for the corpus and for the fuzzer's kernels.
+"""The instruction forms that the compiler emits, for the corpus, for Hopper and for the fuzzer.
 
 A form is an opcode, its modifiers, and each operand's kind, width and modifiers. RZ and its kin
 count as kinds of their own, and the values of immediates do not.
@@ -52,14 +52,33 @@ def _rare() -> str:
     )
 
 
+def _uniform_choices() -> str:
+    """Only kernels with an mbarrier compare and select on the uniform datapath."""
+    shapes = itertools.product(
+        ("eq", "ne", "slt", "sge", "ult", "ugt"), ("%v", "5", "0"), ("%w", "0")
+    )
+    return "\n".join(
+        f"""define ptx_kernel void @k{number}(ptr addrspace(3) %gate, i32 %u, i32 %v, i32 %w) {{
+        %test = icmp {relation} i32 %u, {bound}
+        %count = select i1 %test, i32 {chosen}, i32 {"%v" if number % 4 < 2 else 7}
+        call void @llvm.nvvm.mbarrier.init.shared(ptr addrspace(3) %gate, i32 %count)
+        ret void }}"""
+        for number, (relation, bound, chosen) in enumerate(shapes)
+    )
+
+
 def compiled(fuzzed: int, corpus: bool = True) -> Iterator[bytes]:
-    from tests.support.corpus import cases  # a machine that only runs the suite needs none of these
+    from tests.support import hopper  # a machine that only runs the suite needs none of these
+    from tests.support.corpus import cases
     from tools.fuzz import spell
     from tools.fuzz.campaign import Settings, batches
 
     for case in cases(arch=_FAMILY) if corpus else ():
         yield gass.compile(case.ir(_FAMILY), case.target(_FAMILY), fmad=case.fmad).cubin
-    yield gass.compile(_rare(), TARGET.name).cubin
+    for text in (hopper.matmul()[0], hopper.attention()[0], hopper.round_trip(2, 512)):
+        yield gass.compile(text, TARGET.name).cubin
+    for text in (_rare(), _uniform_choices()):
+        yield gass.compile(text, TARGET.name).cubin
     for seeds in batches(0, fuzzed):
         settings = Settings.of(seeds[0], TARGET.name)
         yield settings.compile(spell.module([settings.program(seed) for seed in seeds])).cubin

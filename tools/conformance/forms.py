@@ -65,6 +65,7 @@ _IMMEDIATE_POOLS: Final = {"f16x2": "f16", "bf16x2": "bf16"}
 ELSEWHERE: Final = {
     "tests/tensor": "LDGSTS",
     "tests/operations/test_calls.py": "CALL RET BPT",
+    "tests/runtime/test_hopper_on_gpu.py": "UTMALDG UTMASTG UTMACCTL",
     "tests/test_corpus.py and tools/fuzz": "BRA BRX BAR",
 }
 """The GPU tests that run an operation, for those of its forms that have no probe."""

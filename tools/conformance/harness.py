@@ -72,8 +72,10 @@ def parse(text: str) -> Instr:
 def control_for(instr: Instr, stall: int = MAX_STALL, wait: int = _BOTH_SCOREBOARDS) -> Control:
     waits = warpgroup.groups_left(instr) is None
     control = Control(stall, stall > LONGEST_STALL_WITHOUT_YIELD, wait=wait * waits)
-    if instr.op in ("LDGDEPBAR", "FENCE"):  # they have no results, but say when they are done
+    if instr.op in ("LDGDEPBAR", "FENCE", "SYNCS", "USETMAXREG"):  # with no results, too
         control.write = 0
+    elif instr.op == "UTMACMDFLUSH":
+        control.read = 0
     elif TIMING.unit(instr).variable and instr.op not in _WITHOUT_SCOREBOARDS:
         control.write, control.read = (0, None) if instr.defs else (None, 1)
     return control

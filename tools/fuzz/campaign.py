@@ -52,7 +52,7 @@ class Settings:
 
     def compile(self, text: str, coverage: Coverage | None = None) -> gass.Module:
         pipeline = gass.Pipeline(self.passes)
-        arch = "sm_90a" if "wgmma" in text else self.arch
+        arch = "sm_90a" if "wgmma" in text or "setmaxnreg" in text else self.arch
         if coverage is None:
             return gass.compile(text, arch, self.opt, pipeline)
         with coverage.counting_rules():

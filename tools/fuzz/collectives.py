@@ -14,6 +14,8 @@ from functools import partial, reduce
 from itertools import product
 from typing import Final
 
+from tools.fuzz.asynchronous import on_gate, retire, set_up, wait
+
 Group = dict[int, list[int]]
 Evaluator = Callable[[Group], Iterable[int]]
 """Gives the results in the group's order."""
@@ -26,6 +28,8 @@ class Collective:
     needs: str = "lanes"
     """Who must be there: any known "lanes", or the whole "warp", "block" or "warpgroup"."""
     since: int = 75
+    asynchronous: bool = False
+    """Whether it belongs to the theme of that name."""
 
 
 def _signed(value: int, bits: int = 32) -> int:
@@ -187,6 +191,53 @@ _ROWS: Final = (
     f"%2 = and i32 %tid, 32; %3 = shl i32 %lane, 2; %4 = and i32 %3, 28; %5 = or i32 %2, %4; "
     f"%6 = {_SLOT} %5; "
 )
+_ELECT: Final = (
+    "%20 = call {i32, i1} @llvm.nvvm.elect.sync(i32 -1); %21 = extractvalue {i32, i1} %20, 1; "
+)
+_GATE: Final = "@gates"
+
+
+def _only(test: str, name: str, code: str) -> str:
+    branch = f"br i1 {test}, label %.{name}, label %.{name}_on"
+    return f"{branch}; .{name}:; {code}; br label %.{name}_on; .{name}_on:"
+
+
+def _arrival(amount: int, name: str = "arrive") -> str:
+    return "%22 = " + on_gate(name, _GATE, f"i32 {amount}", "i64")
+
+
+def _through_mbarrier(count: int, arrival: str, waiting: str) -> Collective:
+    """The block exchanges words, with only an mbarrier between the stores and the loads."""
+    lines = [
+        "%7 = icmp eq i32 %tid, 0",
+        *(_only("%7", "up", set_up(_GATE, count)), _BARRIER),
+        *(_MINE + "store i32 %a, ptr addrspace(3) %1; %2 = and i32 %b, 63", arrival, waiting),
+        *(f"%5 = {_SLOT} %2; %6 = load i32, ptr addrspace(3) %5", _BARRIER),
+        *(_only("%7", "down", retire(_GATE)), "=%6"),
+    ]
+    return Collective("; ".join(lines), _from_partner, "block", 90, asynchronous=True)
+
+
+_BY_PARITY: Final = wait("try.wait.parity", _GATE, "i32 0")
+_BYTES_DONE: Final = on_gate("complete.tx", _GATE, "i32 8")
+_ASYNCHRONOUS: Final = [
+    _through_mbarrier(64, _arrival(1), _BY_PARITY),
+    _through_mbarrier(64, _arrival(1), wait("test.wait", _GATE, "i64 %22")),
+    _through_mbarrier(192, _arrival(3), wait("try.wait", _GATE, "i64 %22")),
+    _through_mbarrier(64, f"{_arrival(8, 'arrive.expect.tx')}; {_BYTES_DONE}", _BY_PARITY),
+    _through_mbarrier(
+        2, f"{_WARP_BARRIER}; {_ELECT}{_only('%21', 'one', _arrival(1))}", _BY_PARITY
+    ),
+    Collective(  # PTX doesn't say who is elected, only that one is, and that all know who
+        _ELECT + "%1 = extractvalue {i32, i1} %20, 0; %2 = shl i32 1, %1; "
+        "%3 = call i32 @llvm.nvvm.vote.ballot.sync(i32 -1, i1 %21); %4 = sub i32 %3, %2; "
+        "add i32 %4, %a",
+        _firsts,
+        "warp",
+        90,
+        asynchronous=True,
+    ),
+]
 
 COLLECTIVES: Final = [
     Collective(_BIT + "call i32 @llvm.nvvm.vote.ballot.sync(i32 MASK, i1 %1)", _for_all(_ballot)),
@@ -303,5 +354,6 @@ COLLECTIVES: Final = [
         Collective(_wgmma(steps), partial(_warpgroup_product, steps), "warpgroup", since=90)
         for steps in (1, 2)
     ),
+    *_ASYNCHRONOUS,
 ]
 BALLOT: Final = 0

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Final
 
+from tools.fuzz import asynchronous
 from tools.fuzz.accesses import REACH, READ_ONLY, choose_place
 from tools.fuzz.collectives import BALLOT, COLLECTIVES
 from tools.fuzz.expressions import Expressions, in_memory
@@ -31,9 +32,12 @@ _THEMES: Final = {
     "registers": (3, 3, f"churn:12 burst:2 assign:1 {_CONTROL}"),
     "predicates": (0.7, 3, "churn:6 branch:2 loop:1"),
     "warpgroup": (0, 5, "collective:6 assign:2 branch:2 loop:2"),
+    "asynchronous": (0, 6, "collective:5 bulk:4 assign:2 burst:2 branch:2 fork:0.5 loop:2"),
+    "resizing": (0, 4, "churn:8 burst:2 assign:1 branch:2 loop:2 switch:0.5"),
 }
-_WARPGROUP_EVERY: Final = 30
-"""Only sm_90 has that theme, so it goes by number, and other seeds are alike on all targets."""
+_HOPPER_THEMES: Final = {29: "warpgroup", 14: "asynchronous", 24: "asynchronous", 19: "resizing"}
+_HOPPER_PERIOD: Final = 30
+"""Only sm_90 has those themes, so they go by number, and other seeds are alike on all targets."""
 _COMMON: Final = [I32, I32, I32, I64, I64, I16, I8, FLOAT, FLOAT, DOUBLE]
 _PALETTES: Final = {
     "arithmetic": [*TYPES.values(), I64, I64],
@@ -98,8 +102,8 @@ class _Generator(Expressions):
     def __init__(self, seed: int, sm: int) -> None:
         pick = random.Random(seed)
         (self.theme,) = pick.choices(list(_THEMES), [theme[0] for theme in _THEMES.values()])
-        if sm == 90 and seed % _WARPGROUP_EVERY == _WARPGROUP_EVERY - 1:
-            self.theme = "warpgroup"
+        if sm == 90:
+            self.theme = _HOPPER_THEMES.get(seed % _HOPPER_PERIOD, self.theme)
         usual = _COMMON if pick.random() < 0.75 else _PALETTES["arithmetic"]
         types = pick.choices(_PALETTES.get(self.theme, usual), k=2)
         super().__init__(pick, types if self.theme in _PALETTES else [I32, *types])
@@ -125,9 +129,16 @@ class _Generator(Expressions):
             self.crowd = [self.fresh(I1) for _ in range(self.pick.randint(7, 10))]
         elif self.theme == "warpgroup":
             self.least_cap = 40  # sums and factors start at R24
+        elif self.theme == "asynchronous":
+            self.writable, self.least_cap = ["%own", "%shared"], 23  # as for `_group`
+        elif self.theme == "resizing":
+            cap, self.writable = asynchronous.REGISTERS, ["%own", "%local"]
+            self.crowd = [self.fresh(I32) for _ in range(self.pick.randint(12, 44))]
         body = []
         while self.budget > 0:
             body.append(self.statement(Scope()))
+            if self.theme == "resizing" and (len(body) == 1 or self.chance(0.3)):
+                body[-1] = asynchronous.with_fewer_registers(self.pick.choice([24, 32]), body[-1])
         body += [
             self.shown(self.read(name)) for name in {**self.changed, **dict.fromkeys(self.crowd)}
         ]
@@ -135,7 +146,7 @@ class _Generator(Expressions):
             if region in self.touched:
                 body.append(_copy(self.result_slot(REGION), Node(f"={region}"), REGION, 16))
         cap = cap and max(cap, self.least_cap)
-        block = THREADS if self.theme == "warpgroup" else BLOCK_THREADS
+        block = THREADS if self.theme in ("warpgroup", "resizing") else BLOCK_THREADS
         whole = sequence(*self.setup, *body)
         return Program(self.seed, whole, self.variables, self.restrict, cap, block)
 
@@ -375,6 +386,14 @@ class _Generator(Expressions):
         source, other = choose_place(self, self._spaces(read_only=True), 4).at(0)
         return _copy(to, source, size, min(align, other))
 
+    def _bulk(self, scope: Scope) -> Node:
+        self._spaces()
+        size = self.pick.choice([16, 16, 32, 64])
+        offset, to = (self.pick.randrange(0, REGION - size + 1, 16) for _ in range(2))
+        if self.chance(0.4):
+            return asynchronous.bulk_store(offset, size, to)
+        return asynchronous.bulk_load(offset, size, self.pick.choice(["try", "test"]))
+
     def _atomic(self, scope: Scope) -> Node:
         """On the thread's own memory, so the old value is known."""
         type_ = self.pick.choice([I32, I32, I32, I64, I64, I16, I8, self.pick.choice(FLOATS)])
@@ -454,6 +473,7 @@ class _Generator(Expressions):
             for at, collective in enumerate(COLLECTIVES)
             if collective.since <= self.sm
             and (collective.needs == "warpgroup") == (self.theme == "warpgroup")
+            and collective.asynchronous == (self.theme == "asynchronous")
             and (scope.mask == _EVERY_LANE or collective.needs == "lanes")
         ]
         second = self.constant(I32) if self.chance(0.5) else self.leaf(I32)

@@ -44,6 +44,7 @@ _GPU_HEADER: Final = f"""target triple = "nvptx64-nvidia-cuda"
 @regions = internal addrspace(3) global [{BLOCK_THREADS} x {_STRUCT}] undef, align 16
 @slots = internal addrspace(3) global [{BLOCK_THREADS} x i32] undef, align 16
 @tile = internal addrspace(3) global [{THREADS} x i32] undef, align 128
+@gates = internal addrspace(3) global [{BLOCK_THREADS} x i64] undef, align 8
 declare void @__assertfail(ptr, ptr, i32, ptr, i64)
 {_COMMON}"""
 _CPU_HEADER: Final = f"""@constants = internal constant {_STRUCT} c"{_BYTES}", align 16
