@@ -148,13 +148,13 @@ class Request:
             self._deliver(choose(problem, device, self.search)[1])
 
     def compile(self, program: Program, options: Options) -> None:
-        from gass.tile.choosing import build
+        from gass.tile.compiler import compile
 
         options = replace(options, **self.changes())
         if self.arch == _BLACKWELL:
             click.echo(_blackwell_schedule(program, options))
         else:
-            self._deliver(build(program, self.arch, options))
+            self._deliver(compile(program, self.arch, options))
 
     def _deliver(self, kernel: Kernel) -> None:
         from gass.tile.compiler import lower

@@ -13,16 +13,10 @@ from gass.tile import search, winners
 from gass.tile.compiler import Kernel, compile
 from gass.tile.devices import Device
 from gass.tile.heuristics import Choice
-from gass.tile.ir import Program
 from gass.tile.lower.context import Options
 from gass.tile.problems import Problem
-from gass.tile.schedule.solution import SolverMissing
 
 _KEPT: Final = 256
-_WITHOUT_SOLVER: Final = (
-    "OR-Tools is not installed and no solved schedule matches, so this is the greedy one: "
-    "install gass[solver] for the best\n"
-)
 
 _kernels: OrderedDict[Hashable, tuple[Kernel, bool]] = OrderedDict()
 """The latest used, each with whether a search chose it."""
@@ -43,7 +37,7 @@ def kernel_for(
                 kernel = choose(problem, device, searching)[1]
             else:
                 choice = replace(problem.choices(device)[0], options=options)
-                kernel = build(problem.program(choice), device.target.name, options)
+                kernel = compile(problem.program(choice), device.target.name, options)
             _kernels[key] = kernel, searching
             if len(_kernels) > _KEPT:
                 _kernels.popitem(last=False)
@@ -60,7 +54,7 @@ def choose(problem: Problem, device: Device, searching: bool = False) -> tuple[C
     kernels, errors = {}, []
     for choice in choices:
         try:
-            kernels[choice] = build(problem.program(choice), device.target.name, choice.options)
+            kernels[choice] = compile(problem.program(choice), device.target.name, choice.options)
         except CompileError as error:  # fusions may leave no room for a large tile
             errors.append(error)
             continue
@@ -73,14 +67,3 @@ def choose(problem: Problem, device: Device, searching: bool = False) -> tuple[C
     winner = min(times, key=times.__getitem__)
     winners.save(problem, device, winner, times[winner])
     return winner, kernels[winner]
-
-
-def build(program: Program, arch: str, options: Options) -> Kernel:
-    """Compile, and make do without the solver if it is missing."""
-    try:
-        return compile(program, arch, options)
-    except CompileError as error:
-        if not isinstance(error.__cause__, SolverMissing) or options.rank:
-            raise
-    kernel = compile(program, arch, replace(options, schedule="greedy"))
-    return replace(kernel, _remark=_WITHOUT_SOLVER)

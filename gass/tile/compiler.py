@@ -22,6 +22,10 @@ from gass.tile.schedule.find import METHODS
 from gass.tile.schedule.show import describe, timeline
 
 _FIRST_WITH_BF16 = 80
+_WITHOUT_SOLVER = (
+    "OR-Tools is not installed and no solved schedule matches, so this is the greedy one: "
+    "install gass[solver] for the best\n"
+)
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,6 @@ class Kernel:
     options: Options
     _emitted: Emitted = field(repr=False)
     _plan: Plan | None = field(repr=False)
-    _remark: str = field(default="", repr=False)
-    """What a reader of the schedule should know first."""
 
     def __call__(self, *arrays: Any, device: str = "auto") -> Literal["gpu", "sim"]:
         """Update the stored tensors in place, and say where the kernel ran."""
@@ -57,7 +59,7 @@ class Kernel:
         """The main loop's schedule, and a timeline of its steady state."""
         if self._plan is None:
             return "no loop is pipelined"
-        return self._remark + show_plan(self._plan)
+        return show_plan(self._plan)
 
     @property
     def llvm(self) -> str:
@@ -75,7 +77,8 @@ class Kernel:
 
 def show_plan(plan: Plan) -> str:
     drawn = timeline(plan.graph, plan.machine, plan.solution.schedule)
-    return f"{describe(plan.graph, plan.solution)}\n\n{drawn}"
+    remark = _WITHOUT_SOLVER if plan.lacked_solver else ""
+    return f"{remark}{describe(plan.graph, plan.solution)}\n\n{drawn}"
 
 
 def compile(program: Program, arch: str = "sm_86", options: Options | None = None) -> Kernel:

@@ -36,8 +36,8 @@ _WARP_TILES: Final[dict[Shape, float]] = {
 _BANDS: Final = (2, 4, 8, 16, 32, 64)
 _CACHED_BYTES: Final = 32 << 20
 """The keys and values that the L2 cache can be trusted to keep."""
-_LONGEST_PERSISTENT: Final = 8192
-"""Beyond this length, starting a block costs next to nothing."""
+_MOST_TRAFFIC: Final = 22
+"""Past that, each head of a band streams from memory, as fast as its head size over its queries."""
 _EVEN_ENOUGH: Final = 1.02
 _SEARCHED_TILES: Final = 3
 _SEARCHED_BANDS: Final = (4, 16)
@@ -96,11 +96,12 @@ def attention_choices(
             return Choice(Options(blocks=device.multiprocessors, band=1), block)
         # Causal tiles differ in length. Unless some band shares them out evenly in advance, leave
         # that to the hardware, at the price of starting a new block for each.
-        bands = [band for band in _BANDS if band * length * head_size * 4 <= _CACHED_BYTES]
-        for band in bands if length <= _LONGEST_PERSISTENT else ():
+        cached = [band for band in _BANDS if band * length * head_size * 4 <= _CACHED_BYTES]
+        streamed = [band for band in _BANDS if band * head_size / block[0] <= _MOST_TRAFFIC]
+        for band in max(cached, streamed, key=len):
             if _imbalance(heads, length, block, band, device.multiprocessors) <= _EVEN_ENOUGH:
                 return Choice(Options(blocks=device.multiprocessors, band=band), block)
-        return Choice(Options(band=min(8, max(bands, default=2))), block)
+        return Choice(Options(band=min(8, max(cached, default=2))), block)
 
     sizes = attention_blocks(device.target, head_size)
     if length < 2 * sizes[0][0]:

@@ -82,7 +82,7 @@ def test_a_folder_that_cannot_be_written_is_no_error(driver, tmp_path):
 def test_candidates_must_agree(driver):
     problems = (PROBLEM, replace(PROBLEM, epilogue="relu"))
     kernels = {
-        choice: choosing.build(problem.program(), "sm_90", choice.options)
+        choice: choosing.compile(problem.program(), "sm_90", choice.options)
         for problem, choice in zip(problems, CHOICES)
     }
     with pytest.raises(InternalError, match="the result differs"):

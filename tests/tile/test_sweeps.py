@@ -8,7 +8,6 @@ import pytest
 
 from gass import tile
 from gass.isa.target import TARGETS
-from gass.tile.choosing import build
 from gass.tile.heuristics import matmul_tiles
 from gass.tile.interpreter import decode, encode
 from gass.tile.programs import matmul_program
@@ -55,7 +54,7 @@ def check_matmul(arch, seed, device, largest):
     tiles = [t for t in matmul_tiles(TARGETS[arch]) if seed % 3 != 1 or t[0] * t[1] <= 128 * 128]
     options = tile.Options(tile=rng.choice(tiles), blocks=rng.choice([0, 2, 3]))
     arrays = arrays_for(program, seed)
-    assert build(program, arch, options)(*arrays, device=device) == device
+    assert tile.compile(program, arch, options)(*arrays, device=device) == device
 
     a, b, *extras, found = numbers(program, arrays).values()
     a, b = (a.T if seed % 2 else a), (b.T if seed % 4 >= 2 else b)

@@ -39,6 +39,7 @@ class Plan:
     graph: Graph
     machine: Machine
     solution: Solution
+    lacked_solver: bool = False
 
 
 @dataclass

@@ -128,7 +128,7 @@ def build_graph(program: Program, body: LoopBody, reserved_shared: int) -> Graph
                 edges.append(Edge(source, number, int(value in carried), in_place))
         registers = sum(register_bytes(v) for op in ops for v in op.results if v in escaping)
         shared = slot_bytes(program.queues[head.attrs["queue"]]) if head.name == "fill" else 0
-        nodes.append(Node(_name(ops), _work(program, ops), registers, shared))
+        nodes.append(Node(_name(program, ops), _work(program, ops), registers, shared))
     for before, after in pairwise(body.buffer_nodes()):
         edges += [Edge(before, after), Edge(after, before, 1)]
     outside = [value for value in body.loop.inputs() if value not in body.loop.operands]
@@ -141,15 +141,18 @@ def build_graph(program: Program, body: LoopBody, reserved_shared: int) -> Graph
     )
 
 
-def _name(ops: list[Op]) -> str:
+def _name(program: Program, ops: list[Op]) -> str:
     head = ops[-1]
     if head.name == "fill":
         tensors = [op.attrs["tensor"] for op in head.inside.ops if op.name == "copy"]
         return "copy " + ",".join(tensors) if tensors else "put"
     if head.name == "if":
         return f"{head.inside.ops[-1].name} if needed"
-    names = dict.fromkeys(op.name for op in ops)
-    return ",".join(list(names)[-3:])
+    amounts = {op: sum(_work_of(program, op).values()) for op in ops}
+    heaviest = [op for op in ops if 2 * amounts[op] >= max(amounts.values())]
+    shape = (heaviest[-1].results or heaviest[-1].operands)[0].type.shape
+    names = list(dict.fromkeys(op.name for op in heaviest))[-2:]
+    return f"{','.join(names)} {'x'.join(map(str, shape))}".strip()
 
 
 def _work(program: Program, ops: list[Op]) -> tuple[tuple[str, int], ...]:

@@ -25,7 +25,7 @@ from gass.tile.lower.warps import GROUP_WARPS
 from gass.tile.schedule.find import find_schedule
 from gass.tile.schedule.machines import Machine, machine_for
 from gass.tile.schedule.problem import Schedule
-from gass.tile.schedule.solution import DoesNotFit
+from gass.tile.schedule.solution import DoesNotFit, SolverMissing
 
 _COPIER_REGISTERS: Final = (40, 24)
 """What a role that only copies is given: the first that leaves the others enough."""
@@ -63,16 +63,21 @@ def _solve(program: Program, body: LoopBody, context: Context) -> tuple[Plan, in
     staging = staging_bytes(program) if stages and context.enabled("stage-output") else 0
     # Only tiles can be handed from role to role.
     specialise = options.specialise and all(value.type.shape for value in body.loop.results)
+    method = options.schedule
     while True:
         graph = build_graph(program, body, others + staging)
         try:
-            solution = find_schedule(graph, machine, options.schedule, specialise, options.rank)
+            solution = find_schedule(graph, machine, method, specialise, options.rank)
+        except SolverMissing:
+            if options.rank:
+                raise
+            method = "greedy"
         except DoesNotFit:
             if not staging:
                 raise
             staging = 0
         else:
-            return Plan(graph, machine, solution), staging
+            return Plan(graph, machine, solution, method != options.schedule), staging
 
 
 def apply_schedule(program: Program, body: LoopBody, schedule: Schedule, machine: Machine) -> None:
