@@ -130,7 +130,9 @@ def tables(cases):
         *table("Forward attention", heads, rows),
         *summary("Over Triton", over_triton),
         *summary("Over cuDNN", over_cudnn),
-        *contest.variants_table("Other schedules, and without passes", cases, {"gass", "cuDNN", *tritons}),
+        *contest.variants_table(
+            "Other schedules, and without passes", cases, {"gass", "cuDNN", *tritons}
+        ),
     ]
 
 

@@ -19,6 +19,7 @@ from benchmarks import prebuilt, records
 from gass.errors import LaunchError
 from gass.runtime.stopwatch import summarise, take_turns
 
+_PAGE = Path(__file__).parents[1] / "docs" / "tile-performance.md"
 DEVICE = "cuda"
 TOLERANCE = 5e-3
 """For the length of each row's error, over that of the row. f16's rounding gives about 3e-4."""
@@ -60,8 +61,9 @@ def main(part, benchmark):
         parser.error(f"{options.results} has no record: run the steps `build` and `time`")
     failures = _failures(found["cases"])
     text = "\n".join([_setting(found), *benchmark.tables(found["cases"]), *failures, ""])
-    if options.step == "time":
-        (options.results / f"{part}.md").write_text(text)
+    if options.results == records.KEPT:
+        section = re.compile(rf"(?<=<!-- begin {part} -->\n).*?(?=<!-- end)", re.DOTALL)
+        _PAGE.write_text(section.sub(lambda _: text, _PAGE.read_text()))
     print(text)
     return int(bool(failures))
 
