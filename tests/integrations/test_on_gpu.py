@@ -113,7 +113,7 @@ def cuda_root(tmp_path):
     return tmp_path / "root"
 
 
-@pytest.mark.parametrize("kernel", ["matmul", "attention"])
+@pytest.mark.parametrize("kernel", ["matmul", "attention", "descriptors"])
 def test_triton_from_llvm_ir(compare, kernel):
     need("torch", "triton")
     assert compare(f"triton_{kernel}", HALF, "triton") == [kernel]
