@@ -20,6 +20,7 @@ NEURON: Final = FAN_IN + 1
 KERNEL: Final = "network"
 FLOOR: Final = -0.5
 _BATCH_NEURONS: Final = 1 << 14
+_BLOCK: Final = 256
 
 
 def _fma(a: Array, b: Array, c: Array) -> Array:
@@ -58,6 +59,11 @@ class Network:
                 sums = _fma(layer[:, picks], weights, sums)
             layer = np.maximum(sums, np.float32(FLOOR))
         return layer
+
+    def launch(self, threads: int) -> tuple[int, int, list[Array]]:
+        """The grid, the block, and random inputs with room for the outputs."""
+        inputs = np.random.default_rng(1).standard_normal((threads, self.width), np.float32)
+        return threads // _BLOCK, _BLOCK, [inputs, np.zeros_like(inputs)]
 
     def graph(self) -> Graph:
         graph, width = Graph(KERNEL), self.width

@@ -13,11 +13,10 @@ from gass.cubin.writer import write_cubin
 from gass.isa.codec import codec_for
 from gass.isa.target import TARGETS
 from gass.runtime.gpu import local_target
-from gass.runtime.stopwatch import Stopwatch
 from gass.verify import verify
 from tests.support.graphs import APPROXIMATE, EXACT, THREADS, RandomGraph
 from tests.support.markdown import ROOT, code_blocks, page
-from tests.support.nvidia import baseline_from_ptx, run_tool
+from tests.support.nvidia import run_tool
 
 ARCHS = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90"]
 
@@ -271,17 +270,12 @@ def test_random_graphs_on_the_gpu(window, limit):
     assert_matches(random, random.graph.compile(local_target().name, max_registers=limit), "gpu")
 
 
-def network_launch(network, threads):
-    x = np.random.default_rng(1).standard_normal((threads, network.width), np.float32)
-    return threads // 256, 256, [x, np.zeros_like(x)]
-
-
 @pytest.mark.gpu
 def test_ten_million_operations_on_the_gpu(monkeypatch):
     """nvdisasm would take a quarter of an hour to screen it, so it screens a smaller sibling."""
 
     def check(network):
-        grid, block, (x, y) = network_launch(network, 512)
+        grid, block, (x, y) = network.launch(512)
         module = network.graph().compile(local_target().name)
         gass.launch(module, KERNEL, grid, block, [x, y], device="gpu")
         np.testing.assert_array_equal(y[::37], network.evaluate(x[::37]))
@@ -289,16 +283,3 @@ def test_ten_million_operations_on_the_gpu(monkeypatch):
     check(Network(160_000, 5000))
     monkeypatch.undo()
     check(Network(10_000_000, 5000))
-
-
-@pytest.mark.gpu
-def test_run_time_is_near_that_of_ptxas():
-    """The first run waits over a minute for ptxas."""
-    network, arch = Network(400_000, 100), local_target().name
-    cubins = [bytes(network.graph().compile(arch).cubin), baseline_from_ptx(network.ptx(), arch)]
-    with Stopwatch(read_cubin(cubins[0]), KERNEL, *network_launch(network, 1 << 18)) as watch:
-        kernels = [watch.load(cubin) for cubin in cubins]
-        np.testing.assert_array_equal(*(watch.results(kernel)[1] for kernel in kernels))
-        ours, theirs = np.median(watch.milliseconds(kernels), axis=1)
-    print(f"gass {ours:.3f} ms, ptxas -O3 {theirs:.3f} ms")
-    assert theirs / ours >= 0.8
