@@ -84,9 +84,10 @@ def test_the_solver_gives_attention_a_producer_and_overlaps_its_softmax(head_siz
     assert during_exp[-1] > 0
 
 
-def test_a_mask_that_no_tile_needs_is_gone():
-    names = {op.name for op in lowered(attention_program(1, 256, 64), "sm_86").body.walk()}
-    assert not names & {"if", "select", "iota"}
+@pytest.mark.parametrize(("length", "is_masked"), [(256, False), (250, True)])
+def test_a_mask_stays_only_if_some_tile_needs_it(length, is_masked):
+    names = {op.name for op in lowered(attention_program(1, length, 64), "sm_86").body.walk()}
+    assert ("iota" in names) == is_masked
 
 
 @pytest.mark.parametrize("arch", ["sm_86", "sm_90a"])
