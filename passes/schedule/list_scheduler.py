@@ -35,12 +35,11 @@ class Schedule:
     """Whether more registers would have changed it."""
 
 
-def list_schedule(region: Region, lean: list[int], load_lead: int = 1) -> Schedule:
-    """`load_lead` multiplies the time by which shared loads try to precede their use."""
+def list_schedule(region: Region, lean: list[int]) -> Schedule:
     graph = region.graph
     units, successors = graph.units, graph.successors
     pressure = _Pressure(region, lean)
-    deadlines = _deadlines(region, lean, load_lead)
+    deadlines = _deadlines(region, lean)
     keys = [(deadline, pressure.place[node], node) for node, deadline in enumerate(deadlines)]
     unmet = [len(before) for before in graph.predecessors]
     earliest = [0] * len(lean)
@@ -84,22 +83,19 @@ def list_schedule(region: Region, lean: list[int], load_lead: int = 1) -> Schedu
     return Schedule(order, max(now, finish), pressure.cramped)
 
 
-def _deadlines(region: Region, lean: list[int], load_lead: int) -> list[int]:
+def _deadlines(region: Region, lean: list[int]) -> list[int]:
+    """Just in time: a matmul whose shared loads come earlier than that is slower."""
     graph, end = region.graph, len(lean)
     closer_reads = region.closer.read()
     deadlines = [0] * end
     for at in reversed(range(end)):
         node, deadline = lean[at], at
-        unit = graph.units[node]
-        lead = (
-            unit.latency * (load_lead - 1) if unit.queue == "shared" and graph.writes[node] else 0
-        )
         for successor, cycles in graph.successors[node].items():
-            deadline = min(deadline, deadlines[successor] - cycles - lead * (cycles > 1))
+            deadline = min(deadline, deadlines[successor] - cycles)
         for reg in graph.writes[node]:
             if reg in region.live_out:
-                cycles = max(unit.latency, _GUARD_CYCLES * (reg in closer_reads))
-                deadline = min(deadline, end - cycles - lead)
+                cycles = max(graph.units[node].latency, _GUARD_CYCLES * (reg in closer_reads))
+                deadline = min(deadline, end - cycles)
         deadlines[node] = deadline
     return deadlines
 

@@ -34,8 +34,6 @@ Strategy = Callable[[Region], Iterable[int]]
 _OTHER_LIMITS: Final = {"P": 7, "UR": 56, "UP": 5}
 _SCHEDULERS: Final = 4
 _STEPS_TRIED: Final = 3
-_PRODUCT_LOAD_LEAD: Final = 2
-"""Among multiply-adds, shared loads run about one step ahead, since other warps delay them too."""
 
 
 def schedule(function: Function, context: Context, strategy: Strategy | None = None) -> None:
@@ -113,7 +111,6 @@ class _Plan:
         # Wide results that come and go leave gaps between them that no wide result fits.
         self.gaps = min(max(map(len, graph.writes)), 4) // 4 * 2
         self.needed = max(region.pressures(self.lean)["R"])
-        self.load_lead = _PRODUCT_LOAD_LEAD if products else 1
         # Hold the products to their order, or each late load would scramble it.
         chosen = set(products)
         for before, after in pairwise(node for node in self.lean if node in chosen):
@@ -130,7 +127,7 @@ class _Plan:
             self.region.limits = {"R": min(registers, self.most) - self.gaps, **_OTHER_LIMITS}
             if warpgroup.any_product(self.region.graph.instrs):  # half-made descriptors leave gaps
                 self.region.limits["UR"] -= warpgroup.DESCRIPTOR_ROOM
-            self.latest = list_schedule(self.region, self.lean, self.load_lead)
+            self.latest = list_schedule(self.region, self.lean)
         return self.latest
 
     def time(self, found: Schedule, warps: float) -> float:

@@ -82,6 +82,22 @@ def test_a_select_becomes_a_guard():
     assert any(line.startswith("@") and "keep" in line for line in lines(function))
 
 
+def test_both_halves_of_a_chosen_sum_take_the_guard():
+    code = "%c:i1 = icmp.slt %x, %y; %a:i64 = add %p, 32:i64; %r:i64 = select %c, %a, %p"
+    function = selected(code, more=[guard_selects])
+    assert work(function) == ["ISETP.LT.AND", "IADD3", "IADD3.X"]
+    assert sum(line.startswith("@") for line in lines(function)) == 2
+
+
+def test_a_carry_that_is_read_without_the_guard_keeps_its_select():
+    code = """%c:i1 = icmp.slt %x, %y; %a:i64 = add %p, 32:i64; %low:i32 = trunc %a
+    %b:i64 = lshr %a, 32:i32; %high:i32 = trunc %b
+    %s:i32 = select %c, %low, %y; %r:i32 = mul %s, %high"""
+    function = selected(code, more=[guard_selects])
+    assert "SEL" in work(function)
+    assert not any(line.startswith("@") for line in lines(function))
+
+
 @pytest.mark.parametrize(("source", "shift"), [("ctaid.x", "USHF.L.U32"), ("laneid", "SHF.L.U32")])
 def test_only_shared_values_use_the_uniform_datapath(source, shift):
     code = f"%b:i32 = sreg.{source}; %a:i32 = shl %b, 5:i32; %r:i32 = xor %a, %x"
