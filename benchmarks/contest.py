@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks import prebuilt, records
+from benchmarks import prebuilt, records, sections
 from gass.errors import LaunchError
 from gass.runtime.stopwatch import summarise, take_turns
 
@@ -62,8 +62,7 @@ def main(part, benchmark):
     failures = _failures(found["cases"])
     text = "\n".join([_setting(found), *benchmark.tables(found["cases"]), *failures, ""])
     if options.results == records.KEPT:
-        section = re.compile(rf"(?<=<!-- begin {part} -->\n).*?(?=<!-- end)", re.DOTALL)
-        _PAGE.write_text(section.sub(lambda _: text, _PAGE.read_text()))
+        sections.fill(_PAGE, {part: text})
     print(text)
     return int(bool(failures))
 

@@ -1,14 +1,12 @@
 """Fill in docs/performance.md, between its markers, and draw its chart, from the records alone."""
 
-import re
 from pathlib import Path
 from statistics import fmean, geometric_mean, median, quantiles
 
-from benchmarks import calibration, records
+from benchmarks import calibration, records, sections
 from benchmarks.chart import speed_chart
 
 DOCS = Path(__file__).parents[1] / "docs"
-_SECTION = re.compile(r"(<!-- begin (\w+) -->\n).*?(<!-- end \2 -->)", re.DOTALL)
 _KINDS = ("compute-bound", "memory-bound", "divergent")
 _LESSER = {
     "schedule-critical-path": "Critical-path scheduler",
@@ -21,16 +19,13 @@ _LESSER = {
 def write(folder, docs=DOCS):
     """Gives the paths that it wrote."""
 
-    def fill(match):
-        section, needs_gpu = _SECTIONS[match[2]]
-        if record := records.read(folder, match[2]):
-            text = "\n\n".join(section(record, folder))
-        else:
-            text = "Not measured: this needs a GPU." if needs_gpu else "Not measured."
-        return f"{match[1]}{text}\n{match[3]}"
+    def text(part, section, needs_gpu):
+        if record := records.read(folder, part):
+            return "\n\n".join(section(record, folder))
+        return "Not measured: this needs a GPU." if needs_gpu else "Not measured."
 
     page, chart = docs / "performance.md", docs / "performance.svg"
-    page.write_text(_SECTION.sub(fill, page.read_text()))
+    sections.fill(page, {part: text(part, *how) for part, how in _SECTIONS.items()})
     record = records.read(folder, "run_time")
     if not record or not (speeds := _speeds(record)):
         return [page]

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import calibration, page, records, rig, variants
+from benchmarks import calibration, page, records, rig, sections, variants
 from benchmarks.workers import JobError, Worker
 from tests.support import simulated_gpu
 
@@ -18,6 +18,17 @@ from tests.support import simulated_gpu
 def docs(tmp_path):
     shutil.copy(page.DOCS / "performance.md", tmp_path)
     return tmp_path
+
+
+def test_filling_a_section_leaves_the_rest_of_the_page(tmp_path):
+    path = tmp_path / "page.md"
+    form = "<!-- begin a -->\n{}<!-- end a -->\nprose\n<!-- begin b -->\nkept\n<!-- end b -->\n"
+    path.write_text(form.format(""))
+    for text in ("first\n", "second\n"):
+        sections.fill(path, {"a": text})
+        assert path.read_text() == form.format(text)
+    with pytest.raises(ValueError, match="no section named c"):
+        sections.fill(path, {"c": ""})
 
 
 def test_from_the_command_to_the_page(docs):
