@@ -51,9 +51,13 @@ def test_compile_time(benchmark, name, record):
 
 @reported("the whole command")
 @pytest.mark.parametrize("name", ["saxpy"])
-def test_whole_command(benchmark, name, record, tmp_path):
+def test_whole_command(benchmark, name, record, tmp_path, monkeypatch):
+    # An installed package has its bytecode, whatever this shell says about writing it.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path / "bytecode"))
     source, output = corpus.case(name).ir(_ARCH), tmp_path / "out.cubin"
     command = "gass", "compile", source, "--arch", _ARCH, "-o", output
+    _python(*command)
     samples = [_milliseconds(_python, *command) for _ in range(7)]
     record("command_time", arch=_ARCH).add(name, {"milliseconds": median(samples)})
     report(benchmark, samples)
