@@ -125,13 +125,18 @@ class Uniformity:
         """Whether one side alone leads straight to a USETMAXREG, which only whole warps may run."""
         for side in () if block in self.cycles.innermost else block.successors():
             before = block
-            while {*self.cycles.predecessors[side]} - {side} == {before}:
+            while self._is_only_entrance(before, side):
                 if resizing.any_resize(side.instrs):
                     return True
                 if side.terminator.op != "jump":
                     break
                 before, (side,) = side, side.successors()
         return False
+
+    def _is_only_entrance(self, before: Block, block: Block) -> bool:
+        """Stops at the first rival: each case of a large switch asks about the same join."""
+        entrances = (other for other in self.cycles.predecessors[block] if other is not block)
+        return next(entrances, None) is before and all(other is before for other in entrances)
 
     def _mark_phis(self, join: Step) -> None:
         sources = self.cycles.arrivals(join)
