@@ -1,6 +1,6 @@
 """Does ten times the input cost at most 15 times the time and the memory?
 
-    python -m benchmarks.scaling [SHAPE...] [--scale 2] [--passes]
+    python -m benchmarks.scaling [SHAPE...] [--scale 2] [--rounds 3] [--passes]
 
 Each shape of kernel is compiled at two sizes, each in a fresh process. Time is CPU time, gass's and
 LLVM's. Memory is the peak of both. What a tiny kernel of the same shape costs, which is loading, is
@@ -15,6 +15,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable, Iterator
+from statistics import fmean
 from typing import Final, NamedTuple
 
 import click
@@ -246,6 +247,22 @@ def measure(shape: str, count: int) -> Cost:
         return pool.apply(_measure_here, (shape, count))
 
 
+def _mean(costs: list[Cost]) -> Cost:
+    instructions, *figures, passes = zip(*costs)
+    by_pass = {name: fmean(its[name] for its in passes) for name in passes[0]}
+    return Cost(instructions[0], *map(fmean, figures), by_pass)
+
+
+def measure_in_turns(shape: str, count: int, rounds: int) -> tuple[Cost, Cost]:
+    """A shared machine's speed drifts, so each long compile lies between short ones."""
+    small, large = [], []
+    for _ in range(rounds):
+        small.append(measure(shape, count))
+        large.append(measure(shape, count * GROWTH))
+        small.append(measure(shape, count))
+    return _mean(small), _mean(large)
+
+
 def _change(small: float, large: float, digits: int) -> str:
     return f"{small:.{digits}f} → {large:.{digits}f}"
 
@@ -253,14 +270,15 @@ def _change(small: float, large: float, digits: int) -> str:
 @click.command(help=__doc__)
 @click.argument("shapes", nargs=-1, type=click.Choice(list(SHAPES)))
 @click.option("--scale", default=1.0, help="Multiply every size by this.")
+@click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--passes", is_flag=True, help="List the slowest passes of each shape.")
-def main(shapes: tuple[str, ...], scale: float, passes: bool) -> None:
+def main(shapes: tuple[str, ...], scale: float, rounds: int, passes: bool) -> None:
     print("| Shape | Instructions | gass, s | LLVM, s | MB | Time | gass alone | Memory |")
     print("|---" * 8 + "|")
     worst = 0.0
     for shape in shapes or SHAPES:
         count = round(SHAPES[shape][1] * scale)
-        small, large = measure(shape, count), measure(shape, count * GROWTH)
+        small, large = measure_in_turns(shape, count, rounds)
         ratios = (
             large.seconds / small.seconds,
             large.gass_seconds / small.gass_seconds,
