@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gass.runtime.arguments import Array
 from gass.runtime.tensor_map import unmapped
 
 
@@ -26,8 +27,8 @@ class Launch:
         Integers stay as they are, since they may be sizes or indices.
         """
         args, random = deepcopy(list(self.args)), np.random.default_rng(trial)
-        for arg in map(unmapped, args) if trial else ():
-            if isinstance(arg, np.ndarray) and arg.dtype.kind == "f":
+        for arg in arrays_of(args).values() if trial else ():
+            if arg.dtype.kind == "f":
                 exact = np.float64 if arg.itemsize == 8 else np.float32
                 numbers = random.standard_normal(arg.shape, exact)
                 arg[...] = numbers if (arg < 0).any() else abs(numbers)
@@ -37,3 +38,18 @@ class Launch:
         """All that tells one launch from another, but for the contents of its arrays."""
         args = [f"{a.dtype}{a.shape}" if isinstance(a, np.ndarray) else str(a) for a in self.args]
         return f"{tuple(self.grid)} {tuple(self.block)} {self.shared_bytes} {' '.join(args)}"
+
+
+def arrays_of(args: Sequence[object]) -> dict[int, Array]:
+    """By argument number. A tensor map stands for its array."""
+    found = enumerate(map(unmapped, args))
+    return {index: arg for index, arg in found if isinstance(arg, np.ndarray)}
+
+
+def differing(one: dict[int, Array], other: dict[int, Array]) -> set[int]:
+    """The arguments that are not the same, bit for bit."""
+    return {
+        index
+        for index, array in one.items()
+        if array is not other[index] and array.tobytes() != other[index].tobytes()
+    }

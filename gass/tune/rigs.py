@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import ClassVar, Final
-
-import numpy as np
 
 from gass.cubin.reader import read_cubin
 from gass.runtime.arguments import Array
 from gass.runtime.gpu import find_gpu
 from gass.runtime.launch import launch
 from gass.runtime.stopwatch import Stopwatch
-from gass.runtime.tensor_map import unmapped
-from gass.tune.launch import Launch
+from gass.tune.launch import Launch, arrays_of, differing
 
 MODEL: Final = "model"
 """The name of the device where there is no GPU."""
@@ -30,16 +28,20 @@ class Rig:
     original: bytes
     kernel: str
     launch: Launch
+    _drawn: dict[int, list[object]] = field(default_factory=dict, init=False)
+    """The latest trial's inputs. Large random arrays take far longer to draw than to copy."""
 
     def device(self) -> str:
         return MODEL
 
     def results(self, cubin: bytes, trial: int) -> dict[int, Array]:
-        """The arrays, by argument number, after a run on `launch.inputs(trial)`."""
-        args = self.launch.inputs(trial)
+        """The arrays that a run on `launch.inputs(trial)` changes, by argument number."""
+        if trial not in self._drawn:
+            self._drawn = {trial: self.launch.inputs(trial)}
+        args = deepcopy(self._drawn[trial])
         self.run(cubin, args)
-        arrays = enumerate(map(unmapped, args))
-        return {index: arg for index, arg in arrays if isinstance(arg, np.ndarray)}
+        after = arrays_of(args)
+        return {index: after[index] for index in differing(after, arrays_of(self._drawn[trial]))}
 
     def run(self, cubin: bytes, args: Sequence[object]) -> None:
         given, where = self.launch, "gpu" if isinstance(self, GpuRig) else "sim"

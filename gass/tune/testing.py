@@ -7,6 +7,7 @@ same, bit for bit. Any other depends on the order in which threads happen to run
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -15,7 +16,7 @@ import numpy as np
 from gass.compare.results import first_difference
 from gass.errors import GassError, LaunchError
 from gass.runtime.arguments import Array
-from gass.tune.launch import Launch
+from gass.tune.launch import Launch, arrays_of, differing
 from gass.tune.workers import Workers
 
 Check = Callable[[list[object], list[object]], object]
@@ -41,20 +42,22 @@ def try_winner(
 ) -> Verdict:
     verdict = Verdict()
     for trial in range(_TRIALS):
+        finish = workers.start("results", original, trial)
+        inputs = launch.inputs(trial)  # while the worker draws the same ones
+        before = arrays_of(inputs)
         try:
-            expected = workers.call("results", original, trial)
+            expected = before | finish()
         except LaunchError:
             if trial == 0:
                 raise
             continue  # the kernel was not meant for such inputs
         try:
-            got = workers.call("results", winner, trial)
+            got = before | workers.call("results", winner, trial)
         except LaunchError as error:
             verdict.failure = str(error)
             break
-        inputs = launch.inputs(trial)
-        repeats = (workers.call("results", original, trial) for _ in range(_REPEATS))
-        verdict.failure = _compare(inputs, got, expected, repeats, verdict)
+        repeats = (before | workers.call("results", original, trial) for _ in range(_REPEATS))
+        verdict.failure = _compare(before, got, expected, repeats, verdict)
         if check and not verdict.failure and not _passes(check, inputs, got):
             if _passes(check, inputs, expected):
                 verdict.failure = "it fails the check"
@@ -66,18 +69,18 @@ def try_winner(
 
 
 def _compare(
-    inputs: list[object],
+    before: dict[int, Array],
     got: dict[int, Array],
     expected: dict[int, Array],
     repeats: Iterable[dict[int, Array]],
     verdict: Verdict,
 ) -> str | None:
-    unequal = _differing(got, expected)
+    unequal = differing(got, expected)
     for again in repeats if unequal - verdict.varying else ():
-        verdict.varying |= _differing(again, expected)
+        verdict.varying |= differing(again, expected)
     for index, array in expected.items():
         if index not in unequal:
-            verdict.values += array.size * (array.tobytes() != np.asarray(inputs[index]).tobytes())
+            verdict.values += array.size * (array is not before[index])
         elif index not in verdict.varying:
             return first_difference(got, {index: array}) or f"argument {index}: other NaNs"
         elif array.dtype.kind == "f":
@@ -87,13 +90,10 @@ def _compare(
     return None
 
 
-def _differing(one: dict[int, Array], other: dict[int, Array]) -> set[int]:
-    return {index for index, array in one.items() if array.tobytes() != other[index].tobytes()}
-
-
 def _passes(check: Check, inputs: list[object], arrays: dict[int, Array]) -> bool:
+    after = [arrays.get(index, arg) for index, arg in enumerate(inputs)]
     try:
-        answer = check(inputs, [arrays.get(index, arg) for index, arg in enumerate(inputs)])
+        answer = check(deepcopy(inputs), deepcopy(after))  # they share arrays, which it may write
     except AssertionError:
         return False
     return answer is None or bool(answer)

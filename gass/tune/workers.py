@@ -25,6 +25,7 @@ from gass.tune.rigs import Rig
 _PATIENCE: Final = 120.0
 """Seconds, for a call whose length nobody can foresee."""
 _START_SECONDS: Final = 60.0
+_PROTOCOL: Final = 5  # sends arrays without copying them first
 _CHILD: Final = "from gass.tune.workers import serve; serve()"
 
 
@@ -90,7 +91,7 @@ class _Host:
                 start_new_session=True,
             )
         assert self._child and self._child.stdin and self._child.stdout
-        pickle.dump((self._rig if fresh else None, method, args), self._child.stdin)
+        pickle.dump((self._rig if fresh else None, method, args), self._child.stdin, _PROTOCOL)
         self._child.stdin.flush()
         if not select.select([self._child.stdout], [], [], seconds + fresh * _START_SECONDS)[0]:
             return LaunchError("the kernel did not finish in time")
@@ -137,5 +138,5 @@ def serve() -> None:
             given, method, args = pickle.load(sys.stdin.buffer)
             rig = given or rig
             assert rig is not None
-            pickle.dump(_attempt(rig, method, args), answers)
+            pickle.dump(_attempt(rig, method, args), answers, _PROTOCOL)
             answers.flush()

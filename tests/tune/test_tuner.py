@@ -125,6 +125,24 @@ def test_a_kernel_that_varies_is_held_to_a_tolerance():
     assert verdict_on(lambda cubin: [1 + (cubin == b"new"), 1 + next(runs) * 1e-6]).failure
 
 
+@pytest.mark.parametrize(
+    ("written", "complaint"), [([1], None), ([], "argument 1"), ([0, 1], "argument 0")]
+)
+def test_a_winner_must_write_the_same_arrays(written, complaint):
+    class Filling(Rig):
+        def run(self, cubin, args):
+            for index in written if cubin == b"new" else [1]:
+                args[index] += 1
+
+    launch = Launch((1,), (1,), [np.zeros(2, np.float32), np.zeros(5, np.float32)])
+    with ThreadPoolExecutor(1) as pool, closing(Workers(pool, Filling(b"", "k", launch))) as there:
+        verdict = try_winner(there, launch, b"old", b"new", None)
+    if complaint:
+        assert complaint in verdict.failure
+    else:
+        assert (verdict.failure, verdict.values) == (None, 3 * 5)
+
+
 def test_the_users_check_sees_inputs_and_outputs():
     def squares(before, after):
         x, y = before[0].reshape(-1, 4), after[0].reshape(-1, 4)
