@@ -31,7 +31,7 @@ LOWERED: Final = {
     "wait_matmuls": "until at most `pending` matmuls are still running",
     "sync": "until all the block's warps are here",
     "wait_turn": "until the warps ahead of these have passed the turn on",
-    "pass_turn": "let the next warps use the tensor cores",
+    "pass_turn": "let the next warps use the tensor cores, once any operand is complete",
 }
 """The operations that only lowering makes."""
 

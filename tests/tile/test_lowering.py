@@ -84,6 +84,17 @@ def test_the_solver_gives_attention_a_producer_and_overlaps_its_softmax(head_siz
     assert during_exp[-1] > 0
 
 
+@pytest.mark.parametrize(("head_size", "block", "running"), [(64, 192, 0), (128, 128, 2)])
+def test_a_turn_outlasts_its_matmuls_only_if_softmax_is_the_bottleneck(head_size, block, running):
+    program = attention_program(1, 640, head_size, block=(block, 128))
+    ops = innermost(lowered(program, "sm_90a"))
+    count = 0
+    for op in ops[: [op.name for op in ops].index("pass_turn")]:
+        count = min(count, op.attrs.get("pending", count)) + (op.name == "matmul")
+    assert count == running
+    assert_alike(executed(program, "sm_90a", tile.Options()), interpreted(program))
+
+
 @pytest.mark.parametrize(("length", "is_masked"), [(256, False), (250, True)])
 def test_a_mask_stays_only_if_some_tile_needs_it(length, is_masked):
     names = {op.name for op in lowered(attention_program(1, length, 64), "sm_86").body.walk()}

@@ -3,16 +3,21 @@
 Each run of matmuls is entered by one group at a time, round a ring, so one group's matmuls run
 while the others do arithmetic. No run holds a `free` or a `fill`: a group that waits for its turn
 then owes nothing that the group ahead could be waiting for.
+
+A turn is passed on as soon as its matmuls are issued, so that the tensor cores never rest. Where
+another unit is busier, even spacing matters more: a group that is about to wait for its matmuls
+keeps the turn until they are complete.
 """
 
 from __future__ import annotations
 
 from gass.tile.ir import Block, InQueue, Op, Program
-from gass.tile.lower.context import Context
+from gass.tile.lower.context import Context, Plan
 from gass.tile.lower.warps import GROUP_WARPS
+from gass.tile.schedule.layout import Layout, Loop
 
 
-def take_turns(program: Program, _: Context) -> None:
+def take_turns(program: Program, context: Context) -> None:
     roles = [op for op in program.body.ops if op.name == "role"]
     multiplying = [role for role in roles if any(op.name == "matmul" for op in role.walk())]
     if len(multiplying) != 1 or not (role := multiplying[0]).attrs.get("phase"):
@@ -21,13 +26,20 @@ def take_turns(program: Program, _: Context) -> None:
     # A lone matmul that runs on across the loop's branch already keeps the tensor cores busy.
     several = any(sum(op.name == "matmul" for op in block.ops) > 1 for block in loops)
     if role.attrs["warps"] > GROUP_WARPS and several:
+        assert context.plan
+        patient = not _is_bound_by_matmuls(context.plan)
         for block in role.inside.blocks():
-            _mark_runs(block)
+            _mark_runs(block, patient)
         role.inside.ops.insert(0, Op("pass_turn", attrs={"only": "last"}))
         role.inside.ops.append(Op("wait_turn", attrs={"only": "first"}))
 
 
-def _mark_runs(block: Block) -> None:
+def _is_bound_by_matmuls(plan: Plan) -> bool:
+    loads = Loop(plan.graph, plan.machine, Layout()).unit_loads()
+    return loads["tensor"] == max(loads.values())
+
+
+def _mark_runs(block: Block, patient: bool) -> None:
     ops = block.ops
     runs: list[list[Op]] = [[]]
     for op in list(ops):
@@ -42,13 +54,17 @@ def _mark_runs(block: Block) -> None:
             runs[-1].append(op)
     for run in filter(None, runs):
         ops.insert(ops.index(run[0]), Op("wait_turn"))
-        ops.insert(ops.index(run[-1]) + 1, Op("pass_turn"))
+        end = ops.index(run[-1]) + 1
+        waits = any(op.name == "free" and _touches(run[-1], op) for op in ops[end : end + 1])
+        ops.insert(end, Op("pass_turn", [run[-1].result] if patient and waits else []))
 
 
 def _can_free_before(first: Op, free: Op, ops: list[Op]) -> bool:
     """Whether nothing from `first` on touches the queue, so the run need not end at the `free`."""
-    between, queue = ops[ops.index(first) : ops.index(free)], free.attrs["queue"]
-    places = [value.type.place for op in between for value in (*op.inputs(), *op.results)]
-    if any(isinstance(place, InQueue) and place.queue == queue for place in places):
-        return False
-    return all(op.attrs.get("queue") != queue for op in between)
+    return not any(_touches(op, free) for op in ops[ops.index(first) : ops.index(free)])
+
+
+def _touches(op: Op, free: Op) -> bool:
+    places = [value.type.place for value in (*op.inputs(), *op.results)]
+    queues = [place.queue for place in places if isinstance(place, InQueue)]
+    return free.attrs["queue"] in (*queues, op.attrs.get("queue"))
