@@ -28,7 +28,6 @@ CASES = {
 }
 _SOFTMAX_PASSES = ("guard-masks", "guard-scaling", "defer-sums", "take-turns")
 _TRITON_SECONDS = 30
-_FLUSHES = 16  # about a millisecond: Triton and cuDNN can take half of that to queue a kernel
 
 
 def variants(candidates=False):
@@ -82,8 +81,7 @@ def enter(case):
     for config in attention_configs(head_size, causal):
         rivals[f"Triton, {config}"] = partial(attention, q, k, v, out, causal, config)
     operations = (2 if causal else 4) * TOKENS * FEATURES * length
-    expected = _reference(q, k, v, causal)
-    return Entry([q, k, v], out, expected, operations, rivals, rounds=15, flushes=_FLUSHES)
+    return Entry([q, k, v], out, _reference(q, k, v, causal), operations, rivals, rounds=15)
 
 
 def _cudnn(q, k, v, causal):

@@ -25,6 +25,7 @@ TOLERANCE = 5e-3
 """For the length of each row's error, over that of the row. f16's rounding gives about 3e-4."""
 _HANG_SECONDS = 5
 _CASE_SECONDS = 40
+_FLUSHES = 16  # about a millisecond: a rival can take half of that to queue its kernel
 _TRIAL_ROUNDS = 3
 _LOST_CONTEXT = 3
 
@@ -39,8 +40,6 @@ class Entry:
     operations: int
     rivals: dict[str, Any]
     rounds: int = 25
-    flushes: int = 4
-    """Of the L2 cache, before each launch. They must outlast the host's work of queueing it."""
 
 
 def main(part, benchmark):
@@ -154,17 +153,16 @@ def _contest(entry, built, lost, writer):
             else:
                 facts["error"] = f"wrong: a row is off by {facts['deviation']:.2g} of its length"
     writer.send(("running", None))
-    for name in [name for name, start in starts.items() if _is_late(start, entry.flushes)]:
+    for name in [name for name, start in starts.items() if _is_late(start)]:
         found[name]["error"] = "its time would include the host's: it needs more flushes"
         del starts[name]
-    timed = take_turns(list(starts.values()), entry.rounds, entry.flushes)
-    for name, samples in zip(starts, timed):
+    for name, samples in zip(starts, take_turns(list(starts.values()), entry.rounds, _FLUSHES)):
         found[name] |= summarise(samples)
         found[name]["tflops"] = entry.operations / found[name]["median"] / 1e9
     return found
 
 
-def _is_late(start, flushes):
+def _is_late(start):
     """Whether the GPU is usually done with the flushes before the kernel has been queued."""
     import torch
 
@@ -175,7 +173,7 @@ def _is_late(start, flushes):
         start()
         late.append(flushed.query())
 
-    take_turns([watched], _TRIAL_ROUNDS, flushes)
+    take_turns([watched], _TRIAL_ROUNDS, _FLUSHES)
     return 2 * sum(late) > len(late)
 
 

@@ -25,7 +25,7 @@ from gass.tune.store import Record
 from gass.tune.timing import Timer
 
 LEAST_GAIN: Final = 1.005
-_MEASURING_SECONDS: Final = 20.0
+_MEASURING_SECONDS: Final = 15.0
 """Without a budget. It leaves time to confirm and test the winner within half a minute."""
 _OPENING_SHARE: Final = 0.25  # of the time, for each of the first two rounds
 _RECOMPILED: Final = 8_000
