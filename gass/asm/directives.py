@@ -125,7 +125,7 @@ class Directives:
         for line in rest:
             self._line(Cursor(line))
         self._leave_kernel()
-        if not self.kernels:
+        if not self.kernels and not self.image.variables:
             raise CompileError(f"{file}: there is no .kernel")
         for line, at, name in self._uses:
             if name not in self.image.variables:
@@ -181,7 +181,7 @@ class Directives:
         name, image = self._new_symbol(cursor), self.image
         room = image.target.max_constant_bytes
         if space == "global":
-            options = cursor.options(size=(0, VARIABLE_BYTES), align=(1, ALIGNMENT))
+            options = cursor.options(size=(0, VARIABLE_BYTES), align=(1, ALIGNMENT), managed=(0, 1))
         else:
             options = cursor.options(size=(0, room), align=(1, ALIGNMENT), offset=(0, room))
         size, align = _size_and_alignment(options, cursor)
@@ -189,6 +189,7 @@ class Directives:
             taken = [(at, image.variables[n].size) for n, at in image.constant_offsets.items()]
             image.constant_offsets[name] = _place(options, taken, 0, room, cursor)
         self._variable = image.variables[name] = Variable(name, space, size, align)
+        self._variable.managed = bool(options.get("managed"))
         self._data = self._contents[name] = bytearray()
 
     def _used_variable(self, cursor: Cursor) -> str:

@@ -53,6 +53,7 @@ def disassemble(
 
 def _variable(variable: Variable, offset: int | None) -> Iterator[str]:
     name, place = spell_symbol(variable.name), "" if offset is None else f" offset={offset:#x}"
+    place += " managed=1" * variable.managed
     yield f".{variable.space} {name} size={variable.size} align={variable.align}{place}"
     data, done = (variable.data or b"").ljust(variable.size * bool(variable.pointers), b"\0"), 0
     for at, pointee, addend in sorted(variable.pointers):

@@ -29,6 +29,8 @@ ZEROED: Final = ".nv.global"
 
 ENTRY_POINT: Final = 0x10
 """In a symbol's `st_other`: the function is a kernel."""
+MANAGED: Final = 0x04
+"""In a symbol's `st_other`: the driver puts the variable in unified memory."""
 SPECIFIC_TARGET: Final = 0x09
 """An attribute in `.nv.compat`: the "a" of sm_90a."""
 

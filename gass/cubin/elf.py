@@ -68,6 +68,11 @@ def symbol_table(symbols: Iterable[Symbol]) -> list[Symbol]:
     return [Symbol("", 0), *sorted(symbols, key=_is_global)]
 
 
+def symbol_other(table: bytes, number: int) -> int:
+    """A symbol's whole `st_other`, which pyelftools cuts up as other machines use it."""
+    return int(_SYMBOL.unpack_from(table, number * _SYMBOL.size)[2])
+
+
 def section_index(sections: dict[str, Section]) -> dict[str, int]:
     """The index that each section has in the file, after the ones that `write_elf` adds."""
     names = ["", ".shstrtab", ".strtab", SYMBOLS, *sections]

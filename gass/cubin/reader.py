@@ -16,7 +16,7 @@ from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
-from gass.cubin import container
+from gass.cubin import container, elf
 from gass.cubin.container import Code, unpack_attributes, unpack_words
 from gass.cubin.image import ADDRESS_BYTES, Image, Kernel
 from gass.errors import CompileError
@@ -57,6 +57,7 @@ class _Symbol(NamedTuple):
     section: str
     value: int
     size: int
+    managed: bool
 
 
 def is_cubin(data: bytes) -> bool:
@@ -88,6 +89,7 @@ class _Reader:
             raise CompileError("the cubin holds relocatable device code: link it first")
         listed = list(self.elf.iter_sections())
         self.sections: dict[str, Any] = {section.name: section for section in listed}
+        table = self._contents(elf.SYMBOLS)
         self.symbols = [
             _Symbol(
                 symbol.name,
@@ -95,8 +97,9 @@ class _Reader:
                 listed[index].name if isinstance(index := symbol["st_shndx"], int) else "",
                 symbol["st_value"],
                 symbol["st_size"],
+                bool(elf.symbol_other(table, number) & container.MANAGED),
             )
-            for symbol in self.sections[".symtab"].iter_symbols()
+            for number, symbol in enumerate(self.sections[elf.SYMBOLS].iter_symbols())
         ]
         self.members: dict[tuple[str, str], list[_Symbol]] = {}
         for symbol in sorted(self.symbols, key=lambda symbol: (symbol.value, symbol.size)):
@@ -183,13 +186,15 @@ class _Reader:
         align = header["sh_addralign"] or 1
         _require(align <= ALIGNMENT and align.bit_count() == 1, f"{section} is oddly aligned")
         unnamed = bytearray(contents)
-        for name, _, _, start, size in symbols:
+        for name, _, _, start, size, managed in symbols:
             _require(start + size <= header["sh_size"], f"'{name}' lies outside {section}")
             _require(name and name not in image.variables, "its variables' names are not distinct")
             data = contents[start : start + size]
             unnamed[start : start + size] = bytes(len(data))
             own_align = min(align, start & -start or align)
-            image.variables[name] = Variable(name, space, size, own_align, data or None)
+            image.variables[name] = Variable(
+                name, space, size, own_align, data or None, managed=managed
+            )
             if space == "constant":
                 _require(start + size <= image.target.max_constant_bytes, "too many constants")
                 image.constant_offsets[name] = start

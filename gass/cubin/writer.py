@@ -113,7 +113,9 @@ def _place_variables(image: Image) -> dict[str, tuple[str, int]]:
 
 def _symbols(image: Image, places: dict[str, tuple[str, int]]) -> Iterator[Symbol]:
     for name, (section, offset) in places.items():
-        yield Symbol(name, elf.LOCAL_OBJECT, section, offset, image.variables[name].size)
+        variable = image.variables[name]
+        other = container.MANAGED * variable.managed
+        yield Symbol(name, elf.LOCAL_OBJECT, section, offset, variable.size, other)
     for name, kernel in image.kernels.items():
         text, bank = container.TEXT + name, container.KERNEL_PARAMS + name
         yield Symbol(bank, elf.LOCAL_SECTION, bank)

@@ -119,6 +119,8 @@ class Variable:
     """Generic addresses inside `data`: (offset, the variable pointed to, addend)."""
     dynamic: bool = False
     """Shared memory whose size the launch gives."""
+    managed: bool = False
+    """Global memory that the host can address too: CUDA's `__managed__`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,6 +193,9 @@ class History:
     fmad: bool = False
     stack_bytes: int | None = None
     passes: list[str] = field(default_factory=list)
+    inline_fmad: bool = True
+    """Whether multiplies and adds may fuse in LLVM's inline PTX, as they may in any PTX."""
+    relaxed_atomics: bool = False
 
 
 @dataclass(slots=True, eq=False)

@@ -34,6 +34,7 @@ def read_program(
     max_registers: int | None = None,
     fmad: bool | None = None,
     stack_bytes: int | None = None,
+    relaxed_atomics: bool = False,
 ) -> Program:
     """An option that is None is taken from MIR's own header, or has its default."""
     if stack_bytes is not None and not (isinstance(stack_bytes, int) and stack_bytes > 0):
@@ -53,15 +54,20 @@ def read_program(
             raise CompileError("PTX and LLVM IR cannot be linked together")
         else:
             program.llvm = linked_text(contents)
-    _override(program.module.history, opt, max_registers, bool(fmad))
-    program.module.history.stack_bytes = stack_bytes or program.module.history.stack_bytes
+    history = program.module.history
+    _override(history, opt, max_registers, fmad)
+    history.stack_bytes = stack_bytes or history.stack_bytes
+    history.relaxed_atomics |= relaxed_atomics
     return program
 
 
-def _override(history: History, opt: int | None, max_registers: int | None, fmad: bool) -> None:
+def _override(
+    history: History, opt: int | None, max_registers: int | None, fmad: bool | None
+) -> None:
     history.opt = history.opt if opt is None else opt
     history.max_registers = history.max_registers if max_registers is None else max_registers
-    history.fmad |= fmad
+    if fmad is not None:
+        history.fmad = history.inline_fmad = fmad
 
 
 def _listed(source: object) -> Sequence[object]:
@@ -110,7 +116,7 @@ def _read_mir(program: Program, contents: Sequence[bytes], target: Target | None
 
 def _check_mir(program: Program, lines: dict[object, int]) -> None:
     functions, history = program.module.functions, program.module.history
-    if not functions:
+    if not functions and not program.module.variables:
         raise CompileError("this MIR has no function")
     for name, variable in program.module.variables.items():
         for at, pointee, _ in variable.pointers:

@@ -47,15 +47,16 @@ def translate(
     constraints: str,
     inputs: Sequence[Operand],
     find_variable: Callable[[str], Address | None],
+    fmad: bool = True,
 ) -> list[Operand]:
     """Emit the assembly, and give its outputs."""
-    codes = [code for code in constraints.split(",") if code and code[0] != "~"]
+    codes = [code for code in "".join(constraints.split()).split(",") if code and code[0] != "~"]
     outputs = len(codes) - len(inputs)
     # An immediate is pasted into the text, since it may stand anywhere: even in an opcode.
     codes[outputs:] = [_pasted(code, value) for code, value in zip(codes[outputs:], inputs)]
     try:
         routine, operands = _parsed(text, tuple(codes))
-        translator = Translator(e, _Outside(find_variable), fmad=True)
+        translator = Translator(e, _Outside(find_variable), fmad)
         registers = translator.registers
         for register, value in zip(operands[outputs:], inputs):
             if register:

@@ -20,7 +20,14 @@ from gass.ir.function import (
     Symbol,
     Variable,
 )
-from gass.ir.text.printer import CONTROL_FIELDS, FORMAT_VERSION, FUNCTION_NUMBERS, FUNCTION_SHAPES
+from gass.ir.text.printer import (
+    CONTROL_FIELDS,
+    FORMAT_VERSION,
+    FUNCTION_NUMBERS,
+    FUNCTION_SHAPES,
+    HISTORY_FLAGS,
+    VARIABLE_FLAGS,
+)
 from gass.isa.instruction import MAX_STALL, NO_NOTES, SCOREBOARDS, Control, Instr
 from gass.isa.operands import (
     CONSTANT_NAMES,
@@ -154,17 +161,17 @@ def parse_module(text: str, places: dict[object, int] | None = None) -> Module:
 def _history(line: _Line) -> History:
     history = History()
     while line.peek():
-        match line.key("opt", "max_registers", "stack_bytes", "fmad", "passes"):
+        match line.key("opt", "max_registers", "stack_bytes", "passes", *HISTORY_FLAGS):
             case "opt":
                 history.opt = line.bounded(0, 3)
             case "max_registers":
                 history.max_registers = line.bounded()
             case "stack_bytes":
                 history.stack_bytes = line.bounded()
-            case "fmad":
-                history.fmad = bool(line.bounded(0, 1))
             case "passes":
                 history.passes = [name for name in line.string().split(",") if name]
+            case flag:
+                setattr(history, flag, bool(line.bounded(0, 1)))
     return history
 
 
@@ -172,7 +179,7 @@ def _variable(line: _Line) -> Variable:
     line.expect("variable")
     variable = Variable(line.string(), cast(Space, line.expect(*get_args(Space))), 0, 1)
     while line.peek():
-        key = line.key("size", "align", "dynamic", "data", "pointer")
+        key = line.key("size", "align", "data", "pointer", *VARIABLE_FLAGS)
         if key == "data":
             try:
                 variable.data = bytes.fromhex(line.string())
@@ -181,12 +188,14 @@ def _variable(line: _Line) -> Variable:
         elif key == "pointer":
             offset, _, name, _ = line.bounded(), line.expect(","), line.string(), line.expect(",")
             variable.pointers.append((offset, name, line.number_()))
-        elif key == "dynamic":
-            variable.dynamic = bool(line.bounded(0, 1))
+        elif key in VARIABLE_FLAGS:
+            setattr(variable, key, bool(line.bounded(0, 1)))
         else:
             setattr(variable, key, line.bounded(0, VARIABLE_BYTES))
     if variable.align.bit_count() != 1:
         line.fail("an alignment must be a power of two")
+    if variable.managed and variable.space != "global":
+        line.fail("only a global variable can be managed")
     if len(variable.data or b"") > variable.size:
         line.fail("the data is longer than the variable")
     return variable

@@ -20,6 +20,8 @@ FUNCTION_NUMBERS: Final = (
     "register_goal",
 )
 FUNCTION_SHAPES: Final = ("max_threads", "required_threads")
+HISTORY_FLAGS: Final = ("fmad", "inline_fmad", "relaxed_atomics")
+VARIABLE_FLAGS: Final = ("dynamic", "managed")
 CONTROL_FIELDS: Final = ("stall", "yields", "write", "read", "wait", "reuse")
 
 
@@ -68,14 +70,15 @@ def _history(history: History) -> str:
         text += f" max_registers={history.max_registers}"
     if history.stack_bytes is not None:
         text += f" stack_bytes={history.stack_bytes}"
-    return f"{text}{' fmad=1' * history.fmad} passes={json.dumps(','.join(history.passes))}"
+    changed = (key for key in HISTORY_FLAGS if getattr(history, key) != getattr(History(), key))
+    text += "".join(f" {key}={int(getattr(history, key))}" for key in changed)
+    return f"{text} passes={json.dumps(','.join(history.passes))}"
 
 
 def _variable(variable: Variable) -> str:
     text = f"variable {json.dumps(variable.name)} {variable.space}"
     text += f" size={variable.size} align={variable.align}"
-    if variable.dynamic:
-        text += " dynamic=1"
+    text += "".join(f" {flag}=1" for flag in VARIABLE_FLAGS if getattr(variable, flag))
     if variable.data is not None:
         text += f' data="{variable.data.hex()}"'
     for offset, name, addend in variable.pointers:
