@@ -8,12 +8,12 @@ bit of the word. A word that no layout accounts for becomes a `raw` instruction 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Final
 
 from gass.errors import CompileError
-from gass.isa.fields import Choice, Field, Misfit, Mods, ones
+from gass.isa.fields import Choice, Field, Misfit, Mods, Register, natural_alignment, ones
 from gass.isa.form import Form, read_mods, spell
 from gass.isa.forms import FORMS
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
@@ -58,6 +58,7 @@ class Codec:
         self._variants = Memo[Form, list[tuple[int, list[Field]]]](lambda f: list(f.variants()))
         self._by_name = Memo(self._layouts_named)
         self._by_shape: dict[Hashable, list[Layout]] = {}
+        self._alignments = Memo(self._alignment)
         self._modifier_masks = Memo(self._modifier_mask)
         self._by_bits = Memo(self._layouts_with_bits)
 
@@ -76,6 +77,10 @@ class Codec:
         """Each source's bit in `Control.reuse`, or 0 if it has none."""
         layout = self._layout(instr)
         return layout.slots if layout else (0,) * len(instr.srcs)
+
+    def alignment(self, instr: Instr, regs: Sequence[Reg]) -> int:
+        """These registers, which are an operand of `instr`, start at a multiple of the result."""
+        return self._alignments[instr.op, instr.mods, regs[0].kind, len(regs)]
 
     def encode(self, instr: Instr, address: int = 0) -> int:
         """The word for `instr` at `address`. With no control code, it gets `Control()`."""
@@ -158,6 +163,12 @@ class Codec:
             if (bits := spell(self._choices[form], mods)) is not None
             for fixed, srcs in self._variants[form]
         ]
+
+    def _alignment(self, key: tuple[str, Mods, str, int]) -> int:
+        op, mods, file, count = key
+        fields = (field for layout in self.layouts(op, mods) for field in layout.fields)
+        fitting = (f for f in fields if type(f) is Register and (f.file, f.count) == (file, count))
+        return max((field.alignment for field in fitting), default=natural_alignment(count))
 
     def _shaped(self, instr: Instr) -> list[Layout]:
         """The layouts that admit the shapes of the instruction's operands."""

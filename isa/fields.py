@@ -32,6 +32,11 @@ def signed(value: int, size: int) -> int:
     return value - (value >> (size - 1) << size)
 
 
+def natural_alignment(count: int) -> int:
+    """The least power of two that holds `count` registers."""
+    return 1 << (count - 1).bit_length()
+
+
 def _bit(at: int | None) -> int:
     return 0 if at is None else 1 << at
 
@@ -167,10 +172,14 @@ class Register(Value):
     """Whether it may be the file's constant register. If not, another form covers that."""
     flip: int = 0
     """The index is stored exclusive-ored with this, so that all-zero bits can mean PT."""
-    alignment: int = 8
-    """The most that a tuple needs. A pair needs no more than 2."""
+    max_alignment: int = 16
+    """A tuple has its natural alignment, up to this."""
     skew: int = 0
     """The register is this many past the stored index, and so is its alignment."""
+
+    @property
+    def alignment(self) -> int:
+        return min(self.max_alignment, natural_alignment(self.count))
 
     @property
     def _index_mask(self) -> int:
@@ -207,9 +216,7 @@ class Register(Value):
             return ref([first] * count)
         if not self.skew <= index <= FILE_SIZES[self.file] - count:
             raise Misfit(f"{first} is out of range" + f" for {count} registers" * (count > 1))
-        if (index - self.skew) % min(
-            self.alignment, 8 if count >= 8 else 4 if count > 2 else count
-        ):
+        if (index - self.skew) % self.alignment:
             raise Misfit(f"{first} is misaligned for {count} registers")
         return ref(physical(self.file, index + i) for i in range(count))
 

@@ -63,11 +63,11 @@ def _coordinates(mods: Mods) -> int:
 # holds the shared address, the mbarrier if it is a load, and the coordinates.
 TENSOR_MAP = uniform_only(UA(width=2))
 LOADED_TILE = [
-    *uniform_only(UB(alignment=1, width=lambda mods: 2 + _coordinates(mods))),
+    *uniform_only(UB(max_alignment=1, width=lambda mods: 2 + _coordinates(mods))),
     *TENSOR_MAP,
 ]
 STORED_TILE = [
-    *uniform_only(UB(alignment=1, width=lambda mods: 1 + _coordinates(mods))),
+    *uniform_only(UB(max_alignment=1, width=lambda mods: 1 + _coordinates(mods))),
     *TENSOR_MAP,
 ]
 # A bulk copy names where to, where from, and how many 16 bytes. A global address is a pair, and so

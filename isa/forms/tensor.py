@@ -93,7 +93,7 @@ def _gmma(
     Four uniform registers hold the descriptors of A and of B in shared memory. If A is in
     registers, the first two are ignored.
     """
-    d, c = D(width=_accumulators), RC(width=_accumulators)
+    d, c = (field(width=_accumulators, max_alignment=8) for field in (D, RC))
     groups: list[list[Field]] = [[], [GROUP]]
     operands: dict[int, list[Field]] = {
         0x800: [UA(width=4, role="gdesc", select=both)],

@@ -24,6 +24,7 @@ from gass.errors import CompileError, InternalError
 from gass.ir.edit import remove_unreachable
 from gass.ir.function import Block, Function
 from gass.isa import commands, resizing, warpgroup
+from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import FILE_SIZES, PT, RZ, STACK_POINTER, Const, Imm, Reg, physical
 from gass.isa.target import DRIVER_BANK, RESERVED_REGISTERS, Target
@@ -115,6 +116,7 @@ class _Attempt:
         self.function = function
         self.target = target
         self.timing = timing_for(target)
+        self.codec = codec_for(target)
         self.loops = loops
         self.frequencies = loops.frequencies()
         self.original = set(snapshot.operands)
@@ -213,7 +215,7 @@ class _Attempt:
         function, ranges = self.function, self.ranges
         rivals = find_rivals(function, self.frequencies, self.timing)
         shadows = find_shadows(function, ranges, self.timing)
-        bundles = coalesce(function, ranges, rivals)
+        bundles = coalesce(function, ranges, rivals, self.codec)
         owned = (reg for product in self.products for reg in warpgroup.owned(product))
         floors = dict.fromkeys(owned, warpgroup.LOWEST_REGISTER)
         assigner = Assigner(bundles, ranges, rivals, shadows, floors)
@@ -232,9 +234,8 @@ class _Attempt:
             elif file in UNIFORM_FILES:
                 raise OutOfRegisters(file)
             else:
-                repair = Repair(
-                    Ranges(function, self.frequencies), bundles, file, self.usable[file], homes
-                )
+                with_copies = Ranges(function, self.frequencies)
+                repair = Repair(with_copies, bundles, file, self.usable[file], homes, self.codec)
                 repair.run(function, self.loops.dominators, bans)
                 self.entry_places[file] = repair.at_entry
         for instr in function.instrs():

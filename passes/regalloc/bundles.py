@@ -14,7 +14,6 @@ from bisect import bisect_left, insort
 from operator import itemgetter
 
 from gass.isa.operands import Reg
-from gass.passes.regalloc.files import alignment
 from gass.passes.regalloc.ranges import Ranges
 
 Span = tuple[int, int, Reg]
@@ -22,7 +21,7 @@ _START = itemgetter(0)
 
 
 class Bundle:
-    __slots__ = ("file", "heat", "lanes", "values")
+    __slots__ = ("align", "file", "heat", "lanes", "values")
 
     def __init__(self, file: str, heat: float, lanes: list[list[Span]], values: list[Reg]) -> None:
         self.file = file
@@ -30,10 +29,8 @@ class Bundle:
         self.lanes = lanes
         """Each is sorted."""
         self.values = values
-
-    @property
-    def align(self) -> int:
-        return alignment(len(self.lanes))
+        self.align = 1
+        """The first lane's register is a multiple of this."""
 
 
 class Bundles:
@@ -51,11 +48,12 @@ class Bundles:
     def all(self) -> list[Bundle]:
         return list(dict.fromkeys(self.of.values()))
 
-    def join_as_tuple(self, regs: tuple[Reg, ...]) -> None:
+    def join_as_tuple(self, regs: tuple[Reg, ...], align: int) -> None:
         """Put values that are still alone side by side."""
         parts = [self.of[reg] for reg in regs]
         heat = max(part.heat for part in parts)
         bundle = Bundle(regs[0].kind, heat, [part.lanes[0] for part in parts], list(regs))
+        bundle.align = align
         for lane, reg in enumerate(regs):
             self.of[reg] = bundle
             self.lane[reg] = lane
@@ -65,10 +63,10 @@ class Bundles:
         self.lane[stand_in] = 0
         self.stands_for[stand_in] = value
 
-    def is_tuple(self, regs: tuple[Reg, ...]) -> bool:
+    def is_tuple(self, regs: tuple[Reg, ...], align: int) -> bool:
         """Whether these are bound to get consecutive, aligned registers."""
         bundle, first = self.of[regs[0]], self.lane[regs[0]]
-        return first % alignment(len(regs)) == 0 and all(
+        return first % align == bundle.align % align == 0 and all(
             self.of[reg] is bundle and self.lane[reg] == lane
             for lane, reg in enumerate(regs, first)
         )
@@ -96,6 +94,7 @@ class Bundles:
             del self.stands_for[reg]
         host.values += guest.values
         host.heat = max(host.heat, guest.heat)
+        host.align = max(host.align, guest.align)
         return True
 
     def _fits(self, lane: list[Span], spans: list[Span], needless: set[Reg]) -> bool:

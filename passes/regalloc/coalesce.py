@@ -22,6 +22,7 @@ from math import inf
 from typing import Final
 
 from gass.ir.function import UNDEF, Block, Function, incoming
+from gass.isa.codec import Codec
 from gass.isa.instruction import Instr
 from gass.isa.operands import Reg, with_regs
 from gass.passes.regalloc.banks import Rivals, bank_pull, choose_banks
@@ -42,12 +43,13 @@ class _TupleUse:
     regs: tuple[Reg, ...]
     start: int
     end: int
+    align: int = 1
     users: list[Instr] = field(default_factory=list)
 
 
-def coalesce(function: Function, ranges: Ranges, rivals: Rivals) -> Bundles:
+def coalesce(function: Function, ranges: Ranges, rivals: Rivals, codec: Codec) -> Bundles:
     """The bundles, once the function has the copies that they need."""
-    coalescer = _Coalescer(function, ranges, rivals)
+    coalescer = _Coalescer(function, ranges, rivals, codec)
     for block in function.blocks:
         coalescer.collect(block)
     wishes = sorted(coalescer.wishes, key=lambda wish: wish[:2])
@@ -63,10 +65,11 @@ def coalesce(function: Function, ranges: Ranges, rivals: Rivals) -> Bundles:
 
 
 class _Coalescer:
-    def __init__(self, function: Function, ranges: Ranges, rivals: Rivals) -> None:
+    def __init__(self, function: Function, ranges: Ranges, rivals: Rivals, codec: Codec) -> None:
         self.function = function
         self.ranges = ranges
         self.rivals = rivals
+        self.codec = codec
         self.bundles = Bundles(ranges)
         self.banks: dict[Bundle, int] = {}
         self.wishes: list[tuple[float, int, Callable[[], object]]] = []
@@ -85,7 +88,9 @@ class _Coalescer:
             self.instr_before[point] = instr
             for result in instr.defs:
                 if len(result.regs) > 1 and result.regs[0].virtual:
-                    self.bundles.join_as_tuple(result.regs)
+                    self.bundles.join_as_tuple(
+                        result.regs, self.codec.alignment(instr, result.regs)
+                    )
             if instr.keep:
                 self._collect_ties(instr, point, frequency)
             for source in instr.srcs:
@@ -95,6 +100,7 @@ class _Coalescer:
                         uses.append(use := _TupleUse(regs, point - 1, point))
                         recent[regs] = use
                     use.end = point
+                    use.align = max(use.align, self.codec.alignment(instr, regs))
                     use.users.append(instr)
         may_copy_uniform = bool(uses) and writes_uniform(block)
         for use in uses:
@@ -139,10 +145,10 @@ class _Coalescer:
 
     def _form_tuple(self, use: _TupleUse, frequency: float) -> None:
         bundles = self.bundles
-        if bundles.is_tuple(use.regs):
+        if bundles.is_tuple(use.regs, use.align):
             return
         stand_ins = tuple(self._stand_in(reg, use.start, use.end, frequency) for reg in use.regs)
-        bundles.join_as_tuple(stand_ins)
+        bundles.join_as_tuple(stand_ins, use.align)
         self.tuples.append((use, stand_ins))
         # Elements that already lie right relative to each other come in together: start with those.
         places = [(bundles.of[reg], bundles.lane[reg] - at) for at, reg in enumerate(use.regs)]

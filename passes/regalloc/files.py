@@ -23,11 +23,6 @@ class OutOfRegisters(Exception):
         self.file = file
 
 
-def alignment(width: int) -> int:
-    """A tuple of this many registers starts at a multiple of the result."""
-    return 8 if width > 4 else 4 if width > 2 else width
-
-
 def aligned_starts(free: int, align: int) -> int:
     """The bits of the mask `free` whose index is a multiple of `align`."""
     groups = -(-free.bit_length() // align)

@@ -12,10 +12,11 @@ from typing import Final
 
 from gass.ir.edit import replace_uses
 from gass.ir.function import UNDEF, Block, Function
+from gass.isa.fields import natural_alignment
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Ref, Reg, with_regs
 from gass.isa.target import Target
-from gass.passes.regalloc.files import UNIFORM_FILES, alignment, writes_uniform
+from gass.passes.regalloc.files import UNIFORM_FILES, writes_uniform
 from gass.passes.regalloc.moves import machine_move
 
 _IS_VIRTUAL: Final = attrgetter("virtual")
@@ -142,7 +143,7 @@ def _claim(
 ) -> tuple[Reg, ...]:
     anchor = next((reg for reg in regs if reg.virtual), None)
     owner = claims.get(regs[0], ())
-    starts = range(0, len(owner), alignment(len(regs)))
+    starts = range(0, len(owner), natural_alignment(len(regs)))
     if anchor is None or any(owner[start : start + len(regs)] == regs for start in starts):
         return regs
     own: list[Reg] = []
