@@ -60,6 +60,10 @@ class Target:
     """PTX's 32 `%envreg` registers."""
     reserved_shared_at: tuple[int, int] | None = None
     """The size of the shared memory that the driver adds, and where cooperative groups' part is."""
+    block_shared_at: int | None = None
+    """A bound on a block's shared memory, the driver's part included: PTX's `%aggr_smem_size`."""
+    graph_at: int = 0x120
+    """The handle of the device graph that the kernel runs in, or zero."""
     grid_id_at: int = 0x30
     multiprocessors_at: int = 0x10C
     converts_byte_floats: bool = False
@@ -109,6 +113,7 @@ _SM_80 = replace(
     max_shared_per_block=163 << 10,
     descriptor_at=0x118,
     reserved_shared_at=(0x114, 0x124),
+    graph_at=0x130,
     bf16_operations=frozenset({"fcvt", "fadd", "fsub", "fmul", "fma", "fmin", "fmax"}),
 )
 _SM_86 = replace(
@@ -139,6 +144,8 @@ _SM_90 = replace(
     param_window_at=0x198,
     environment_at=0x40,
     reserved_shared_at=(0x114, 0x6C),
+    block_shared_at=0x13C,
+    graph_at=0x190,
     bf16_operations=_SM_80.bf16_operations | {"fcmp", "atomic"},
 )
 _SM_90A = replace(_SM_90, name="sm_90a", specific=True)
