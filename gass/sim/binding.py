@@ -15,7 +15,7 @@ import numpy as np
 from gass.isa.instruction import INSTRUCTION_BYTES, Instr
 from gass.isa.operands import Const, Imm, Label, Name, Operand, Reg
 from gass.isa.target import WARP_SIZE
-from gass.sim.faults import Fault, unmodelled
+from gass.sim.faults import FALSE_CLAIM, Fault, unmodelled
 from gass.sim.floats import Array
 from gass.sim.lanes import Lanes
 from gass.sim.machine import Machine
@@ -191,12 +191,14 @@ class Binding:
         if reg.fixed:
             return lambda lanes, values: None
         row = self.row(reg)
-        warps = row.reshape(-1, WARP_SIZE)
+        warps, checks = row.reshape(-1, WARP_SIZE), bool(self.machine.launch.claims)
 
         def write(lanes: Lanes, values: Array) -> None:
             row[lanes.index] = values
 
         def write_uniform(lanes: Lanes, values: Array) -> None:
+            if checks:
+                lanes.require_uniform(values, f"{FALSE_CLAIM} the value for {reg} is uniform")
             warps[lanes.warps] = values[lanes.firsts, None]
 
         return write_uniform if reg.kind.startswith("U") else write

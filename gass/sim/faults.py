@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Final
+
+FALSE_CLAIM: Final = "the compiler claimed that"
+
 
 class Fault(Exception):
     """Something that the hardware would stop for, or get quietly wrong.

@@ -97,6 +97,13 @@ class Lanes:
             text = message if values is None else message.format(int(values[at]))
             raise Fault(text, int(self.ids[at]))
 
+    def require_uniform(self, values: Array, claim: str) -> None:
+        """Blame the first thread whose value is not that of the lane before it in its warp."""
+        differs = np.empty(self.size, bool)
+        np.not_equal(values[1:], values[:-1], out=differs[1:])
+        differs[self.firsts] = False
+        self.forbid(differs, f"{claim}, but this thread has {{:#x}}, unlike the one before", values)
+
     def require_whole_warps(self) -> None:
         if not self.whole_warps:
             partial = self.masks[self.row] != FULL_MASK

@@ -7,12 +7,13 @@ shape, so that reading one is no different; writing one fills the whole warp's e
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final, NamedTuple, TextIO
 
 import numpy as np
 
 from gass.cubin.image import Kernel
+from gass.ir.claims import Claims
 from gass.isa.operands import FILE_SIZES
 from gass.isa.target import RESERVED_REGISTERS, WARP_SIZE, Target
 from gass.sim.floats import Array
@@ -34,6 +35,7 @@ class Launch:
     block: Dim3
     perturb: int | None
     output: TextIO
+    claims: Claims = field(default_factory=dict)
 
     @property
     def block_warps(self) -> int:

@@ -11,7 +11,9 @@ import numpy as np
 
 from gass.cubin.image import Image
 from gass.errors import LaunchError
+from gass.ir.claims import claims_on
 from gass.isa.target import MAX_BLOCK_THREADS, WARP_SIZE
+from gass.sim.claims import CheckingScheduler
 from gass.sim.loader import Argument, Loader
 from gass.sim.machine import Dim3, Launch, Machine
 from gass.sim.memory import Memory
@@ -50,7 +52,8 @@ def simulate(
         raise LaunchError(f"no kernel '{kernel_name}'; the module has {', '.join(image.kernels)}")
     kernel = image.kernels[kernel_name]
     shapes = _shape("grid", grid, _MAX_GRID), _shape("block", block, _MAX_BLOCK)
-    launch = Launch(image.target, kernel, *shapes, perturb, output or sys.stdout)
+    claims = claims_on(kernel.code, kernel.required_threads)
+    launch = Launch(image.target, kernel, *shapes, perturb, output or sys.stdout, claims)
     _check_resources(launch, shared_bytes)
 
     # Dynamic shared memory starts at a multiple of 16.
@@ -66,7 +69,7 @@ def simulate(
     memory.commit(batch, lanes, shared, stack)
     loader.fill()
     machine = Machine(launch, memory, loader.externals, batch)
-    scheduler = Scheduler(machine, timeout, lockstep)
+    scheduler = (CheckingScheduler if claims else Scheduler)(machine, timeout, lockstep)
     with np.errstate(all="ignore"):
         for first in range(0, blocks, batch):
             scheduler.run(machine.start(first, min(batch, blocks - first)))
