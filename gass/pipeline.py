@@ -9,6 +9,7 @@ from functools import partial
 from typing import Final
 
 from gass.errors import PipelineError
+from gass.ir.edit import simplify_cfg
 from gass.manager.llvm import optimise_llvm, translate_llvm
 from gass.manager.loading import load_plugin
 from gass.manager.passes import STATES, Pass, adopt, name_of
@@ -61,25 +62,26 @@ _PASSES: Final = (
     (1, Pass("simplify", "generic", simplify)),
     (0, Pass("legalise", "generic", legalise)),
     (0, Pass("simplify-legal", "generic", simplify)),
-    (2, Pass("sink-stores", "generic", sink_stores)),
-    (2, Pass("unroll-loops", "generic", unroll_loops)),
+    (2, Pass("sink-stores", "generic", sink_stores, canonical_loops=True)),
+    (2, Pass("unroll-loops", "generic", unroll_loops, canonical_loops=True)),
     (1, Pass("fold-addresses", "generic", fold_addresses)),
     (1, Pass("forward-loads", "generic", forward_loads)),
     (1, Pass("vectorise", "generic", vectorise)),
     (0, Pass("select", "generic", select_instructions, becomes="machine")),
     (1, Pass("combine-logic", "machine", combine_logic)),
     (0, Pass("fit-operands", "machine", fit_operands)),
-    (1, Pass("aggregate-atomics", "machine", aggregate_atomics)),
-    (1, Pass("hoist-invariants", "machine", hoist_invariants)),
+    (1, Pass("aggregate-atomics", "machine", aggregate_atomics, canonical_loops=True)),
+    (1, Pass("hoist-invariants", "machine", hoist_invariants, canonical_loops=True)),
     (1, Pass("if-convert", "machine", if_convert)),
-    (2, Pass("prefetch-loads", "machine", prefetch_loads)),
+    (2, Pass("prefetch-loads", "machine", prefetch_loads, canonical_loops=True)),
     (1, Pass("number-values", "machine", number_values)),
     (1, Pass("combine-predicates", "machine", combine_predicates)),
     (0, Pass("remove-dead-code", "machine", remove_dead_code)),
-    (2, Pass("sink-values", "machine", sink_values)),
+    (2, Pass("sink-values", "machine", sink_values, canonical_loops=True)),
     (2, Pass("guard-selects", "machine", guard_selects)),
-    (2, Pass("pack-predicates", "machine", pack_predicates)),
-    (2, Pass("recompute-after-loops", "machine", recompute_after_loops)),
+    (2, Pass("pack-predicates", "machine", pack_predicates, canonical_loops=True)),
+    (2, Pass("recompute-after-loops", "machine", recompute_after_loops, canonical_loops=True)),
+    (2, Pass("simplify-cfg", "machine", lambda function, _: simplify_cfg(function))),
     (0, Pass("delimit-register-counts", "machine", delimit_register_counts)),
     (0, Pass("take-turns", "machine", take_turns)),
     (2, Pass("use-uniform-registers", "machine", use_uniform_registers)),

@@ -52,15 +52,16 @@ class DominatorTree(Generic[Node]):
         for node in self.order[1:]:
             self.children[self.parent[node]].append(node)
         self.preorder = reverse_postorder(entry, self.children.__getitem__)
-        self._first = {node: at for at, node in enumerate(self.preorder)}
-        self._last = dict(self._first)
+        self.position = {node: at for at, node in enumerate(self.preorder)}
+        """Each node's place in `preorder`."""
+        self._last = dict(self.position)
         for node in reversed(self.preorder):
             parent = self.parent[node]
             self._last[parent] = max(self._last[parent], self._last[node])
 
     def dominates(self, a: Node, b: Node) -> bool:
         """Whether every path to `b` passes `a`. A node dominates itself."""
-        return self._first[a] <= self._first[b] <= self._last[a]
+        return self.position[a] <= self.position[b] <= self._last[a]
 
     def common(self, nodes: Iterable[Node]) -> Node:
         """The nearest node that dominates all of `nodes`."""

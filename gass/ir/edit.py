@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from gass.ir.cfg import reverse_postorder
 from gass.ir.function import Block, Function, incoming, phi_sources
@@ -16,6 +16,23 @@ def split_edge(function: Function, source: Block, target: Block) -> Block:
     middle.instrs.append(Instr("jump", srcs=[target]))
     source.retarget(target, middle)
     target.rename_predecessor(source, middle)
+    return middle
+
+
+def merge_edges(function: Function, sources: Sequence[Block], target: Block) -> Block:
+    """A new block through which `sources` reach `target`, for the caller to put into the list."""
+    middle = function.new_block()
+    for phi in target.phis():
+        values = incoming(phi)
+        gathered = {source: values.pop(source) for source in sources}
+        values[middle] = gathered[sources[0]]
+        if len(set(gathered.values())) > 1:
+            values[middle] = merged = function.new_reg(phi.written()[0].kind)
+            middle.instrs.append(Instr("phi", defs=[merged], srcs=phi_sources(gathered)))
+        phi.srcs = phi_sources(values)
+    middle.instrs.append(Instr("jump", srcs=[target]))
+    for source in sources:
+        source.retarget(target, middle)
     return middle
 
 
@@ -50,10 +67,29 @@ def remove_unreachable(function: Function) -> None:
 
 
 def simplify_cfg(function: Function) -> None:
-    """Remove unreachable blocks, bypass empty ones, and merge straight lines into one block."""
+    """Remove unreachable blocks and phis that choose nothing, bypass empty blocks, and merge
+    straight lines into one block. This undoes the canonical form of loops."""
     remove_unreachable(function)
+    _remove_trivial_phis(function)
     _bypass_empty_blocks(function)
     _merge_straight_lines(function)
+
+
+def _remove_trivial_phis(function: Function) -> None:
+    values: dict[Reg, Operand] = {}
+    for block in reverse_postorder(function.blocks[0], Block.successors):
+        phis = block.phis()
+        kept = []
+        for phi in phis:
+            (result,) = phi.written()
+            sources = {values.get(src, src) if type(src) is Reg else src for src in phi.srcs[1::2]}
+            source, *others = sources - {result} or sources
+            if not others and type(source) is Reg and source.kind == result.kind:
+                values[result] = source
+            else:
+                kept.append(phi)
+        block.instrs[: len(phis)] = kept
+    replace_uses(function, values)
 
 
 def _bypass_empty_blocks(function: Function) -> None:

@@ -30,6 +30,8 @@ class Pass:
     """How a message names it, if it was put into the pipeline from outside."""
     replaces: str = field(default="", repr=False)
     """The pass of gass's own whose work it does."""
+    canonical_loops: bool = field(default=False, repr=False)
+    """Whether it takes loops in canonical, loop-closed form, and leaves them so."""
 
     @property
     def role(self) -> str:
@@ -70,7 +72,13 @@ def adopt(definition: object, name: str | None = None) -> Pass:
         raise PipelineError(
             f"the pass '{name}' declares no state: decorate it with @gass.plugin.works_on(...)"
         )
-    return Pass(name, _check_state(definition.state), run, plugin=f"the plug-in pass '{name}'")
+    return Pass(
+        name,
+        _check_state(definition.state),
+        run,
+        plugin=f"the plug-in pass '{name}'",
+        canonical_loops=isinstance(definition, Pass) and definition.canonical_loops,
+    )
 
 
 def name_of(definition: object) -> str:

@@ -11,11 +11,13 @@ from time import perf_counter
 from gass.errors import CompileError, GassError, InternalError, PipelineError
 from gass.ir.function import Function
 from gass.ir.validate import validate
+from gass.ir.validate_loops import validate_loops
 from gass.manager.checks import check_function
 from gass.manager.llvm import lend_module, take_back_module
 from gass.manager.loading import describe
 from gass.manager.passes import Pass
 from gass.manager.program import Program
+from gass.passes.loop_form import canonicalise_loops
 
 Observer = Callable[[Pass, Program, float], None]
 """Told of each pass once it has run, with the seconds that it took."""
@@ -55,11 +57,16 @@ def _run_on_llvm(step: Pass, program: Program) -> None:
 
 
 def _run_on_function(step: Pass, function: Function, program: Program) -> None:
+    if step.canonical_loops:
+        with blaming_gass(program, f"the loops before pass {step.name}"):
+            canonicalise_loops(function)
     if not step.plugin:
         with blaming_gass(program, f"pass {step.name}"):
             step.run(function, program.context)
             if os.environ.get("GASS_VALIDATE"):
                 validate(function)
+                if step.canonical_loops:
+                    validate_loops(function)
         return
     with _blaming_plugin(step, "failed"):
         if isinstance(step.run(function, program.context), Function | list):

@@ -18,6 +18,8 @@ class Loop:
     header: Block
     latches: list[Block]
     """The blocks that branch back to the header."""
+    entries: list[Block]
+    """The header's other predecessors."""
     parent: Loop | None = None
     children: list[Loop] = field(default_factory=list)
     depth: int = 1
@@ -27,9 +29,26 @@ class Loop:
     def __contains__(self, block: Block) -> bool:
         return block in self.blocks
 
+    @property
+    def preheader(self) -> Block:
+        """In canonical form, the one block that enters the loop."""
+        (block,) = self.entries
+        return block
+
+    @property
+    def latch(self) -> Block:
+        """In canonical form, the one block that repeats it."""
+        (block,) = self.latches
+        return block
+
     def exits(self) -> list[tuple[Block, Block]]:
         """The edges that leave the loop."""
         return [(b, to) for b in self.blocks for to in b.successors() if to not in self.blocks]
+
+    def latch_exit(self) -> Block | None:
+        """In canonical form, the block after a loop that only its latch can leave."""
+        exits = self.exits()
+        return exits[0][1] if len(exits) == 1 and exits[0][0] is self.latch else None
 
 
 class Loops:
@@ -46,7 +65,8 @@ class Loops:
             latches = [block for block in backward if tree.dominates(header, block)]
             self.irreducible |= len(latches) < len(backward)
             if latches:
-                self._gather(Loop(header, latches))
+                entries = [p for p in tree.predecessors[header] if not tree.dominates(header, p)]
+                self._gather(Loop(header, latches, entries))
         for outer in reversed(self.loops):
             for inner in outer.children:
                 inner.depth = outer.depth + 1
@@ -109,6 +129,11 @@ class Loops:
                         1 / len(usual) if successor in usual else _RARELY
                     )
         return found
+
+
+def loop_weight(depth: int) -> int:
+    """How often code this deep in loops may be expected to run."""
+    return int(_ASSUMED_TRIPS ** min(depth, _DEEPEST))
 
 
 def rare_successor(block: Block) -> Block | None:

@@ -17,6 +17,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from heapq import heappop, heappush
 from typing import Final
 
@@ -146,13 +147,25 @@ class Uniformity:
                 self._mark(phi.written())
 
     def _mark_leavers(self, cycle: Cycle) -> None:
-        """Each lane takes along the values of the iteration in which it left."""
+        """Each lane takes along the values of the iteration in which it left.
+
+        In loop-closed form only an exit's phi sees that. Any other use makes the value divergent.
+        """
         inside = set(cycle.blocks)
-        for block in cycle.blocks:
+        for reg in (r for block in cycle.blocks for instr in block.instrs for r in instr.written()):
+            for block, user in self._readers.get(reg, ()):
+                if block not in inside:
+                    self._mark(user.written() if user.op == "phi" else (reg,))
+
+    @cached_property
+    def _readers(self) -> dict[Reg, list[tuple[Block, Instr]]]:
+        """Every use: `_users` lacks those whose results are divergent, or uniform, regardless."""
+        readers = defaultdict(list)
+        for block in self.cycles.blocks:
             for instr in block.instrs:
-                for reg in instr.written():
-                    if any(user not in inside for user, _ in self._users.get(reg, ())):
-                        self._mark((reg,))
+                for reg in instr.read():
+                    readers[reg].append((block, instr))
+        return readers
 
     def _find_drift(self) -> set[Block]:
         """The blocks that lanes may enter apart although every barrier is in place."""

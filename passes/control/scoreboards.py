@@ -22,13 +22,13 @@ from gass.isa.operands import Name
 from gass.isa.timing import Timing
 from gass.isa.units import GROUP_COUNTERS
 from gass.isa.warpgroup import groups_left
+from gass.passes.analysis.loops import loop_weight
 from gass.passes.control.runs import Run, Step, nop
 from gass.passes.control.waits import Event, Waits, flow_forward, members
 
 _SLOW: Final = 100  # the latency from which an event counts as slow
 _READ_LATENCY: Final = 16
 _KEPT_FOR_QUICK: Final = 3
-_LOOP_WEIGHT: Final = 8
 _TOLERANCE: Final = 1 / 32  # a delay of less than this part of a latency is not worth a scoreboard
 
 
@@ -182,7 +182,7 @@ def _sites(runs: list[Run], waits: Waits, wanted: int) -> list[tuple[Step, _Site
 
     sites = []
     for run in runs:
-        weight = _LOOP_WEIGHT**run.depth
+        weight = loop_weight(run.depth)
         for step in run.steps:
             if wait := waits.at.get(step):
                 remaining = {}

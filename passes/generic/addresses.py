@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Final
 
+from gass.ir.edit import simplify_cfg
 from gass.ir.function import Function
 from gass.ir.generic import bit_width, signed, type_of
 from gass.isa.instruction import Instr
@@ -35,6 +36,7 @@ _MOST_TERMS: Final = 6
 
 
 def fold_addresses(function: Function, context: Context) -> None:
+    simplify_cfg(function)
     _Separator(function).run()
     remove_dead_code(function)
     _Sorter(function).run()

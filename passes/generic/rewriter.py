@@ -105,6 +105,11 @@ def is_movable(instr: Instr) -> bool:
     return instr.op in _PURE or (instr.op == "load" and instr.mods[0] in _UNCHANGING_SPACES)
 
 
+def can_speculate(instr: Instr) -> bool:
+    """Whether it may run where the program would not run it. A computed address may be bad."""
+    return is_movable(instr) and not (instr.op == "load" and instr.read())
+
+
 def constant(value: int, type_: str) -> Imm:
     return Imm(value & ((1 << bit_width(type_)) - 1), type_)
 

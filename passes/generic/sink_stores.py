@@ -6,35 +6,28 @@ any other access through a generic pointer; here the spaces are known.
 
 from __future__ import annotations
 
-from gass.ir.edit import simplify_cfg, split_edge
-from gass.ir.function import Block, Function
+from gass.ir.function import Function
 from gass.ir.generic import OPERATIONS
 from gass.isa.instruction import Instr
 from gass.isa.operands import Reg
 from gass.passes.analysis.loops import Loop, Loops
 from gass.passes.context import Context
 from gass.passes.generic.rewriter import is_movable
+from gass.passes.loop_form import canonicalise_loops
 
 
 def sink_stores(function: Function, context: Context) -> None:
     loops = Loops(function)
-    landings: dict[Block, Block] = {}
+    changed = False
     for loop in loops.loops:
-        exits = loop.exits()
-        if (
-            len(exits) != 1
-            or [exits[0][0]] != loop.latches
-            or not landings.keys().isdisjoint(loop.blocks)
-        ):
-            continue
-        if stores := _final_stores(loop, loops):
+        if (after := loop.latch_exit()) and (stores := _final_stores(loop, loops)):
             for block in loop.blocks:
                 block.instrs = [instr for instr in block.instrs if instr not in stores]
-            landing = landings[loop.latches[0]] = split_edge(function, *exits[0])
-            landing.instrs[:0] = stores
-    if landings:
-        function.blocks = [b for old in function.blocks for b in (old, landings.get(old)) if b]
-        simplify_cfg(function)
+            top = len(after.phis())
+            after.instrs[top:top] = stores
+            changed = True
+    if changed:
+        canonicalise_loops(function)
 
 
 def _final_stores(loop: Loop, loops: Loops) -> list[Instr]:
@@ -42,9 +35,8 @@ def _final_stores(loop: Loop, loops: Loops) -> list[Instr]:
     varying: set[Reg] = {r for block in loop.blocks for i in block.instrs for r in i.written()}
     stores = []
     for block in loop.blocks:
-        every_trip = loops.innermost[block] is loop and loops.dominators.dominates(
-            block, *loop.latches
-        )
+        always = loops.dominators.dominates(block, loop.latch)
+        every_trip = always and loops.innermost[block] is loop
         for instr in block.instrs:
             if is_movable(instr):
                 if varying.isdisjoint(instr.read()):

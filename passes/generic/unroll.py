@@ -14,15 +14,15 @@ from __future__ import annotations
 from typing import Final
 
 from gass.ir.builder import Builder
-from gass.ir.cfg import reverse_postorder
 from gass.ir.function import Block, Function, incoming, phi_sources
 from gass.ir.generic import OPERATIONS
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Reg
 from gass.passes.analysis.loops import Loops
 from gass.passes.context import Context
-from gass.passes.generic.rewriter import is_movable
+from gass.passes.generic.rewriter import can_speculate
 from gass.passes.generic.simplify import simplify
+from gass.passes.loop_form import canonicalise_loops
 
 _LOADS_IN_FLIGHT: Final = 16
 _FREE: Final = frozenset({"sext", "zext", "trunc", "bitcast", "shl", "pack", "unpack", "fneg"})
@@ -35,21 +35,22 @@ _RARE: Final = 0.5
 
 
 def unroll_loops(function: Function, context: Context) -> None:
-    loops = {}
-    for block in reverse_postorder(function.blocks[0], Block.successors):
-        if block.terminator.op == "branch" and block in block.successors():
+    loops, plans = Loops(function), {}
+    for loop in reversed(loops.loops):
+        block = loop.header
+        if block is loop.latch and block.terminator.op == "branch":
             counters = _counters(block)
             if block.terminator.srcs[0] in counters and (copies := _copies(block)) > 1:
-                loops[block] = counters, copies
-    if loops:
-        frequencies = Loops(function).frequencies()
-        loops = {block: plan for block, plan in loops.items() if frequencies[block] >= _RARE}
-    if not loops:
+                plans[block] = counters, copies
+    if plans:
+        frequencies = loops.frequencies()
+        plans = {block: plan for block, plan in plans.items() if frequencies[block] >= _RARE}
+    if not plans:
         return
-    outside = _uses_outside(function, list(loops))
-    for block, (counters, copies) in loops.items():
-        _Unroller(function, block, counters, outside[block]).unroll(copies)
+    for block, (counters, copies) in plans.items():
+        _Unroller(function, block, counters).unroll(copies)
     simplify(function, context)
+    canonicalise_loops(function)
 
 
 def _copies(loop: Block) -> int:
@@ -81,13 +82,13 @@ def _can_start_early(load: Instr, writes: list[Instr]) -> bool:
 
 
 def _counters(loop: Block) -> set[Operand]:
-    """The loop's values that depend on no memory access, in this trip or an earlier one."""
+    """The loop's values that may be computed for a trip that never comes."""
     users: dict[Reg, list[Instr]] = {}
     for instr in loop.instrs:
         for reg in instr.read():
             users.setdefault(reg, []).append(instr)
     counters: set[Operand] = {result for instr in loop.instrs for result in instr.defs}
-    pending = [instr for instr in loop.instrs if instr.op != "phi" and not is_movable(instr)]
+    pending = [instr for instr in loop.instrs if instr.op != "phi" and not can_speculate(instr)]
     while pending:
         for result in pending.pop().written():
             if result in counters:
@@ -96,27 +97,10 @@ def _counters(loop: Block) -> set[Operand]:
     return counters
 
 
-def _uses_outside(function: Function, loops: list[Block]) -> dict[Block, dict[Reg, list[Instr]]]:
-    home = {reg: loop for loop in loops for instr in loop.instrs for reg in instr.written()}
-    found: dict[Block, dict[Reg, list[Instr]]] = {loop: {} for loop in loops}
-    for block in function.blocks:
-        for instr in block.instrs:
-            for reg in instr.read():
-                if home.get(reg, block) is not block:
-                    found[home[reg]].setdefault(reg, []).append(instr)
-    return found
-
-
 class _Unroller:
-    def __init__(
-        self,
-        function: Function,
-        loop: Block,
-        counters: set[Operand],
-        escaping: dict[Reg, list[Instr]],
-    ) -> None:
+    def __init__(self, function: Function, loop: Block, counters: set[Operand]) -> None:
         self.function, self.loop, self.counters = function, loop, counters
-        self.escaping = escaping
+        (self.after,) = (block for block in loop.successors() if block is not loop)
         self.phis = loop.phis()
         self.body = loop.instrs[len(self.phis) : -1]
         self.branch = loop.instrs.pop()
@@ -125,6 +109,7 @@ class _Unroller:
         """Each value of the loop, in the latest copy."""
         defined = {reg for instr in loop.instrs for reg in instr.written()}
         carried = [incoming(phi)[loop] for phi in self.phis if phi.defs[0] not in counters]
+        escaping = [incoming(phi)[loop] for phi in self.after.phis()]
         self.latest: dict[Reg, Operand] = {
             reg: reg for value in (*carried, *escaping) for reg in value.regs if reg in defined
         }
@@ -140,17 +125,13 @@ class _Unroller:
             self.latest = dict(zip(self.latest, merged))
             going = b.emit("and", going, self._continues())
 
-        (after,) = (block for block in self.branch.srcs[1:] if block is not self.loop)
-        assert isinstance(after, Block)
-        b.branch(going, self.loop, after)
-        after.rename_predecessor(self.loop, b.block)
+        b.branch(going, self.loop, self.after)
         for phi in self.phis:
             values = incoming(phi) | {b.block: self._next_value(phi)}
             del values[self.loop]
             phi.srcs = phi_sources(values)
-        leaving = {reg: self.latest[reg] for reg in self.escaping}
-        for user in {user: None for users in self.escaping.values() for user in users}:
-            user.srcs = [_renamed(source, leaving) for source in user.srcs]
+        for phi in self.after.phis():
+            phi.srcs = [b.block, _renamed(incoming(phi)[self.loop], self.latest)]
 
     def _continues(self) -> Operand:
         test = _renamed(self.branch.srcs[0], self.names)

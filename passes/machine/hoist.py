@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from typing import Final
 
-from gass.ir.edit import simplify_cfg, split_edge
 from gass.ir.function import Block, Function
 from gass.isa import warpgroup
 from gass.isa.effects import PURE, effects
@@ -28,24 +27,21 @@ _PREDICATES: Final = 4
 
 
 def hoist_invariants(function: Function, context: Context) -> None:
-    if not _add_preheaders(function):
+    loops = Loops(function)
+    if not loops.loops:
         return
-    loops, liveness = Loops(function), Liveness(function)
-    frequencies = loops.frequencies()
+    liveness, frequencies = Liveness(function), loops.frequencies()
     limits = block_limits(function, context)
     peaks = {file: {b: liveness.peak(b, file) for b in loops.innermost} for file in ("R", "P")}
     for loop in loops.loops:
-        preheader = loops.dominators.parent[loop.header]
-        if loops.depth(preheader) >= loop.depth:
-            continue
+        preheader = loop.preheader
         peak = {file: max(peaks[file][block] for block in loop.blocks) for file in peaks}
         limit = limits[loop.header]
         ceiling = min(limit, max(_MODEST, peak["R"] * 5 // 4 + _HEADROOM)) - _HEADROOM
         room = {"R": ceiling - peak["R"], "P": _PREDICATES - peak["P"]}
         before = dict(room)
         hot = [block for block in loop.blocks if frequencies[block] > frequencies[preheader]]
-        broadcasts = _broadcasts(loop.header) if preheader.successors() == [loop.header] else set()
-        hoisted = _choose(loop, hot, room, broadcasts)
+        hoisted = _choose(loop, hot, room, _broadcasts(loop.header))
         for block in loop.blocks:
             block.instrs = [instr for instr in block.instrs if instr not in hoisted]
             for file in peaks:
@@ -53,19 +49,6 @@ def hoist_invariants(function: Function, context: Context) -> None:
         for instr in reversed(hoisted):
             gather = [Instr("WARPSYNC", srcs=[FULL_MASK])] if instr.op == "SHFL" else []
             preheader.instrs[-1:-1] = [*gather, instr]
-    simplify_cfg(function)
-
-
-def _add_preheaders(function: Function) -> bool:
-    """Give each loop with one way in a block that leads nowhere else. False if there is no loop."""
-    loops = Loops(function)
-    added: dict[Block, Block] = {}
-    for loop in loops.loops:
-        outside = [p for p in loops.dominators.predecessors[loop.header] if p not in loop]
-        if len(outside) == 1 and len(outside[0].successors()) > 1:
-            added[loop.header] = split_edge(function, outside[0], loop.header)
-    function.blocks = [b for block in function.blocks for b in (added.get(block), block) if b]
-    return bool(loops.loops)
 
 
 def _broadcasts(header: Block) -> set[Instr]:

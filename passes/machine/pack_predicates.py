@@ -17,6 +17,7 @@ from gass.isa.operands import FILE_SIZES, NOT_PT, PT, RZ, Imm, Reg, negated
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.loops import Loop, Loops
 from gass.passes.context import Context
+from gass.passes.loop_form import canonicalise_loops
 
 _FEWEST: Final = 4
 _ENOUGH_WORK: Final = 32
@@ -33,18 +34,19 @@ def pack_predicates(function: Function, context: Context) -> None:
     liveness = Liveness(function)
     packed: set[Reg] = set()
     for loop in (loop for loop in loops.loops if not loop.children):
-        preheader = loops.dominators.parent[loop.header]
         values = [reg for reg in _unchanging(loop, liveness) if reg not in packed][:_WORD_BITS]
-        if len(values) < _FEWEST or loops.depth(preheader) >= loop.depth:
+        if len(values) < _FEWEST:
             continue
         short = sum(len(block.instrs) for block in loop.blocks) < _ENOUGH_WORK * len(values)
         if short and max(liveness.peak(block, "P") for block in loop.blocks) > FILE_SIZES["P"]:
             packed.update(values)
-            word = _pack(function, preheader, values)
+            word = _pack(function, loop.preheader, values)
             bits = {value: Imm(1 << at) for at, value in enumerate(values)}
             for block in loops.dominators.order:
                 if loops.dominators.dominates(loop.header, block):
                     _unpack(function, block, word, bits)
+    if packed:
+        canonicalise_loops(function)
 
 
 def _unchanging(loop: Loop, liveness: Liveness) -> list[Reg]:

@@ -10,13 +10,13 @@ from __future__ import annotations
 
 from typing import Final
 
-from gass.ir.edit import simplify_cfg, split_edge
 from gass.ir.function import Block, Function, incoming, phi_sources
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.logic import A, B
 from gass.isa.operands import PT, Imm, Operand, Reg, negated
 from gass.passes.analysis.liveness import Liveness
+from gass.passes.analysis.loops import Loops
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
 from gass.passes.regalloc.budget import register_limit
@@ -29,24 +29,19 @@ _HEADROOM: Final = 16
 
 
 def prefetch_loads(function: Function, context: Context) -> None:
-    predecessors = function.predecessors()
-    loops = {
-        block: [other for other in predecessors[block] if other is not block]
-        for block in function.blocks
-        if len(block.instrs) >= _SHORTEST_BODY and block in block.successors()
-    }
+    loops = [
+        loop
+        for loop in Loops(function).loops
+        if loop.header is loop.latch
+        and loop.header.terminator.op == "branch"
+        and len(loop.header.instrs) >= _SHORTEST_BODY
+    ]
     if not loops:
         return
     liveness, limit = Liveness(function), register_limit(function, context)
-    for loop, outside in loops.items():
-        if len(outside) > 1 or loop.terminator.op != "branch":
-            continue
-        loads = _exposed_loads(loop, limit - _HEADROOM - liveness.peak(loop))
-        if loads:
-            preheader = split_edge(function, outside[0], loop)
-            function.blocks.insert(function.blocks.index(loop), preheader)
-            _rotate(function, loop, preheader, loads)
-    simplify_cfg(function)
+    for loop in reversed(loops):
+        if loads := _exposed_loads(loop.header, limit - _HEADROOM - liveness.peak(loop.header)):
+            _rotate(function, loop.header, loop.preheader, loads)
     remove_dead_code(function)
 
 

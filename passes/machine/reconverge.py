@@ -18,8 +18,8 @@ from collections import defaultdict
 from math import inf
 from typing import Final
 
-from gass.ir.edit import remove_unreachable, split_edge
-from gass.ir.function import Block, Function, incoming, phi_sources
+from gass.ir.edit import merge_edges, remove_unreachable, split_edge
+from gass.ir.function import Block, Function
 from gass.isa.driver import SCRATCH_BARRIERS
 from gass.isa.effects import effects
 from gass.isa.instruction import Instr
@@ -202,23 +202,12 @@ class _Placer:
     def _gather(self, join: Step, sources: list[Block]) -> Block:
         """A new block through which the edges from `sources` reach the join."""
         target = join_block(join)
-        meeting = self.function.new_block()
+        sources = [self.entrances.get((source, target), source) for source in sources]
+        meeting = merge_edges(self.function, sources, target)
         if isinstance(join, Cycle):
             self.after[join.blocks[-1]].append(meeting)
         else:
             self.before[target].append(meeting)
-        sources = [self.entrances.get((source, target), source) for source in sources]
-        for phi in target.phis():
-            values = incoming(phi)
-            gathered = {source: values.pop(source) for source in sources}
-            values[meeting] = gathered[sources[0]]
-            if len(set(gathered.values())) > 1:
-                values[meeting] = merged = self.function.new_reg(phi.written()[0].kind)
-                meeting.instrs.append(Instr("phi", defs=[merged], srcs=phi_sources(gathered)))
-            phi.srcs = phi_sources(values)
-        meeting.instrs.append(Instr("jump", srcs=[target]))
-        for source in sources:
-            source.retarget(target, meeting)
         return meeting
 
 

@@ -6,13 +6,14 @@ next value is best computed last: while both it and the old one are live, the lo
 
 from __future__ import annotations
 
-from gass.ir.edit import simplify_cfg, split_edge
+from gass.ir.edit import replace_uses
 from gass.ir.function import Block, Function, incoming
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
-from gass.isa.operands import PT, RZ, Imm, Reg
+from gass.isa.operands import PT, RZ, Imm, Operand, Reg
 from gass.passes.analysis.loops import Loop, Loops
 from gass.passes.context import Context
+from gass.passes.loop_form import canonicalise_loops
 
 Users = dict[Reg, list[tuple[Block, Instr]]]
 
@@ -27,23 +28,22 @@ def sink_values(function: Function, context: Context) -> None:
             for reg in instr.read():
                 users.setdefault(reg, []).append((block, instr))
     definitions = function.definitions()
-    after: dict[Block, Block] = {}
+    exit_phis: dict[Reg, Operand] = {}
     for loop in loops.loops:
-        if len(loop.latches) == 1:
-            counters = _counters(loop, definitions)
-            _sink_steps(loop, counters, users)
-            if not loop.children and (landing := _sink_results(function, loop, counters, users)):
-                after[loop.latches[0]] = landing
-    if after:
-        function.blocks = [b for block in function.blocks for b in (block, after.get(block)) if b]
-        simplify_cfg(function)
+        counters = _counters(loop, definitions)
+        _sink_steps(loop, counters, users)
+        if not loop.children and (after := loop.latch_exit()):
+            exit_phis |= _sink_results(function, loop, after, counters, users)
+    if exit_phis:
+        replace_uses(function, exit_phis)
+        canonicalise_loops(function)
 
 
 def _counters(loop: Loop, definitions: dict[Reg, Instr]) -> dict[Reg, Instr]:
     """The header's phis that change by a constant, each with the instruction that does it."""
     found = {}
     for phi in loop.header.phis():
-        (value,), following = phi.written(), incoming(phi)[loop.latches[0]]
+        (value,), following = phi.written(), incoming(phi)[loop.latch]
         step = definitions.get(following) if type(following) is Reg else None
         plain = step and step.name == "IADD3" and step.guard is None and step.defs[1:] == [PT, PT]
         if step and plain and step.srcs[::2] == [value, RZ] and type(step.srcs[1]) is Imm:
@@ -52,36 +52,33 @@ def _counters(loop: Loop, definitions: dict[Reg, Instr]) -> dict[Reg, Instr]:
 
 
 def _sink_steps(loop: Loop, counters: dict[Reg, Instr], users: Users) -> None:
-    latch = loop.latches[0]
     for step in counters.values():
         if all(b is loop.header and i.op == "phi" for b, i in users[step.written()[0]]):
             for block in loop.blocks:
                 block.instrs = [instr for instr in block.instrs if instr is not step]
-            latch.instrs.insert(-1, step)
+            loop.latch.instrs.insert(-1, step)
 
 
 def _sink_results(
-    function: Function, loop: Loop, counters: dict[Reg, Instr], users: Users
-) -> Block | None:
-    """Move what only later code uses from the latch to a new block on its exit, which is given."""
-    latch, exits = loop.latches[0], loop.exits()
-    if len(exits) != 1 or exits[0][0] is not latch:
-        return None
+    function: Function, loop: Loop, after: Block, counters: dict[Reg, Instr], users: Users
+) -> dict[Reg, Operand]:
+    """Move what only later code uses to the exit. Gives what stands for the phis that go."""
     # Any other phi's old value would have to outlive its new one.
     stale = {phi.written()[0] for phi in loop.header.phis()}.difference(counters)
     sunk: dict[Instr, None] = {}
-    for instr in reversed(latch.instrs):
+    for instr in reversed(loop.latch.instrs):
         if instr.op.islower() or instr.guard is not None or effects(instr) is not PURE:
             continue
-        readers = (user for reg in instr.written() for user in users.get(reg, ()))
-        later = all(block not in loop or user in sunk for block, user in readers)
-        if later and stale.isdisjoint(instr.read()):
+        readers = [user for reg in instr.written() for user in users.get(reg, ())]
+        later = readers and all(block is after or user in sunk for block, user in readers)
+        # Lanes that stay in the loop would overwrite a uniform register.
+        private = all(reg.kind in ("R", "P") for reg in instr.read())
+        if later and private and stale.isdisjoint(instr.read()):
             sunk[instr] = None
     if not sunk:
-        return None
+        return {}
 
-    latch.instrs = [instr for instr in latch.instrs if instr not in sunk]
-    landing = split_edge(function, *exits[0])
+    loop.latch.instrs = [instr for instr in loop.latch.instrs if instr not in sunk]
     code, restored = [], {}
     for counter in dict.fromkeys(reg for instr in sunk for reg in instr.read() if reg in counters):
         step, restored[counter] = counters[counter], function.new_reg("R")
@@ -92,5 +89,8 @@ def _sink_results(
     for instr in reversed(sunk):
         instr.rename_uses(restored)
         code.append(instr)
-    landing.instrs[:0] = code
-    return landing
+    moved = {reg for instr in sunk for reg in instr.written()}
+    phis = after.phis()
+    closing = [phi for phi in phis if not moved.isdisjoint(phi.read())]
+    after.instrs[: len(phis)] = [*(phi for phi in phis if phi not in closing), *code]
+    return {phi.written()[0]: phi.srcs[1] for phi in closing}

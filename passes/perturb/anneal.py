@@ -16,6 +16,7 @@ from gass.ir.function import Block, Function
 from gass.isa.instruction import INSTRUCTION_BYTES, Instr
 from gass.isa.operands import PT
 from gass.isa.target import RESERVED_REGISTERS
+from gass.passes.analysis.loops import loop_weight
 from gass.passes.analysis.occupancy import resident_warps
 from gass.passes.analysis.timeline import SCHEDULERS, time_loops
 from gass.passes.context import Context
@@ -33,7 +34,6 @@ _MOVES_PER_INSTRUCTION: Final = 24
 _OPENING_MOVES: Final = 30  # what it costs to open a window
 _COLD: Final = 1 / 64  # of the hottest window's frequency
 _HOT_TEMPERATURE: Final = 0.25  # cycles
-_TRIPS: Final = 8
 _LEAST_GAIN: Final = 0.01
 _FLIP_COST: Final = 0.01  # keeps flags that the model cannot judge from drifting
 
@@ -114,7 +114,7 @@ def refine_function(function: Function, context: Context, work: int = WORK) -> N
 
     def loop_cycles() -> float:
         loops = time_loops(function, target)
-        return sum(_TRIPS**t.loop.depth * max(t.bounds(warps).values()) for t in loops)
+        return sum(loop_weight(t.loop.depth) * max(t.bounds(warps).values()) for t in loops)
 
     before = loop_cycles()
     _put_back(function, [listing.instr(at) for at in range(len(instrs))])

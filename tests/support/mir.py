@@ -2,7 +2,12 @@
 
 from gass.ir.text import parse_module, print_instr
 from gass.ir.validate import validate
+from gass.ir.validate_loops import validate_loops
 from gass.passes.context import Context
+from gass.passes.loop_form import canonicalise_loops
+from gass.pipeline import Pipeline
+
+_LOOP_PASSES = [step.run for step in Pipeline(2) if step.canonical_loops]
 
 
 def after(passes, state, body, arch="sm_90", header=""):
@@ -13,8 +18,12 @@ def after(passes, state, body, arch="sm_90", header=""):
     (function,) = module.functions
     validate(function)
     for run in passes:
+        if run in _LOOP_PASSES:
+            canonicalise_loops(function)
         run(function, Context(module))
         validate(function)
+        if run in _LOOP_PASSES:
+            validate_loops(function)
     return function
 
 

@@ -38,8 +38,8 @@ def test_only_invariant_arithmetic_is_hoisted():
 def test_a_result_for_later_is_computed_later_from_the_last_count():
     _, inside, later = loop(sink_values, "%a:R = IMAD %i, %x, RZ", "STS %x, URZ, 0, %a")
     assert "IMAD" not in ops(inside)
-    assert ops(later) == ["IADD3", "IMAD", "STS", "exit"]
-    assert later[0].srcs[1].value == -4 & 0xFFFFFFFF
+    assert ops(later) == ["phi", "IADD3", "IMAD", "STS", "exit"]
+    assert later[1].srcs[1].value == -4 & 0xFFFFFFFF
 
 
 @pytest.mark.parametrize(("first", "moves"), [("", True), ("BAR.SYNC.DEFER_BLOCKING 0", False)])
