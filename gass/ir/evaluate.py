@@ -11,7 +11,15 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Final
 
-from gass.ir.floats import FLUSHING, FORMATS, PAIRS, Format, rounding_mode, shift_rounding
+from gass.ir.floats import (
+    FLUSHING,
+    FORMATS,
+    OUT_OF_BOUNDS_NAN,
+    PAIRS,
+    Format,
+    rounding_mode,
+    shift_rounding,
+)
 from gass.ir.generic import bit_width, signed, type_of
 from gass.isa.instruction import Instr
 
@@ -28,8 +36,6 @@ def evaluate(instr: Instr, values: Sequence[int]) -> list[int] | None:
         return [_wrap(values[0] >> (bits * index), bits) for index in range(len(instr.defs))]
     if op == "addc":
         return [_wrap(sum(values), 32), sum(values) >> 32]
-    if "ftz" in instr.mods and op != "fcvt" and type_of(instr.srcs[0]) in ("f16", "f16x2"):
-        return None  # only the flushing of f32 and bf16 is modelled
     if op in _INTEGER:
         result = _INTEGER[op](bit_width(type_of(instr.srcs[0])), *values)
     elif op in _FLOAT:
@@ -209,15 +215,20 @@ _FLOAT: Final[dict[str, Callable[..., int]]] = {
 }
 
 
-def _flush(f: Format, mods: tuple[str, ...], raw: int) -> int:
-    flushes = "ftz" in mods and f.bits - f.precision == 8  # the exponent of f32 and bf16
-    return f.flushed(raw) if flushes else raw
+def _flushes(instr: Instr, f: Format) -> bool:
+    """`ftz` never touches an f64, nor an f16 in `fcvt`."""
+    spared = f.bits == 64 or (instr.op == "fcvt" and f is FORMATS["f16"])
+    return "ftz" in instr.mods and not spared
 
 
-def _finish(f: Format, mods: tuple[str, ...], raw: int) -> int:
+def _flush(f: Format, instr: Instr, raw: int) -> int:
+    return f.flushed(raw) if _flushes(instr, f) else raw
+
+
+def _finish(f: Format, instr: Instr, raw: int) -> int:
     """A rounded result after `ftz` and `sat`."""
-    raw = _flush(f, mods, raw)
-    if "sat" in mods:
+    raw = _flush(f, instr, raw)
+    if "sat" in instr.mods:
         return 0 if raw > f.infinity else min(raw, f.one)
     return raw
 
@@ -225,11 +236,13 @@ def _finish(f: Format, mods: tuple[str, ...], raw: int) -> int:
 def _float_arithmetic(instr: Instr, values: Sequence[int]) -> int:
     type_, mods = type_of(instr.defs[0]), instr.mods
     lane = PAIRS.get(type_, type_)
-    f = FLUSHING[lane] if "ftz" in mods and lane in FLUSHING else FORMATS[lane]
+    f = FLUSHING[lane] if _flushes(instr, FORMATS[lane]) else FORMATS[lane]
     result = 0
     for shift in range(0, bit_width(type_), f.bits):
-        sources = (_flush(f, mods, _wrap(value >> shift, f.bits)) for value in values)
-        result |= _finish(f, mods, _FLOAT[instr.op](f, rounding_mode(mods), *sources)) << shift
+        sources = [_flush(f, instr, _wrap(value >> shift, f.bits)) for value in values]
+        if "oob" in mods and OUT_OF_BOUNDS_NAN in map(f.magnitude, sources[:2]):
+            continue
+        result |= _finish(f, instr, _FLOAT[instr.op](f, rounding_mode(mods), *sources)) << shift
     return result
 
 
@@ -239,24 +252,24 @@ def _compare_floats(instr: Instr, x: int, y: int) -> int:
         return condition[0] == "u"
     if condition in ("ord", "uno"):
         return condition == "ord"
-    return _RELATIONS[condition[1:]](*(f.decode(_flush(f, instr.mods, raw)) for raw in (x, y)))
+    return _RELATIONS[condition[1:]](*(f.decode(_flush(f, instr, raw)) for raw in (x, y)))
 
 
 def _float_to_float(instr: Instr, x: int) -> int:
     old, new = FORMATS[type_of(instr.srcs[0])], FORMATS[type_of(instr.defs[0])]
-    x = _flush(old, instr.mods, x)
+    x = _flush(old, instr, x)
     if old.is_finite(x):
         result = new.round(x >= old.sign, *old.split(x), rounding_mode(instr.mods))
     else:
         result = new.encode(old.decode(x))
-    return _finish(new, instr.mods, result)
+    return _finish(new, instr, result)
 
 
 def _float_to_integer(instr: Instr, x: int) -> int | None:
     f, bits = FORMATS[type_of(instr.srcs[0])], bit_width(type_of(instr.defs[0]))
     if f.is_nan(x):
         return None
-    x = _flush(f, instr.mods, x)
+    x = _flush(f, instr, x)
     magnitude = _whole(f, rounding_mode(instr.mods, "rz"), x) if f.is_finite(x) else 1 << bits
     least = -(1 << (bits - 1)) if instr.op == "fptosi" else 0
     return max(least, min(-magnitude if x & f.sign else magnitude, least + (1 << bits) - 1))
@@ -266,7 +279,7 @@ def _integer_to_float(instr: Instr, x: int) -> int:
     if instr.op == "sitofp":
         x = signed(x, bit_width(type_of(instr.srcs[0])))
     f = FORMATS[type_of(instr.defs[0])]
-    return _finish(f, instr.mods, f.round(x < 0, abs(x), 0, rounding_mode(instr.mods)))
+    return _finish(f, instr, f.round(x < 0, abs(x), 0, rounding_mode(instr.mods)))
 
 
 _OTHER: Final[dict[str, Callable[..., int | None]]] = {

@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from typing import Final
 
+from gass.ir.modifiers import choice
+
 
 class Format:
     """A binary format, and the bit patterns that describe it."""
@@ -91,19 +93,21 @@ class FlushingFormat(Format):
         return super().round(negative, significand, exponent, mode)
 
 
-FLUSHING: Final = {"bf16": FlushingFormat(16, 8), "f32": FlushingFormat(32, 24)}
 FORMATS: Final = {
     "f16": Format(16, 11),
     "bf16": Format(16, 8),
     "f32": Format(32, 24),
     "f64": Format(64, 53),
 }
+FLUSHING: Final = {name: FlushingFormat(f.bits, f.precision) for name, f in FORMATS.items()}
+OUT_OF_BOUNDS_NAN: Final = 0x7FF7
+"""What a tensor copy may pad halves with, and `fma.oob` looks for."""
 PAIRS: Final = {"f16x2": "f16", "bf16x2": "bf16"}
 ROUNDING_MODES: Final = ("rn", "rz", "rm", "rp")
 
 
 def rounding_mode(mods: tuple[str, ...], default: str = "rn") -> str:
-    return next((mod for mod in mods if mod in ROUNDING_MODES), default)
+    return choice(mods, ROUNDING_MODES, default)
 
 
 def rounds_away(negative: bool, mode: str) -> bool:

@@ -16,16 +16,19 @@ Modifiers:
     nneg            zext: the source is not negative
     rn rz rm rp     rounding, where it is not the default: rz for float to integer, else rn
     ftz, sat        flush subnormals (`FlushingFormat`), but no f16 in fcvt; clamp to [0, 1]
+    oob             fma on halves: zero if a factor is the NaN that pads a tensor copy
     contract        fadd, fsub, fmul: may fuse with another that has it
 
 A memory operation's first modifier is its space: global, shared, local, constant, param or generic.
 Further ones:
 
     u8 s8 u16 s16                               a narrow access to or from an i32
-    volatile                                    as in PTX
+    volatile, and with it mmio                  as in PTX
     relaxed acquire release acq_rel seq_cst     with one of the scopes cta, gpu and sys. Only
                                                 `relaxed` is legal: fences stand for the others
     invariant                                   load: nothing writes there while the kernel runs
+
+A modifier that no rule honours is an error, unless it is a hint: see `gass.ir.modifiers`.
 
 Notes: `align` is an access's alignment in bytes. `object` names the variable or `noalias` parameter
 that it stays within: accesses to different objects never overlap. `line` is a source line.
@@ -97,7 +100,8 @@ OPERATIONS: Final[dict[str, Operation]] = {
     "fsqrt": _EXPANDED_UNARY,
     # A NaN loses to a number, and -0 is below +0. Not legal on f64.
     **dict.fromkeys(["fmin", "fmax"], _COMMUTATIVE),
-    **dict.fromkeys(["fminimum", "fmaximum"], _EXPANDED_BINARY),  # a NaN wins
+    # A NaN wins. Legal where those are, on a target with an instruction for it.
+    **dict.fromkeys(["fminimum", "fmaximum"], _COMMUTATIVE),
     "fround": _UNARY,  # to a whole number, in the rounding mode
     "fcmp": Operation("i1 = T T"),  # .oeq .one .olt .ole .ogt .oge .ord, and .ueq to .uno
     "fcvt": _CONVERSION,  # float to float; to the same type, it only applies ftz and sat
@@ -130,7 +134,10 @@ OPERATIONS: Final[dict[str, Operation]] = {
     "clock": Operation("T =", "writes"),  # cycles; with .global, nanoseconds
     "sleep": Operation("= i32", "writes"),
     "await_grids": Operation("=", "writes"),  # PTX's griddepcontrol.wait
-    # Barrier number, thread count (0: the whole block). .sync or .arrive.
+    "release_grids": Operation("=", "writes"),  # and griddepcontrol.launch_dependents
+    "event": Operation("= i32", "writes"),  # PTX's pmevent.mask, of a constant
+    # Barrier number, thread count (0: the whole block). .sync or .arrive. A last modifier
+    # .aligned promises that all the lanes of a warp reach the very same instruction.
     "barrier": Operation("= i32 i32", "convergent"),
     "barrier_reduce": Operation("T = i32 i32 i1", "convergent"),  # .popc (i32), .and, .or (i1)
     # The last source of these is the mask of lanes that take part.
@@ -175,7 +182,7 @@ OPERATIONS: Final[dict[str, Operation]] = {
     "copy_bulk": Operation("= i64 i32 i32 ...", "writes"),
     "copy_tensor": Operation("= i64 i32 i32 ...", "writes"),
     "commit_bulk": Operation("=", "writes"),
-    "tensor_map": Operation("= i64", "writes"),  # fetches one ahead of its use
+    "tensor_map": Operation("= i64", "writes"),  # fetches one early; .refetch forgets an old copy
     "fence_async": Operation("=", "writes"),  # PTX's fence.proxy.async: .shared, .global or both
     # Whether to add C, B's descriptor, A's descriptor or its words, then C. Named like `mma`, with
     # any of .sat .nega .negb .transa .transb. Only another wgmma may use a result before the wait.

@@ -124,10 +124,11 @@ def _arrive(s: Selector, instr: Instr) -> Words:
         kind, amount = "A1T0", RZ
     name = spelled("SYNCS.ARRIVE.TRANS64", "drop" in instr.mods and "OPTOUT", kind)
     operands = *address_operands(s, instr.srcs[0]), s.register(amount)
+    exact = "exact" in instr.mods
     if not s.uses[instr.defs[0].regs[0]]:
         s.emit_for("00", name, *operands)
         return [RZ, RZ]
-    if "exact" in instr.mods and not _is_alone(s):
+    if exact and not _is_alone(s):
         s.notes = {**s.notes, commands.IN_TURN: 1}
     return s.emit_for("RR", name, *operands)
 
@@ -165,7 +166,9 @@ def _copy_bulk(s: Selector, instr: Instr) -> None:
 @rule("tensor_map")
 def _cache_tensor_map(s: Selector, instr: Instr) -> None:
     _require_visible(s, instr.srcs[0])
-    _command(s, "UTMACCTL.PF", *s.words(instr.srcs[0]))
+    _command(
+        s, "UTMACCTL.IV" if "refetch" in instr.mods else "UTMACCTL.PF", *s.words(instr.srcs[0])
+    )
 
 
 @rule("commit_bulk")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
+from gass.ir.floats import rounding_mode
 from gass.ir.generic import bit_width, type_of
 from gass.isa.instruction import Instr
 from gass.isa.operands import NOT_PT, PT, RZ, Imm, Operand, modified, negated
@@ -22,7 +23,7 @@ RELATIONS: Final = {
     **{f"o{name}": name.upper() for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     **{f"u{name}": f"{name.upper()}U" for name in ("eq", "ne", "lt", "le", "gt", "ge")},
 }
-_ROUNDING: Final = {"rz": "RZ", "rm": "RM", "rp": "RP"}
+_ROUNDING: Final = {"rn": "", "rz": "RZ", "rm": "RM", "rp": "RP"}
 _ROUNDING_TO_WHOLE: Final = {"rn": "", "rz": "TRUNC", "rm": "FLOOR", "rp": "CEIL"}
 _PREFIX: Final = {"f32": "F", "f64": "D"}
 
@@ -59,7 +60,7 @@ def fused_sources(s: Selector, instr: Instr) -> list[tuple[Operand, bool]] | Non
 
 
 def rounding(instr: Instr) -> str:
-    return next((_ROUNDING[mod] for mod in instr.mods if mod in _ROUNDING), "")
+    return _ROUNDING[rounding_mode(instr.mods)]
 
 
 def flag(instr: Instr, mod: str) -> str:
@@ -67,13 +68,13 @@ def flag(instr: Instr, mod: str) -> str:
 
 
 def _to_whole(instr: Instr, default: str) -> str:
-    return _ROUNDING_TO_WHOLE[next((m for m in instr.mods if m in _ROUNDING_TO_WHOLE), default)]
+    return _ROUNDING_TO_WHOLE[rounding_mode(instr.mods, default)]
 
 
 def _flush(instr: Instr) -> str:
     """Only f32 subnormals are ever flushed."""
     types = type_of(instr.srcs[0]), type_of(instr.defs[0])
-    return flag(instr, "ftz") if "f32" in types else ""
+    return flag(instr, "ftz") * ("f32" in types)
 
 
 def _result(instr: Instr) -> str:
@@ -100,10 +101,14 @@ def _sign(s: Selector, instr: Instr) -> Words:
     return [*low, logic(s, op, high, word(mask))]
 
 
-@rule("fmin fmax", "f32")
+def extreme(s: Selector, instr: Instr, name: str, sources: Words) -> Operand:
+    name = spelled(name, flag(instr, "ftz"), instr.op.endswith("imum") and "NAN")
+    return s.emit(name, *sources, PT if instr.op.startswith("fmin") else NOT_PT)
+
+
+@rule("fmin fmax fminimum fmaximum", "f32")
 def _extreme(s: Selector, instr: Instr) -> Operand:
-    sources = [source(s, value) for value in instr.srcs]
-    return s.emit(spelled("FMNMX", _flush(instr)), *sources, PT if instr.op == "fmin" else NOT_PT)
+    return extreme(s, instr, "FMNMX", [source(s, value) for value in instr.srcs])
 
 
 @rule("fcmp", "f32 f64")
@@ -128,16 +133,16 @@ def _round(s: Selector, instr: Instr) -> Words:
 def convert(s: Selector, instr: Instr) -> Operand | Words | None:
     """From f32 or f64 to any float."""
     to, origin = type_of(instr.defs[0]), type_of(instr.srcs[0])
-    operand = source(s, instr.srcs[0])
+    operand, flush, mode = source(s, instr.srcs[0]), _flush(instr), rounding(instr)
     if to == origin == "f32":
         inner = s.absorbable(instr.srcs[0], "fadd", "fsub", "fmul", "fma")
         if inner and instr.mods == ("sat",):
             return _arithmetic(s, Instr(inner.op, (*inner.mods, "sat"), inner.defs, inner.srcs))
-        name = spelled("FADD", _flush(instr), flag(instr, "sat"))
+        name = spelled("FADD", flush, flag(instr, "sat"))
         return [s.emit(name, operand, negated(RZ))]
     if to == origin:
         return s.words(instr.srcs[0])
-    name = spelled("F2F", _flush(instr), to.upper(), origin.upper(), rounding(instr))
+    name = spelled("F2F", flush, to.upper(), origin.upper(), mode)
     return s.emit_for(_result(instr), name, operand)
 
 

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from typing import Final
 
+from gass.errors import CompileError
 from gass.ir.generic import type_of
 from gass.isa.instruction import Instr
-from gass.isa.operands import NOT_PT, PT, RZ, Imm, Operand, modified, negated
+from gass.isa.operands import PT, RZ, Imm, Operand, modified, negated
 from gass.passes.select import floats
 from gass.passes.select.floats import flag, rounding
 from gass.passes.select.integers import logic, shift
@@ -51,7 +52,10 @@ def _arithmetic(s: Selector, instr: Instr) -> Operand:
     if op == "HADD2" and (fused := floats.fused_sources(s, instr)):
         op, terms = "HFMA2", fused
     sources = [_source(s, *term) for term in terms]
-    mods = _is_brain(instr.defs[0]) and "BF16_V2", flag(instr, "ftz"), flag(instr, "sat")
+    if rounding(instr):
+        raise CompileError(f"no instruction does `{instr.name}` on halves")
+    brain = _is_brain(instr.defs[0]) and "BF16_V2"
+    mods = brain, flag(instr, "oob"), flag(instr, "ftz"), flag(instr, "sat")
     if op != "HFMA2" and not s.offers("R", spelled(op, *mods), *sources):
         x, y = sources  # some targets have only the multiply-add for bf16
         sources = [x, word(_BF16_ONES), y] if op == "HADD2" else [x, y, _NEGATIVE_ZERO]
@@ -59,11 +63,10 @@ def _arithmetic(s: Selector, instr: Instr) -> Operand:
     return s.emit(spelled(op, *mods), *sources)
 
 
-@rule("fmin fmax", _HALVES)
+@rule("fmin fmax fminimum fmaximum", _HALVES)
 def _extreme(s: Selector, instr: Instr) -> Operand:
-    name = spelled("HMNMX2", _is_brain(instr.defs[0]) and "BF16_V2", flag(instr, "ftz"))
-    sources = [_source(s, value) for value in instr.srcs]
-    return s.emit(name, *sources, PT if instr.op == "fmin" else NOT_PT)
+    name = spelled("HMNMX2", _is_brain(instr.defs[0]) and "BF16_V2")
+    return floats.extreme(s, instr, name, [_source(s, value) for value in instr.srcs])
 
 
 @rule("fcmp", "f16 bf16")
@@ -77,9 +80,7 @@ def _compare(s: Selector, instr: Instr) -> Operand:
 @rule("fcvt", "f16 bf16")
 def _widen(s: Selector, instr: Instr) -> Words:
     (value,), to = instr.srcs, type_of(instr.defs[0])
-    if to == type_of(value):
-        name = spelled("HADD2", flag(instr, "ftz"), flag(instr, "sat"))
-        return [s.emit(name, _NEGATIVE_ZERO, _source(s, value))]
+    rounding(instr)  # widening is exact, in any mode
     if _is_brain(value):  # the high half of an f32
         pair, lane = _lane(s, value)
         single = (

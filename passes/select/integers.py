@@ -226,7 +226,7 @@ def _permute(s: Selector, instr: Instr) -> Operand:
 @rule("dot4")
 def _dot4(s: Selector, instr: Instr) -> Operand:
     return s.emit(
-        spelled("IDP.4A", *(f"{sign.upper()}8" for sign in instr.mods)), *s.sources(instr)
+        spelled("IDP.4A", *(f"{sign.upper()}8" for sign in instr.mods[:2])), *s.sources(instr)
     )
 
 

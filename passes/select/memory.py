@@ -5,17 +5,21 @@ from __future__ import annotations
 from typing import Final
 
 from gass.ir.generic import bit_width, signed, type_of
+from gass.ir.modifiers import choice
 from gass.isa.instruction import Instr
-from gass.isa.operands import PT, RZ, URZ, Const, Imm, Name, Operand, ref
+from gass.isa.logic import A, B
+from gass.isa.operands import NOT_PT, PT, RZ, URZ, Const, Imm, Name, Operand, ref
 from gass.isa.target import DATA_BANK, DRIVER_BANK, MAX_ACCESS_OFFSET
 from gass.passes.generic.rewriter import value_of
-from gass.passes.select.integers import add, logic, minus
+from gass.passes.generic.variables import constant_offsets
+from gass.passes.select.integers import add, minus
 from gass.passes.select.selector import ZERO, Selector, Words, rule, spelled, word, word_count
-from gass.passes.select.wide import add_wide
+from gass.passes.select.wide import add_wide, compare_wide, subtract_wide
 
 _SUFFIXES: Final = {"global": "G.E", "generic": ".E", "shared": "S", "local": "L"}
 _FAR_SPACES: Final = ("global", "generic")
 _NARROW: Final = ("u8", "s8", "u16", "s16")
+_ORDERED: Final = ("volatile", "relaxed")
 _SIZES: Final = {1: "", 2: "64", 4: "128"}
 _SCOPES: Final = {"cta": "SM", "gpu": "GPU", "sys": "SYS"}
 _MAX_BANK_OFFSET: Final = 1 << 15
@@ -65,15 +69,15 @@ def descriptor(s: Selector) -> list[Operand]:
 
 
 def _size(instr: Instr, words: int) -> str:
-    return next((mod.upper() for mod in instr.mods if mod in _NARROW), _SIZES[words])
+    return choice(instr.mods, _NARROW, _SIZES[words]).upper()
 
 
 def _coherence(instr: Instr) -> str:
-    if instr.mods[0] not in _FAR_SPACES:
+    scope, mmio = _SCOPES.get(choice(instr.mods, _SCOPES)), "mmio" in instr.mods
+    if instr.mods[0] not in _FAR_SPACES:  # no cache stands between the threads that can see it
         return ""
     if "volatile" in instr.mods and instr.op in ("load", "store"):
-        return "STRONG.SYS"
-    scope = next((_SCOPES[mod] for mod in instr.mods if mod in _SCOPES), None)
+        return "MMIO.SYS" if mmio else "STRONG.SYS"
     if scope or instr.op in ("atomic", "cas"):
         return f"STRONG.{scope or 'GPU'}"
     return "CONSTANT" if "invariant" in instr.mods and instr.mods[0] == "global" else ""
@@ -87,7 +91,7 @@ def _access(s: Selector, instr: Instr, results: str, name: str, *data: Operand) 
         names += [spelled(names[0], "SYS"), names[0].replace(".SM", ".CTA")]  # Turing's spellings
         described = [*operands, *descriptor(s)]
         operands = described if s.offers(results, names[0], *described) else operands
-    ordered = instr.op in ("atomic", "cas") or not {"volatile", "relaxed"}.isdisjoint(instr.mods)
+    ordered = choice(instr.mods, _ORDERED) or instr.op in ("atomic", "cas")
     s.notes = {**instr.notes, "volatile": 1} if ordered else instr.notes
     return s.emit_first(results, names, *operands)
 
@@ -128,7 +132,7 @@ def _atomic_results(instr: Instr) -> str:
 
 @rule("atomic")
 def _atomic(s: Selector, instr: Instr) -> Words:
-    space, kind = instr.mods[0], next(mod for mod in instr.mods if mod in _ATOMICS)
+    space, kind = instr.mods[0], choice(instr.mods, _ATOMICS)
     value, words = instr.srcs[1], [word for each in instr.srcs[1:] for word in s.words(each)]
     if type_of(value) in _FLOAT_ATOMICS:
         type_ = _FLOAT_ATOMICS[type_of(value)][len(instr.defs)]
@@ -160,12 +164,13 @@ def _compare_and_swap(s: Selector, instr: Instr) -> Words:
 
 @rule("fence")
 def _fence(s: Selector, instr: Instr) -> None:
-    scope = next(mod for mod in instr.mods if mod in _SCOPES)
+    scope = choice(instr.mods, _SCOPES)
+    order = choice(instr.mods, ("acquire", "release", "acq_rel", "seq_cst"))
     names = []
-    if scope == "cta" or "acquire" not in instr.mods:
-        names.append(spelled("MEMBAR", "SC" if "seq_cst" in instr.mods else "ALL", scope.upper()))
+    if scope == "cta" or order != "acquire":
+        names.append(spelled("MEMBAR", "SC" if order == "seq_cst" else "ALL", scope.upper()))
         names += [op for op in ("ERRBAR", "CGAERRBAR") if scope != "cta" and s.codec.has(op)]
-    if scope != "cta" and "release" not in instr.mods:
+    if scope != "cta" and order != "release":
         names.append("CCTL.IVALL")  # later loads must not hit stale lines in this cache
     for name in names:
         s.emit_for("", name)
@@ -199,16 +204,25 @@ def _from_generic(s: Selector, instr: Instr) -> Words:
 
 @rule("in_space")
 def _in_space(s: Selector, instr: Instr) -> Operand:
+    """The hardware counts constants and parameters as global. PTX excepts the constants."""
     space, address = instr.mods[0], s.words(instr.srcs[0])
-    if space == "constant":
-        return _in_constant_bank(s, address)
+    if space in ("constant", "param"):
+        return _in_window(s, address, space)
     (inside,) = s.emit_for("P 0", f"QSPC.E.{space[0].upper()}", s.tuple_of(address), URZ, Imm(0))
+    if space == "global" and (constant := _in_window(s, address, "constant")) is not NOT_PT:
+        return s.emit("PLOP3.LUT", inside, constant, PT, Imm(A & ~B), Imm(0))
     return inside
 
 
-def _in_constant_bank(s: Selector, address: Words) -> Operand:
-    window = _window(s, "constant")
-    low, borrow = s.emit_for("R P _", "IADD3", address[0], minus(window[0]), RZ)
-    high = s.emit("IADD3.X", address[1], minus(window[1]), RZ, borrow, minus(PT))
-    outside = logic(s, "or", high, logic(s, "and", low, word(-s.target.max_constant_bytes)))
-    return s.emit("ISETP.EQ.U32.AND", outside, ZERO, PT)
+def _in_window(s: Selector, address: Words, space: str) -> Operand:
+    """A window ends with its contents: ordinary global memory may come straight after."""
+    if space == "constant":
+        offsets = constant_offsets(s.module).items()
+        size = max((at + s.module.variables[name].size for name, at in offsets), default=0)
+    else:
+        parameters = s.function.params if s.target.param_window_at else ()
+        size = max((param.offset + param.size for param in parameters), default=0)
+    if not size:
+        return NOT_PT
+    offset = subtract_wide(s, address, _window(s, space))
+    return compare_wide(s, "ult", offset, [word(size), ZERO])

@@ -49,7 +49,7 @@ _TYPED_BY_SECOND_SOURCE: Final = frozenset({"select"})
 
 def select_instructions(function: Function, context: Context) -> None:
     remove_unreachable(function)
-    selector = Selector(function, context.target)
+    selector = Selector(function, context.module)
     phis = {block: block.phis() for block in function.blocks}
     for phi in (phi for group in phis.values() for phi in group):
         result = phi.defs[0]

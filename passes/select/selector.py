@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Final
 
 from gass.errors import CompileError
-from gass.ir.function import Block, Function
+from gass.ir.function import Block, Function, Module
 from gass.ir.generic import bit_width, type_of
 from gass.isa.codec import codec_for
 from gass.isa.instruction import NO_NOTES, Instr, Notes
@@ -27,7 +27,7 @@ from gass.isa.operands import (
     Reg,
     ref,
 )
-from gass.isa.target import DRIVER_BANK, Target
+from gass.isa.target import DRIVER_BANK
 from gass.passes.analysis.loops import Loops
 from gass.passes.analysis.uses import count_uses
 
@@ -69,10 +69,11 @@ ZERO: Final = word(0)
 
 
 class Selector:
-    def __init__(self, function: Function, target: Target) -> None:
+    def __init__(self, function: Function, module: Module) -> None:
         self.function = function
-        self.target = target
-        self.codec = codec_for(target)
+        self.module = module
+        self.target = module.target
+        self.codec = codec_for(module.target)
         self.loops = Loops(function)
         self.uses = count_uses(function)
         self.block = function.blocks[0]

@@ -12,6 +12,7 @@ from gass.ir.generic import type_of
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, STACK_POINTER, Imm, Name, Operand
 from gass.isa.target import WARP_SIZE
+from gass.passes.generic.rewriter import value_of
 from gass.passes.select.integers import add, logic, minus, shift
 from gass.passes.select.selector import MASK, ZERO, Selector, Words, rule, spelled, word, word_count
 
@@ -37,13 +38,14 @@ _REDUCTIONS: Final = {
 
 @rule("sreg")
 def _special_register(s: Selector, instr: Instr) -> Operand | Words:
-    name, target = ".".join(instr.mods).replace("lanemask.", "lanemask_"), s.target
+    name, target = ".".join(instr.mods[:2]).replace("lanemask.", "lanemask_"), s.target
     in_bank = {
         **{f"ntid.{axis}": target.block_dim_at + 4 * at for at, axis in enumerate("xyz")},
         **{f"nctaid.{axis}": target.grid_dim_at + 4 * at for at, axis in enumerate("xyz")},
         "dynamic_smem_size": target.dynamic_shared_size_at,
         "nsmid": target.multiprocessors_at,
         "gridid": target.grid_id_at,
+        "current_graph_exec": target.graph_at,
         **{f"envreg{number}": target.environment_at + 4 * number for number in range(32)},
     }
     if target.reserved_shared_at:
@@ -55,6 +57,9 @@ def _special_register(s: Selector, instr: Instr) -> Operand | Words:
         size = s.emit("S2R", Name("SR_SMEMSZ"))
         reserved = target.reserved_shared_at
         return add(s, size, minus(s.driver_words(reserved[0])[0])) if reserved else size
+    if name == "aggr_smem_size" and target.block_shared_at:
+        bound = s.driver_words(target.block_shared_at)
+        return s.emit("VIMNMX.U32", s.emit("S2R", Name("SR_SMEMSZ")), *bound, PT)
     if name in _SPECIAL_REGISTERS:
         return s.emit("S2R", Name(_SPECIAL_REGISTERS[name]))
     if name == "warpid":
@@ -86,6 +91,20 @@ def _await_grids(s: Selector, instr: Instr) -> None:
         s.emit_for("", "ACQBULK")
 
 
+@rule("release_grids")
+def _release_grids(s: Selector, instr: Instr) -> None:
+    """Without the instruction, the grids behind this one start when it ends."""
+    if s.codec.has("PREEXIT"):
+        s.notes = {**s.notes, "volatile": 1}
+        s.emit_for("", "PREEXIT")
+
+
+@rule("event")
+def _event(s: Selector, instr: Instr) -> None:
+    s.notes = {**s.notes, "volatile": 1}
+    s.emit_for("", "PMTRIG", Imm(value_of(instr.srcs[0]) or 0))
+
+
 def gather(s: Selector, mask: Operand) -> None:
     """Wait for the lanes in `mask`."""
     s.emit_for("", "WARPSYNC", Imm(mask.value) if type(mask) is Imm else s.register(mask))
@@ -107,17 +126,22 @@ def _barrier_operands(s: Selector, instr: Instr) -> list[Operand]:
     return [Imm(part.value) if type(part) is Imm else s.register(part) for part in parts]
 
 
+def _emit_barrier(s: Selector, instr: Instr, names: list[str], *vote: Operand) -> None:
+    s.emit_first("", names, *_barrier_operands(s, instr), *vote)
+    if "aligned" in instr.mods:
+        s.out[-1].notes = {**s.notes, "aligned": 1}
+
+
 @rule("barrier")
 def _barrier(s: Selector, instr: Instr) -> None:
     names = ["BAR.ARV"] if "arrive" in instr.mods else ["BAR.SYNC.DEFER_BLOCKING", "BAR.SYNC"]
-    s.emit_first("", names, *_barrier_operands(s, instr))
+    _emit_barrier(s, instr, names)
 
 
 @rule("barrier_reduce")
 def _barrier_reduce(s: Selector, instr: Instr) -> Words:
     name = f"BAR.RED.{instr.mods[0].upper()}"
-    operands = [*_barrier_operands(s, instr), s.one(instr.srcs[2])]
-    s.emit_first("", [f"{name}.DEFER_BLOCKING", name], *operands)
+    _emit_barrier(s, instr, [f"{name}.DEFER_BLOCKING", name], s.one(instr.srcs[2]))
     return s.emit_for("0 P" if type_of(instr.defs[0]) == "i1" else "R _", "B2R.RESULT")
 
 

@@ -30,7 +30,7 @@ def add_wide(s: Selector, x: Words, y: Words) -> Words:
     return [low, s.emit("IADD3.X", x[1], y[1], RZ, carry, NOT_PT)]
 
 
-def _subtract(s: Selector, x: Words, y: Words) -> Words:
+def subtract_wide(s: Selector, x: Words, y: Words) -> Words:
     if y[0] == ZERO:
         return [x[0], add(s, x[1], minus(y[1]))]
     low, carry = s.emit_for("R P _", "IADD3", x[0], minus(y[0]), RZ)
@@ -118,7 +118,7 @@ def _add_with_carry(s: Selector, instr: Instr) -> Words:
 
 @rule("sub", "i64")
 def _sub(s: Selector, instr: Instr) -> Words:
-    return _subtract(s, *map(s.words, instr.srcs))
+    return subtract_wide(s, *map(s.words, instr.srcs))
 
 
 @rule("mul", "i64")
@@ -144,7 +144,7 @@ def _multiply_high(s: Selector, instr: Instr) -> Words:
             sign = (
                 word(-(high.value >> 31)) if type(high) is Imm else shift(s, "ashr", high, word(31))
             )
-            result = _subtract(s, result, [logic(s, "and", part, sign) for part in other])
+            result = subtract_wide(s, result, [logic(s, "and", part, sign) for part in other])
     return result
 
 
@@ -173,7 +173,7 @@ def _shift_right(s: Selector, instr: Instr) -> Words:
     return [s.emit(name, low, amount, high), shift(s, instr.op, high, amount)]
 
 
-def _compare(s: Selector, relation: str, x: Words, y: Words) -> Operand:
+def compare_wide(s: Selector, relation: str, x: Words, y: Words) -> Operand:
     unsigned = relation if relation in ("eq", "ne") else "u" + relation[1:]
     if x[1] == y[1]:
         return s.emit(compare_name(unsigned), x[0], y[0], PT)
@@ -190,13 +190,13 @@ def _icmp(s: Selector, instr: Instr) -> Operand:
     relation, (x, y) = instr.mods[0], instr.srcs
     if "s" in _extensions(s, x) and "s" in _extensions(s, y):  # which keeps both kinds of order
         return s.emit(compare_name(relation), s.one(x), s.one(y), PT)
-    return _compare(s, relation, s.words(x), s.words(y))
+    return compare_wide(s, relation, s.words(x), s.words(y))
 
 
 @rule("smin smax umin umax", "i64")
 def _extreme(s: Selector, instr: Instr) -> Words:
     x, y = map(s.words, instr.srcs)
-    first = _compare(s, instr.op[0] + ("lt" if instr.op.endswith("min") else "gt"), x, y)
+    first = compare_wide(s, instr.op[0] + ("lt" if instr.op.endswith("min") else "gt"), x, y)
     return [choose(s, first, a, b) for a, b in zip(x, y)]
 
 

@@ -10,6 +10,7 @@ from typing import Final, NamedTuple, TypeVar
 from gass.errors import CompileError
 from gass.frontend.emitter import Emitter, address_type, constant, width_of
 from gass.frontend.floats import float_value
+from gass.frontend.ptx.hints import HINTS
 from gass.ir.generic import bit_width, is_integer, type_of
 from gass.isa.operands import Imm, Operand
 
@@ -66,6 +67,7 @@ class Use:
         self.name = name
         self.meaning, self.opcode, mods, self.types = _parsed(name)
         self._mods = list(mods)
+        self._unread_types = (1 << len(self.types)) - 1
         self.arguments = arguments
         self.results = results
         self.fmad = fmad
@@ -77,11 +79,19 @@ class Use:
         if not least <= len(self.arguments) <= most:
             raise CompileError(f"wrong number of operands for '{self.name}'")
         results = self.meaning.expand(self)
-        if self._mods:
-            raise CompileError(f"'.{self._mods[0]}' is not supported in '{self.name}'")
+        self.finish()
         return (results,) if isinstance(results, Operand) else results or ()
 
-    # Modifiers. Each must be asked for, or the instruction is refused.
+    def finish(self) -> None:
+        """Refuse any modifier or type that was not asked for, unless it is implied or a hint."""
+        if not (self._mods or self._unread_types):
+            return
+        types = [name for at, name in enumerate(self.types) if self._unread_types >> at & 1]
+        for mod in self._mods + types:
+            if mod not in self.meaning.implied and mod not in HINTS.get(self.opcode, ()):
+                raise CompileError(f"'.{mod}' is not supported in '{self.name}'")
+
+    # Modifiers
 
     def flag(self, mod: str) -> str:
         """`mod` if the instruction has it, else nothing."""
@@ -103,15 +113,17 @@ class Use:
         mod = next((mod for mod in self._mods if mod.startswith(f"{key}=")), "")
         return self.flag(mod).partition("=")[2]
 
-    def ignore(self, *prefixes: str) -> None:
-        self._mods = [mod for mod in self._mods if not mod.startswith(prefixes)]
-
     # Types
 
     def type(self, position: int = -1) -> str:
         if not -len(self.types) <= position < len(self.types):
             raise CompileError(f"'{self.name}' lacks a type")
+        self._unread_types &= ~(1 << position % len(self.types))
         return self.types[position]
+
+    def all_types(self) -> tuple[str, ...]:
+        self._unread_types = 0
+        return self.types
 
     @property
     def kind(self) -> str:
@@ -194,6 +206,8 @@ class Meaning:
     """Whether it may run even where its guard is false."""
     updates: bool = False
     """Whether the destination is also the first source."""
+    implied: frozenset[str] = frozenset()
+    """Modifiers and types that ask for nothing but what the meaning always does."""
 
 
 MEANINGS: Final[dict[str, Meaning]] = {}
@@ -208,11 +222,14 @@ def meaning(
     writes: bool = True,
     pure: bool = True,
     updates: bool = False,
+    implied: str = "",
 ) -> Callable[[_Expand], _Expand]:
     counts = (sources, sources) if isinstance(sources, int) else sources
 
     def register(expand: _Expand) -> _Expand:
-        found = Meaning(expand, counts, writes, pure and writes, updates)
+        found = Meaning(
+            expand, counts, writes, pure and writes, updates, frozenset(implied.split())
+        )
         MEANINGS.update(dict.fromkeys(names, found))
         return expand
 

@@ -12,6 +12,7 @@ from gass.sim.floats import BF16, F16, F32, Array, Format
 from gass.sim.ops.floating import FLOAT_TESTS, arithmetic, min_max, values_of
 from gass.sim.ops.integer import COMBINE
 
+_OUT_OF_BOUNDS_NAN: Final = 0x7FF7
 _SHIFTS: Final = {"": (0, 16), "H0_H0": (0, 0), "H1_H1": (16, 16)}
 
 
@@ -41,12 +42,20 @@ def _packed(halves: Array) -> Array:
 
 def _arithmetic(b: Binding) -> Action:
     b.allow(["MMA"])  # another pipe, the same result
-    kind, widens = _kind(b), b.flag("F32")
+    kind, widens, padded = _kind(b), b.flag("F32"), b.flag("OOB")
     function, flush = arithmetic(b, F32 if widens else kind)
     sources = _pairs(b, len(b.srcs), kind, flush)
     if widens:
         return b.compute(lambda x, y: function(x[0], y[0]), *sources)
+    if padded:
+        return b.compute(lambda *xs: _packed(function(*xs) * _in_bounds(kind, *xs[:2])), *sources)
     return b.compute(lambda *values: _packed(function(*values)), *sources)
+
+
+def _in_bounds(kind: Format, x: Array, y: Array) -> Array:
+    """Whether neither factor is the NaN with which a tensor copy pads. Decoding keeps payloads."""
+    padding = kind.decode(np.array([_OUT_OF_BOUNDS_NAN], np.uint32)).view(np.uint64)
+    return np.asarray(np.all(np.abs([x, y]).view(np.uint64) != padding, axis=0))
 
 
 def _hmnmx2(b: Binding) -> Action:

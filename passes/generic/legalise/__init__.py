@@ -21,6 +21,7 @@ from gass.passes.generic.legalise.integer_division import expand_integer_divisio
 from gass.passes.generic.legalise.memory import split_accesses
 from gass.passes.generic.legalise.narrow import promote_narrow_integers
 from gass.passes.generic.legalise.packing import expand_packing
+from gass.passes.generic.legalise.saturation import expand_saturation
 from gass.passes.generic.legalise.switches import lower_switches
 from gass.passes.generic.legalise.wide import split_wide_integers
 
@@ -30,6 +31,7 @@ _STEPS: Final = (
     lower_atomics,
     split_accesses,
     widen_halves,
+    expand_saturation,
     expand_conversions,
     expand_floats,
     expand_integer_division,

@@ -37,8 +37,7 @@ def _to_float(b: Builder, instr: Instr) -> Results:
         named("sitofp", mode), b.or_(b.resize(leading, "i64"), b.resize(inexact, "i64")), to=to
     )
     scale = power_of_two(b, b.emit("smin", dropped, FORMATS[to].bias), to)
-    result = b.emit(named("fmul", mode), rounded, scale)
-    return b.emit("fcvt.sat", result, to=to) if "sat" in instr.mods else result
+    return b.emit(named("fmul", mode), rounded, scale)
 
 
 def _to_integer(b: Builder, instr: Instr) -> Results:

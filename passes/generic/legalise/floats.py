@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from gass.ir.builder import Builder, constant
 from gass.ir.floats import FORMATS, PAIRS
 from gass.ir.function import Function
 from gass.ir.generic import bit_width, type_of
+from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand
+from gass.isa.target import Target
 from gass.passes.context import Context
 from gass.passes.generic.legalise.float_division import divide
 from gass.passes.generic.legalise.float_parts import SIGN_BIT, flushed, high_word
@@ -15,7 +19,13 @@ from gass.passes.generic.legalise.rewrite import Results, named, rewrite_by_tabl
 from gass.passes.generic.legalise.square_root import square_root
 
 
+def has_extremes(target: Target) -> bool:
+    """Whether minima and maxima work on halves, and can let a NaN win. The two came together."""
+    return codec_for(target).has("HMNMX2")
+
+
 def expand_floats(function: Function, context: Context) -> None:
+    extreme = partial(_extreme, has_extremes(context.target))
     rewrite_by_table(
         function,
         {
@@ -23,7 +33,7 @@ def expand_floats(function: Function, context: Context) -> None:
             "fsqrt": square_root,
             "frem": _remainder,
             "copysign": lambda b, instr: _copysign(b, *instr.srcs),
-            **dict.fromkeys(["fmin", "fmax", "fminimum", "fmaximum"], _extreme),
+            **dict.fromkeys(["fmin", "fmax", "fminimum", "fmaximum"], extreme),
         },
     )
 
@@ -41,12 +51,12 @@ def _copysign(b: Builder, x: Operand, y: Operand) -> Operand:
     return b.bitcast(merged(b.bitcast(x, raw), b.bitcast(y, raw), mask), type_)
 
 
-def _extreme(b: Builder, instr: Instr) -> Results:
+def _extreme(nan_can_win: bool, b: Builder, instr: Instr) -> Results:
     x, y = instr.srcs
     op, nan_wins = instr.op[:4], instr.op in ("fminimum", "fmaximum")
     if type_of(x) == "f64":
         result = _extreme_f64(b, op, x, y)
-    elif nan_wins:
+    elif nan_wins and not nan_can_win:
         result = b.emit(named(op, *instr.mods), x, y)
     else:
         return None

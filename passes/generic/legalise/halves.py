@@ -15,21 +15,19 @@ from gass.ir.builder import Builder, constant
 from gass.ir.floats import FORMATS, PAIRS, rounding_mode
 from gass.ir.function import Function
 from gass.ir.generic import bit_width, type_of
-from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand
 from gass.isa.target import Target
 from gass.passes.context import Context
 from gass.passes.generic.legalise.float_division import divide_widened
+from gass.passes.generic.legalise.floats import has_extremes
 from gass.passes.generic.legalise.rewrite import Results, named, rewrite
 
 _HALVES: Final = frozenset({"f16", "bf16", *PAIRS})
 _F16_OPERATIONS: Final = frozenset({"fadd", "fsub", "fmul", "fma", "fcmp"})
-_EXTREMES: Final = frozenset({"fmin", "fmax"})
+_EXTREMES: Final = frozenset({"fmin", "fmax", "fminimum", "fmaximum"})
 _CONVERSIONS: Final = frozenset({"fcvt", "fptosi", "fptoui", "sitofp", "uitofp"})
-_NEVER_NATIVE: Final = frozenset(
-    {"fdiv", "frem", "fsqrt", "fround", "fminimum", "fmaximum", "mufu"}
-)
+_NEVER_NATIVE: Final = frozenset({"fdiv", "frem", "fsqrt", "fround", "mufu"})
 _OPERATIONS: Final = _F16_OPERATIONS | _EXTREMES | _CONVERSIONS | _NEVER_NATIVE
 
 
@@ -69,17 +67,17 @@ class _Halves:
             return to != "bf16" or op in self.target.bf16_operations
         if self.mode != "rn" or (is_bf16 and ("sat" in self.mods or "ftz" in self.mods)):
             return False
-        if is_bf16:
-            return op in self.target.bf16_operations
-        return op in _F16_OPERATIONS or (op in _EXTREMES and codec_for(self.target).has("HMNMX2"))
+        if op in _EXTREMES:
+            return has_extremes(self.target)
+        return op in (self.target.bf16_operations if is_bf16 else _F16_OPERATIONS)
 
     def _through_f32(self, sources: Sequence[Operand], to: str) -> Operand:
         b, op = self.b, self.op
-        # `ftz` is about f32 values of the program's own, not the ones that stand in for f16s.
-        # A bf16 is subnormal just when its f32 is.
-        types = type_of(sources[0]), to
-        keeps_ftz = "bf16" in types or (op == "fcvt" and "f32" in types)
-        mods = [mod for mod in self.mods if mod != "contract" and (mod != "ftz" or keeps_ftz)]
+        # A bf16 is subnormal just when its f32 is. An f16 is flushed apart, but never by `fcvt`.
+        flushes_f16 = op != "fcvt" and "ftz" in self.mods and type_of(sources[0]) == "f16"
+        mods = [mod for mod in self.mods if mod != "contract"]
+        if flushes_f16:
+            sources = [b.emit("fadd.ftz", x, -0.0) for x in sources]
         wide = [self._widened(x) if type_of(x) in _HALVES else x for x in sources]
         if to not in _HALVES:
             return b.emit(named(op, *mods), *wide, to=to)
@@ -94,7 +92,8 @@ class _Halves:
             result = b.emit(named(op, *mods), *wide, to="f32")
         if "sat" in self.mods:
             result = b.emit("fcvt.sat", result, to="f32")
-        return self._narrowed(result, to)
+        result = self._narrowed(result, to)
+        return b.emit("fadd.ftz", result, -0.0) if flushes_f16 else result
 
     def _widened(self, x: Operand) -> Operand:
         if isinstance(x, Imm):

@@ -9,6 +9,7 @@ from gass.frontend.emitter import i32
 from gass.frontend.ptx.meanings.matrices import (
     ANY_NUMBER,
     BITS,
+    TOGETHER,
     element_types,
     flattened,
     require_generation,
@@ -55,13 +56,6 @@ def _await_copies(use: Use) -> None:
     use.e.effect("await_copies", i32(use.literal(0)))
 
 
-@meaning("fence.proxy.async", sources=0, writes=False)
-def _proxy_fence(use: Use) -> None:
-    require_generation(use, 90)
-    space = use.choice(("global", "shared::cta", "shared::cluster"), "").partition(":")[0]
-    use.e.effect(f"fence_async.{space}")
-
-
 class _Factors(NamedTuple):
     accumulators: tuple[str, ...]
     flags: tuple[str, ...] = ()
@@ -81,24 +75,23 @@ _A_WORDS: Final = 4
 
 
 def _require_warpgroups(use: Use) -> None:
-    use.ignore("sync", "aligned")
     if not use.e.target.specific:
         raise CompileError(f"'{use.name}' needs sm_90a, not {use.e.target.name}")
 
 
-@meaning("wgmma.fence", "wgmma.commit_group", sources=0, writes=False)
+@meaning("wgmma.fence", "wgmma.commit_group", sources=0, writes=False, implied=TOGETHER)
 def _order_products(use: Use) -> None:
     _require_warpgroups(use)
     use.e.effect("fence_products" if use.opcode.endswith("fence") else "commit_products")
 
 
-@meaning("wgmma.wait_group", sources=1, writes=False)
+@meaning("wgmma.wait_group", sources=1, writes=False, implied=TOGETHER)
 def _await_products(use: Use) -> None:
     _require_warpgroups(use)
     use.e.effect("await_products", i32(use.literal(0)))
 
 
-@meaning("wgmma.mma_async", sources=ANY_NUMBER, pure=False, updates=True)
+@meaning("wgmma.mma_async", sources=ANY_NUMBER, pure=False, updates=True, implied=TOGETHER)
 def _multiply_in_background(use: Use) -> list[Operand]:
     _require_warpgroups(use)
     shape, types = shape_of(use), element_types(use)
@@ -125,7 +118,7 @@ def _multiply_in_background(use: Use) -> list[Operand]:
     return use.e.emit(".".join(("wgmma", *mods)), ["i32"] * count, sources)
 
 
-@meaning("setmaxnreg.inc", "setmaxnreg.dec", sources=1, writes=False)
+@meaning("setmaxnreg.inc", "setmaxnreg.dec", sources=1, writes=False, implied=f"{TOGETHER} u32")
 def _set_register_count(use: Use) -> None:
     _require_warpgroups(use)
     e, count = use.e, use.literal(0)

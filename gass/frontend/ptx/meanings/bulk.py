@@ -7,7 +7,8 @@ from typing import Final
 from gass.errors import CompileError
 from gass.frontend.emitter import i32
 from gass.frontend.ptx.meanings.matrices import require_generation
-from gass.frontend.ptx.meanings.mbarriers import SHARED, shared_address
+from gass.frontend.ptx.meanings.mbarriers import shared_address
+from gass.frontend.ptx.meanings.memory import SHARED
 from gass.frontend.ptx.use import Address, Use, meaning
 from gass.isa.operands import Operand
 
@@ -77,7 +78,6 @@ def _wait(use: Use) -> None:
 def _prefetch(use: Use) -> None:
     """A hint, dropped as other prefetches of data are."""
     require_generation(use, 90)
-    use.ignore("")
 
 
 @meaning(

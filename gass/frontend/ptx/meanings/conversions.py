@@ -163,7 +163,7 @@ def _to_byte_float(e: Emitter, x: Operand, form: _ByteFloat) -> Operand:
 _PACKED_INTEGERS: Final = ("u2", "s2", "u4", "s4")
 
 
-@meaning("cvt.pack.sat", sources=(2, 3))
+@meaning("cvt.pack.sat", sources=(2, 3), implied="s32 b32")
 def _pack_integers(use: Use) -> Operand:
     e, to = use.e, use.choice(_PACKED_INTEGERS, "") or use.type(0)
     bits = int(to[1:])

@@ -47,7 +47,7 @@ def arithmetic(use: Use) -> Operand:
 def fused(use: Use) -> Operand:
     use.require(not is_integer(use.kind))
     mods = f"{directed(use.choice(ROUNDINGS, 'rn'))}.{use.flag('ftz')}.{use.flag('sat')}"
-    result = use.e.op(f"fma.{mods}", *use.sources(3))
+    result = use.e.op(f"fma.{mods}.{use.flag('oob')}", *use.sources(3))
     return relu(use.e, result) if use.flag("relu") else result
 
 

@@ -71,6 +71,8 @@ _F16_FACTOR_WORDS: Final = 8
 """A `wmma` factor of f16 has this many registers whatever its shape: a smaller one repeats."""
 _SHAPE: Final = re.compile(r"m(\d+)n(\d+)k(\d+)")
 _LAYOUTS: Final = ("row", "col")
+TOGETHER: Final = "sync aligned"
+"""What PTX writes on the instructions that a whole warp must reach at once."""
 
 
 # Reading an instruction
@@ -86,7 +88,6 @@ def _parse_shape(text: str) -> Shape:
 
 
 def shape_of(use: Use) -> Shape:
-    use.ignore("sync", "aligned")
     match = _SHAPE.search(use.name)
     use.require(match and use.flag(match[0]))
     return _parse_shape(match[0] if match else "")
@@ -94,6 +95,7 @@ def shape_of(use: Use) -> Shape:
 
 def element_types(use: Use) -> list[str]:
     names = [name for name in use.name.split(".") if name in BITS]
+    use.require(set(use.all_types()) <= set(names))
     for name in names:
         use.flag(name)
     return names
@@ -208,7 +210,7 @@ def _read_product(use: Use) -> tuple[_Product, str, str]:
     return _Product(shape, d if c == d else "f32", a, b, (option,)), d, c
 
 
-@meaning("mma", sources=ANY_NUMBER, pure=False)
+@meaning("mma", sources=ANY_NUMBER, pure=False, implied=TOGETHER)
 def _multiply(use: Use) -> Words:
     use.require(".sp" not in use.name)
     layouts = use.choice(_LAYOUTS), use.choice(_LAYOUTS)
@@ -270,7 +272,7 @@ def _native_shape(use: Use, p: _Product) -> Shape:
     return next(shape for shape, since in fitting.items() if since <= use.e.target.sm)
 
 
-@meaning("wmma.mma", sources=ANY_NUMBER, pure=False)
+@meaning("wmma.mma", sources=ANY_NUMBER, pure=False, implied=TOGETHER)
 def _multiply_fragments(use: Use) -> Words:
     for _ in "ab":  # loading has dealt with the layouts
         use.choice(_LAYOUTS)
@@ -316,7 +318,7 @@ def _fragment_access(use: Use, role: str) -> tuple[str, Fragment, str, Operand, 
     return mods, fragment, type_, address, fragment.rows if crosswise else fragment.columns
 
 
-@meaning("wmma.load", sources=(1, 2), pure=False)
+@meaning("wmma.load", sources=(1, 2), pure=False, implied=TOGETHER)
 def _load_fragment(use: Use) -> Words:
     role = use.choice(("a", "b", "c"))
     mods, fragment, type_, address, dense = _fragment_access(use, role)
@@ -325,7 +327,7 @@ def _load_fragment(use: Use) -> Words:
     return _given(use, words * (_register_count(fragment, type_, role) // len(words)), type_)
 
 
-@meaning("wmma.store", sources=ANY_NUMBER, writes=False)
+@meaning("wmma.store", sources=ANY_NUMBER, writes=False, implied=TOGETHER)
 def _store_fragment(use: Use) -> None:
     mods, fragment, type_, address, dense = _fragment_access(use, use.choice(("d",)))
     pending = flattened(use)[1:]
@@ -339,8 +341,7 @@ def _store_fragment(use: Use) -> None:
 
 
 def _require_halves(use: Use) -> None:
-    use.ignore("sync", "aligned")
-    use.require(use.flag("m8n8") and use.types == ("b16",))
+    use.require(use.flag("m8n8") and use.all_types() == ("b16",))
 
 
 def _tile_access(use: Use) -> tuple[str, Operand, int]:
@@ -352,13 +353,13 @@ def _tile_access(use: Use) -> tuple[str, Operand, int]:
     return use.flag("trans"), use.e.cast_address(address, space, "shared"), count
 
 
-@meaning("ldmatrix", sources=1, pure=False)
+@meaning("ldmatrix", sources=1, pure=False, implied=TOGETHER)
 def _load_tiles(use: Use) -> Words:
     mods, address, count = _tile_access(use)
     return use.e.emit(f"load_tiles.{mods}", ["i32"] * count, [address])
 
 
-@meaning("stmatrix", sources=(2, 5), writes=False)
+@meaning("stmatrix", sources=(2, 5), writes=False, implied=TOGETHER)
 def _store_tiles(use: Use) -> None:
     require_generation(use, 90)
     mods, address, count = _tile_access(use)
@@ -367,7 +368,7 @@ def _store_tiles(use: Use) -> None:
     use.e.effect(f"store_tiles.{mods}", address, *_take(use, pending, count))
 
 
-@meaning("movmatrix", sources=1, pure=False)
+@meaning("movmatrix", sources=1, pure=False, implied=TOGETHER)
 def _transpose_tile(use: Use) -> Operand:
     _require_halves(use)
     use.require(use.flag("trans"))

@@ -1,26 +1,28 @@
-"""PTX's loads, stores, atomics, fences and address conversions."""
+"""PTX's loads, stores, atomics and address conversions."""
 
 from __future__ import annotations
 
 from typing import Final
 
-from gass.errors import CompileError
 from gass.frontend.emitter import address_type, constant
 from gass.frontend.ptx.use import Use, meaning
 from gass.ir.generic import bit_width, is_integer, type_of
 from gass.isa.operands import Operand
 
+SHARED: Final = ("shared", "shared::cta", "shared::cluster")
+"""A cluster is one block, since whatever could reach another is refused."""
 SPACES: Final = {
-    **{name: name for name in ("global", "shared", "local", "param")},
-    **{"const": "constant", "shared::cta": "shared", "param::entry": "param"},
-    "param::func": "param",
+    **{"global": "global", "local": "local", "const": "constant"},
+    **dict.fromkeys(SHARED, "shared"),
+    **dict.fromkeys(("param", "param::entry", "param::func"), "param"),
 }
-_SCOPES: Final = {"cta": "cta", "cluster": "gpu", "gpu": "gpu", "sys": "sys"}
+SCOPES: Final = {"cta": "cta", "cluster": "gpu", "gpu": "gpu", "sys": "sys"}
 _ORDERINGS: Final = ("relaxed", "acquire", "release", "acq_rel")
-# Programs rely on these three to bypass L1. The other cache operators are only hints.
+# Programs rely on these to reach the cache that they name. The other operators are only hints.
 _CACHE_OPERATORS: Final = {
-    **{"cg": "relaxed.gpu", "cv": "volatile", "wt": "volatile"},
-    **dict.fromkeys(["ca", "cs", "lu", "wb", "weak"], ""),
+    **dict.fromkeys(("ca", "wb"), "relaxed.cta"),
+    "cg": "relaxed.gpu",
+    **dict.fromkeys(("cv", "wt"), "volatile"),
 }
 
 
@@ -33,12 +35,16 @@ def lanes_of(use: Use) -> int:
 
 
 def _ordering(use: Use, space: str) -> str:
-    use.ignore("L1::", "L2::")
-    if order := use.choice(_ORDERINGS, ""):
-        mods = f"{order}.{_SCOPES[use.choice(_SCOPES)]}"
-        mods = "volatile" if use.flag("mmio") else mods
+    """Memory that no other thread can write needs none."""
+    order = use.choice((*_ORDERINGS, "volatile", "weak"), "weak")
+    if order == "weak":
+        mods = _CACHE_OPERATORS.get(use.choice(_CACHE_OPERATORS, ""), "")
+    elif order == "volatile":
+        mods = order
     else:
-        mods = use.flag("volatile") or _CACHE_OPERATORS[use.choice(_CACHE_OPERATORS, "weak")]
+        mods = f"{order}.{SCOPES[use.choice(SCOPES)]}"
+    if mods == "relaxed.sys" and use.flag("mmio"):
+        mods = "volatile.mmio"
     return mods if space in ("generic", "global", "shared") else ""
 
 
@@ -68,13 +74,12 @@ def _store(use: Use) -> None:
 _ATOMICS: Final = ("add", "and", "or", "xor", "inc", "dec", "min", "max", "exch", "cas")
 
 
-@meaning("atom", sources=(2, 4), pure=False)
-@meaning("red", sources=(2, 3), writes=False)
+@meaning("atom", sources=(2, 4), pure=False, implied="noftz")
+@meaning("red", sources=(2, 3), writes=False, implied="noftz")
 def _atomic(use: Use) -> list[Operand]:
     e, kind, name = use.e, use.kind, use.choice(_ATOMICS)
     address, space = use.address(0, space_of(use))
-    order = f"{use.choice(_ORDERINGS, 'relaxed')}.{_SCOPES[use.choice(_SCOPES, 'gpu')]}"
-    use.ignore("L2::", "noftz")
+    order = f"{use.choice(_ORDERINGS, 'relaxed')}.{SCOPES[use.choice(SCOPES, 'gpu')]}"
     if name == "cas":
         sources = [address, use.source(1), use.source(2)]
         return e.emit(f"cas.{space}.{order}", [kind], sources, _aligned(use))
@@ -94,32 +99,18 @@ def _atomic(use: Use) -> list[Operand]:
     return e.regroup(old, [kind]) if paired else old
 
 
-@meaning("membar", sources=0, writes=False)
-def _memory_barrier(use: Use) -> None:
-    level = use.choice(("cta", "gl", "sys"))
-    use.e.effect(f"fence.seq_cst.{'gpu' if level == 'gl' else level}")
-
-
-@meaning("fence", sources=0, writes=False)
-def _fence(use: Use) -> None:
-    use.require(not use.flag("proxy"))
-    order = "seq_cst" if use.choice(("sc", *_ORDERINGS[1:]), "") == "sc" else "acq_rel"
-    use.e.effect(f"fence.{order}.{_SCOPES[use.choice(_SCOPES)]}")
-
-
 @meaning("prefetch", "prefetchu", "applypriority", "discard", sources=(1, 2), writes=False)
 def _cache_hint(use: Use) -> None:
-    use.ignore("")
+    """Nothing depends on what a cache holds."""
 
 
 @meaning("createpolicy", sources=(0, 3))
 def _cache_policy(use: Use) -> Operand:
     """Accesses ignore their policies, so any value will do."""
-    use.ignore("")
     return constant(0, "i64")
 
 
-@meaning("cvta", sources=1)
+@meaning("cvta", sources=1, implied="u64")
 def _convert_address(use: Use) -> Operand:
     space = SPACES[use.choice(SPACES)]
     source, to = ("generic", space) if use.flag("to") else (space, "generic")
@@ -129,8 +120,3 @@ def _convert_address(use: Use) -> Operand:
 @meaning("isspacep", sources=1)
 def _is_in_space(use: Use) -> Operand:
     return use.e.make(f"in_space.{SPACES[use.choice(SPACES)]}", "i1", use.source(0, "i64"))
-
-
-@meaning("tex", "tld4", "suld", "sust", "sured", sources=(0, 8), writes=False)
-def _texture(use: Use) -> None:
-    raise CompileError(f"textures and surfaces are not supported ('{use.name}')")

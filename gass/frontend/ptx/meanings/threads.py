@@ -16,6 +16,7 @@ _READ_DIRECTLY: Final = frozenset(
         *(f"{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in _AXES),
         *(f"lanemask_{relation}" for relation in ("eq", "lt", "le", "gt", "ge")),
         *("laneid", "warpid", "smid", "nsmid", "dynamic_smem_size", "total_smem_size"),
+        "aggr_smem_size",
         *(f"envreg{number}" for number in range(32)),
     }
 )
@@ -24,6 +25,7 @@ _LEFT_TO_SELECTION: Final = "reserved_smem_offset"
 # Each counter's operation and type, and which word of it the register is.
 _COUNTERS: Final = {
     "gridid": ("sreg.gridid", "i64", None),
+    "current_graph_exec": ("sreg.current_graph_exec", "i64", None),
     "clock": ("clock", "i32", None),
     "clock64": ("clock", "i64", None),
     "clock_hi": ("clock", "i64", 1),
@@ -31,6 +33,7 @@ _COUNTERS: Final = {
     "globaltimer_lo": ("clock.global", "i64", 0),
     "globaltimer_hi": ("clock.global", "i64", 1),
 }
+_EVENTS: Final = 16
 _CONSTANTS: Final = {"warpsize": WARP_SIZE, "tid.w": 0, "ctaid.w": 0, "ntid.w": 0, "nctaid.w": 0}
 
 
@@ -51,20 +54,25 @@ def _barriers(*actions: str) -> list[str]:
     return [f"{op}{cta}.{a}" for op in ("bar", "barrier") for cta in ("", ".cta") for a in actions]
 
 
+def _alignment(use: Use) -> str:
+    """`bar` is short for `barrier` with `.aligned`."""
+    return "aligned" if use.opcode.startswith("bar.") else use.flag("aligned")
+
+
 @meaning(*_barriers("sync", "arrive"), sources=(1, 2), writes=False)
 def _barrier(use: Use) -> None:
-    use.flag("aligned")
     count = use.source(1, "i32") if len(use.arguments) == 2 else i32(0)
-    use.e.effect(f"barrier.{use.opcode.rpartition('.')[2]}", use.source(0, "i32"), count)
+    name = f"barrier.{use.opcode.rpartition('.')[2]}.{_alignment(use)}"
+    use.e.effect(name, use.source(0, "i32"), count)
 
 
-@meaning(*_barriers("red"), sources=(2, 3), pure=False)
+@meaning(*_barriers("red"), sources=(2, 3), pure=False, implied="u32 pred")
 def _reducing_barrier(use: Use) -> Operand:
-    use.flag("aligned")
     name, last = use.choice(("popc", "and", "or")), len(use.arguments) - 1
     count = use.source(1, "i32") if last == 2 else i32(0)
     sources = use.source(0, "i32"), count, use.source(last, "i1")
-    return use.e.make(f"barrier_reduce.{name}", "i32" if name == "popc" else "i1", *sources)
+    kind = "i32" if name == "popc" else "i1"
+    return use.e.make(f"barrier_reduce.{name}.{_alignment(use)}", kind, *sources)
 
 
 @meaning("bar.warp.sync", sources=1, writes=False)
@@ -77,13 +85,13 @@ def _members(use: Use, position: int) -> Operand:
     return use.source(position, "i32") if use.flag("sync") else use.e.make("activemask", "i32")
 
 
-@meaning("shfl", sources=(3, 4), pure=False)
+@meaning("shfl", sources=(3, 4), pure=False, implied="b32")
 def _shuffle(use: Use) -> list[Operand]:
     sources = [*(use.source(position, "i32") for position in range(3)), _members(use, 3)]
     return use.e.emit(f"shfl.{use.choice(('idx', 'up', 'down', 'bfly'))}", ["i32", "i1"], sources)
 
 
-@meaning("vote", sources=(1, 2), pure=False)
+@meaning("vote", sources=(1, 2), pure=False, implied="b32 pred")
 def _vote(use: Use) -> Operand:
     mode = use.choice(("all", "any", "uni", "ballot"))
     kind = "i32" if mode == "ballot" else "i1"
@@ -106,7 +114,7 @@ def _reduce(use: Use) -> Operand:
     return use.e.op(f"redux.{name}", use.source(0), _members(use, 1))
 
 
-@meaning("activemask", sources=0, pure=False)
+@meaning("activemask", sources=0, pure=False, implied="b32")
 def _active_mask(use: Use) -> Operand:
     return use.e.make("activemask", "i32")
 
@@ -122,7 +130,7 @@ def _elect(use: Use) -> list[Operand]:
     return [leader, e.compare("eq", leader, special_register(e, "laneid"))]
 
 
-@meaning("nanosleep", sources=1, writes=False)
+@meaning("nanosleep", sources=1, writes=False, implied="u32")
 def _sleep(use: Use) -> None:
     use.e.effect("sleep", use.source(0, "i32"))
 
@@ -132,13 +140,20 @@ def _stop(use: Use) -> None:
     use.e.leave(use.opcode)
 
 
-@meaning("brkpt", "pmevent", sources=(0, 1), writes=False)
-def _for_tools(use: Use) -> None:
-    use.flag("mask")
+@meaning("brkpt", sources=0, writes=False)
+def _break(use: Use) -> None:
+    """The machine has one instruction for this and for `trap`."""
+    use.e.leave("trap")
+
+
+@meaning("pmevent", sources=1, writes=False)
+def _count_event(use: Use) -> None:
+    number, is_mask = use.literal(0), use.flag("mask")
+    use.require(0 <= number < (1 << _EVENTS if is_mask else _EVENTS))
+    use.e.effect("event", i32(number if is_mask else 1 << number))
 
 
 @meaning("griddepcontrol", sources=0, writes=False)
 def _grid_dependency(use: Use) -> None:
-    """A grid that never says `launch_dependents` says it by ending, so only `wait` needs code."""
-    if use.choice(("wait", "launch_dependents")) == "wait":
-        use.e.effect("await_grids")
+    waits = use.choice(("wait", "launch_dependents")) == "wait"
+    use.e.effect("await_grids" if waits else "release_grids")

@@ -49,10 +49,9 @@ def _is_signed(use: Use, position: int) -> bool:
     return use.type(position)[0] == "s"
 
 
-def _saturated(use: Use, x: Operand, bits: int) -> Operand:
-    sign = _is_signed(use, 0)
+def _saturated(e: Emitter, x: Operand, sign: bool, bits: int) -> Operand:
     most = (1 << bits - sign) - 1
-    return use.e.op("smin", use.e.op("smax", x, -most - 1 if sign else 0), most)
+    return e.op("smin", e.op("smax", x, -most - 1 if sign else 0), most)
 
 
 def _part(use: Use, operand: str, default: str, count: int) -> tuple[int, list[int]]:
@@ -63,19 +62,44 @@ def _part(use: Use, operand: str, default: str, count: int) -> tuple[int, list[i
     return bits, numbers
 
 
-@meaning(*(_ARITHMETIC.keys() - {"vavrg"}), "vset", "vshl", "vshr", sources=(2, 3))
-def _one_lane(use: Use) -> Operand:
-    e, inputs = use.e, []
+def _selected(use: Use, kind: str) -> list[Operand]:
+    """The chosen lanes of the first two sources, extended."""
+    inputs = []
     for position, operand in enumerate("ab"):
         bits, numbers = _part(use, operand, "w0", 1)
-        lane = e.unpack(use.source(position, "i32"), f"i{bits}")[numbers[0]]
-        inputs.append(e.resize(lane, "i64", _is_signed(use, position - 2)))
-    result = _operation(use)(*inputs)
+        lane = use.e.unpack(use.source(position, "i32"), f"i{bits}")[numbers[0]]
+        inputs.append(use.e.resize(lane, kind, _is_signed(use, position - 2)))
+    return inputs
+
+
+@meaning("vmad", sources=3)
+def _multiply_add(use: Use) -> Operand:
+    """The result is signed if anything on the way to it is, whatever the first type says."""
+    e, types = use.e, use.all_types()
+    use.require(len(types) == 3)
+    negates = bool(use.flag("negate_a")) != bool(use.flag("negate_b"))
+    subtracts = bool(use.flag("negate_c"))
+    sign = negates or subtracts or "s32" in types[1:]
+    total, addend = e.op("mul", *_selected(use, "i128")), use.source(2, "i32")
+    addend = e.resize(addend, "i128", sign)
+    if negates:
+        total = e.op("sub", addend, total)
+    else:
+        total = e.op("sub" if subtracts else "add", total, addend)
+    total = e.offset(total, bool(use.flag("po")))
+    total = e.shift("ashr", total, int(use.choice(("shr7", "shr15"), "shr0")[3:]))
+    return e.resize(_saturated(e, total, sign, 32) if use.flag("sat") else total, "i32")
+
+
+@meaning(*(_ARITHMETIC.keys() - {"vavrg"}), "vset", "vshl", "vshr", sources=(2, 3))
+def _one_lane(use: Use) -> Operand:
+    e, sign = use.e, _is_signed(use, 0)
+    result = _operation(use)(*_selected(use, "i64"))
     bits, numbers = _part(use, "d", "w0", 1)
     if use.flag("sat"):
-        result = _saturated(use, result, bits)
+        result = _saturated(e, result, sign, bits)
     if second := use.choice(("add", "min", "max"), ""):
-        other = e.resize(use.source(2, "i32"), "i64", _is_signed(use, 0))
+        other = e.resize(use.source(2, "i32"), "i64", sign)
         result = e.op("add" if second == "add" else f"s{second}", result, other)
     if bits == 32:
         return e.resize(result, "i32")
@@ -86,7 +110,7 @@ def _one_lane(use: Use) -> Operand:
 
 @meaning(*(name + count for name in (*_ARITHMETIC, "vset") for count in "24"), sources=3)
 def _all_lanes(use: Use) -> Operand:
-    e, count = use.e, int(use.opcode[-1])
+    e, count, sign = use.e, int(use.opcode[-1]), _is_signed(use, 0)
     low, high = ("h10", "h32") if count == 2 else ("b3210", "b7654")
     parts = [_part(use, "a", low, 2), _part(use, "b", high, 2), _part(use, "d", low, 1)]
     bits, (left, right, written) = 32 // count, (numbers for _, numbers in parts)
@@ -102,6 +126,6 @@ def _all_lanes(use: Use) -> Operand:
             c = e.op("add", c, result)
         else:
             lanes[lane] = e.resize(
-                _saturated(use, result, bits) if saturates else result, f"i{bits}"
+                _saturated(e, result, sign, bits) if saturates else result, f"i{bits}"
             )
     return c if accumulates else e.pack(lanes, "i32")
