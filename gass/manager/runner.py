@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import gc
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
 from gass.errors import CompileError, GassError, InternalError, PipelineError
+from gass.ir.claims import checking
 from gass.ir.function import Function
 from gass.ir.validate import validate
 from gass.ir.validate_loops import validate_loops
@@ -63,7 +63,7 @@ def _run_on_function(step: Pass, function: Function, program: Program) -> None:
     if not step.plugin:
         with blaming_gass(program, f"pass {step.name}"):
             step.run(function, program.context)
-            if os.environ.get("GASS_VALIDATE"):
+            if checking():
                 validate(function)
                 if step.canonical_loops:
                     validate_loops(function)

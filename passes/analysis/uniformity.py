@@ -4,13 +4,15 @@ Values start out uniform, and divergence spreads from its sources (lane numbers,
 
 - to the users of a divergent value, through sources, guards and kept values;
 - from a branch on one, to the phis where its sides meet;
-- to a value that is used after a loop which lanes leave at different times.
+- to a value that is used after a loop which lanes leave at different times;
+- to the phis of a loop in which a collective may join lanes from different trips;
+- to what lanes read while they are apart, since one may store before another reads.
 
 A block is converged if all lanes pass through it, and none has *drifted*. The `reconverge` pass
 rejoins the warp after every divergent branch, but not for certain if lanes waited or yielded on
 the way: to make progress, the hardware may then release a convergence barrier early. From there
-on the lanes may be apart, until they all reach one full warp sync. So too after a call
-to the driver.
+on the lanes may be apart, until they all reach one full warp sync that has no rival
+(see `meetings`). So too after a call to the driver.
 """
 
 from __future__ import annotations
@@ -31,12 +33,14 @@ from gass.isa.timing import matches
 from gass.passes.analysis.cycles import Cycle, Cycles, Step
 from gass.passes.analysis.divergence import Divergence, live_successors
 from gass.passes.analysis.driver_calls import is_returning_call
+from gass.passes.analysis.meetings import Meetings
 from gass.passes.analysis.waits import WarpSync, polling_blocks, sleeping_blocks, warp_syncs
 
 _UNIFORM_SPECIALS: Final = frozenset(
     {"SRZ", "SR_CTAID.X", "SR_CTAID.Y", "SR_CTAID.Z", "SR_CgaCtaId", "SR_SWINHI", "SR_LWINHI"}
 )
 _SHARED_BY_LANES: Final = frozenset({"LDG", "LDS"})  # one address means one value
+_UNCHANGING: Final = frozenset({"read-only"})
 _SEGMENT_MASK: Final = 0x1F00  # in a shuffle's last operand
 
 
@@ -58,7 +62,11 @@ class Uniformity:
         """A heap of negated ranks: the walks of later branches shorten those of earlier ones."""
         self._find_sources(function)
         self._propagate()
+        self.rivals: dict[WarpSync, None] = {}
+        """The syncs whose lanes may have to meet those at another instruction."""
         self._drifted = self._find_drift()
+        if self._drifted or not self.divergence.partial.isdisjoint(self.syncs):
+            self._follow_drift()
 
     def is_uniform(self, reg: Reg) -> bool:
         """Whether all active lanes hold the same value, wherever it is used."""
@@ -76,6 +84,10 @@ class Uniformity:
 
     def enters_together(self, block: Block) -> bool:
         return block not in self.divergence.partial and block not in self._drifted
+
+    def gathers_warp(self, sync: WarpSync) -> bool:
+        """Whether all lanes that have not exited go on from the sync together."""
+        return sync.full and sync not in self.rivals
 
     def takes_turns(self, sync: WarpSync) -> bool:
         """Whether groups of lanes with different masks must run its collective one by one."""
@@ -167,13 +179,48 @@ class Uniformity:
                     readers[reg].append((block, instr))
         return readers
 
+    def _follow_drift(self) -> None:
+        """What drifted lanes see may differ, which may split them further."""
+        meetings = Meetings(self.divergence, self.syncs)
+        self.rivals = meetings.rivals
+        while True:
+            meetings.follow(self._splitting | self._ragged_exits())
+            self._drifted = self._find_drift()
+            for cycle in meetings.mixed_trips:
+                self._mark(reg for phi in cycle.header.phis() for reg in phi.written())
+            for block in self.cycles.blocks:
+                if block in self._drifted:
+                    self._mark_reads_apart(block)
+            if not self._new_values:
+                return
+            self._propagate()
+
+    def _ragged_exits(self) -> set[Block]:
+        """Lanes that agree on such a branch may still take it at different times."""
+        return {
+            block
+            for cycle in self.divergence.ragged
+            for block in cycle.blocks
+            if not all(self.cycles.contains(cycle, target) for target in block.successors())
+        }
+
+    def _mark_reads_apart(self, block: Block) -> None:
+        syncs = {sync.instr: sync for sync in self.syncs.get(block, ())}
+        apart = True
+        for instr in block.instrs:
+            if instr in syncs:
+                apart = syncs[instr] in self.rivals or (apart and not syncs[instr].full)
+            elif apart and not effects(instr).reads <= _UNCHANGING:
+                self._mark(instr.written())
+        self._mark(r for s in syncs.values() if s in self.rivals for r in s.collective.written())
+
     def _find_drift(self) -> set[Block]:
         """The blocks that lanes may enter apart although every barrier is in place."""
         partial = self.divergence.partial
         waiting = [block for block in self.waiting if block in partial]
         pending = waiting + [block for block in self.syncs if self._leaves_apart(block, False)]
         pending += filter(_calls_driver, self.cycles.blocks)
-        drifted: set[Block] = set()
+        drifted = {sync.block for sync in self.rivals}
         while pending:
             for block in pending.pop().successors():
                 if block not in drifted:
@@ -184,7 +231,8 @@ class Uniformity:
 
     def _leaves_apart(self, block: Block, apart: bool) -> bool:
         for sync in self.syncs.get(block, ()):
-            apart = not sync.full and (apart or self.takes_turns(sync))
+            waited = apart or sync in self.rivals or self.takes_turns(sync)
+            apart = waited and not self.gathers_warp(sync)
         return apart
 
 

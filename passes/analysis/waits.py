@@ -29,6 +29,11 @@ class WarpSync:
         return all(type(mask) is Imm and mask.value == FULL_MASK.value for mask in self.instr.srcs)
 
     @property
+    def constant_mask(self) -> int | None:
+        mask = FULL_MASK if self.full else self.instr.srcs[0]
+        return mask.value if type(mask) is Imm else None
+
+    @property
     def masks(self) -> list[Reg]:
         """The register that holds the mask, if any does."""
         return self.instr.read()

@@ -11,6 +11,7 @@ from gass.ir.function import Block, Function
 from gass.isa.effects import effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, Operand, negated
+from gass.passes.analysis.claims import pass_on_claims
 from gass.passes.analysis.divergence import is_bare_exit
 from gass.passes.context import Context
 from gass.passes.control.funnels import build_funnels
@@ -31,7 +32,9 @@ def lower_branches(function: Function, context: Context) -> None:
         # Lanes that part from the rest only to exit must be gone before the rest meet.
         exit_first = block in needing_all and "uniform" not in block.terminator.mods
         first = (exits, behind) if exit_first else (behind, exits)
-        block.instrs += _lowered(block.instrs.pop(), following, exits, first)
+        lowered = _lowered(block.terminator, following, exits, first)
+        pass_on_claims(block.terminator, lowered[0])
+        block.instrs[-1:] = lowered
     function.blocks = blocks
 
 

@@ -12,7 +12,8 @@ from typing import Final
 from gass.ir.function import Block, Function
 from gass.isa.instruction import Instr
 from gass.isa.operands import FILE_SIZES, NOT_PT, PT, RZ, Imm, Operand, negated, physical
-from gass.passes.analysis.waits import warp_syncs
+from gass.passes.analysis.uniformity import Uniformity
+from gass.passes.analysis.waits import FULL_MASK, warp_syncs
 
 GROUP_BARRIER: Final = physical("B", FILE_SIZES["B"] - 1)
 """Kept for rejoining the groups of an exclusive sync."""
@@ -21,18 +22,32 @@ _AND: Final = Imm(0xC0)
 _NOT_BOTH: Final = Imm(0x3F)
 
 
-def mask_results(function: Function) -> None:
-    """Rewrite every vote and match whose mask is not known to be the full warp."""
-    for block in function.blocks:
+def mask_results(function: Function, uniformity: Uniformity) -> None:
+    """Rewrite every vote and match whose mask is not known to be the full warp, and their rivals.
+
+    The new syncs take the place of the old in `uniformity`.
+    """
+    rivals = uniformity.rivals
+    masked = {sync.collective.name for sync in rivals if not sync.full}
+    for block, syncs in uniformity.syncs.items():
         rewritten: dict[Instr, list[Instr]] = {}
-        for sync in warp_syncs(block):
+        rival_code: set[Instr] = set()
+        for sync in syncs:
             instr = sync.collective
-            if instr.op in ("VOTE", "MATCH") and not sync.full:
-                group = _Group(function, sync.instr.srcs[0])
+            follows = sync in rivals and instr.name in masked
+            if instr.op in ("VOTE", "MATCH") and (follows or not sync.full):
+                group = _Group(function, FULL_MASK if sync.full else sync.instr.srcs[0])
                 (group.vote if instr.op == "VOTE" else group.match)(instr)
                 rewritten[sync.instr], rewritten[instr] = [], group.code
+                rival_code.update(group.code if sync in rivals else ())
+            elif sync in rivals:
+                rival_code.add(instr)
         if rewritten:
             block.instrs = [new for old in block.instrs for new in rewritten.get(old, (old,))]
+            for sync in syncs:
+                rivals.pop(sync, None)
+            syncs[:] = warp_syncs(block)
+            rivals.update((sync, None) for sync in syncs if sync.collective in rival_code)
 
 
 class _Group:

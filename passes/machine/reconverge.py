@@ -24,13 +24,14 @@ from gass.isa.driver import SCRATCH_BARRIERS
 from gass.isa.effects import effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, Operand, Reg, negated, physical
+from gass.passes.analysis.claims import note_claims
 from gass.passes.analysis.cycles import Cycle, Cycles, Step
 from gass.passes.analysis.driver_calls import is_returning_call
 from gass.passes.analysis.regions import Region, join_block, region_between, region_head
 from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.context import Context
 from gass.passes.machine.lane_groups import GROUP_BARRIER, mask_results
-from gass.passes.machine.warp_syncs import find_rivals, full_sync, settle_warp_syncs
+from gass.passes.machine.warp_syncs import full_sync, settle_warp_syncs
 
 _SMALL_BLOCK: Final = 8
 """Running this many instructions twice costs no more than a barrier of their own."""
@@ -40,10 +41,10 @@ def reconverge(function: Function, context: Context) -> None:
     remove_unreachable(function)
     calls = _end_blocks_at_calls(function)
     _separate_cycles(function)
-    mask_results(function)
     uniformity = Uniformity(function)
     _mark_uniform_branches(function, uniformity)
-    rivals = find_rivals(uniformity)
+    note_claims(function, uniformity)
+    mask_results(function, uniformity)
     barriers = _choose_barriers(uniformity, SCRATCH_BARRIERS if calls else 0)
     guaranteed = {region.join for region in barriers if _is_certain(region, uniformity)}
     promised = [
@@ -57,7 +58,7 @@ def reconverge(function: Function, context: Context) -> None:
         if not uniformity.enters_together(block):
             block.instrs.insert(len(block.phis()), Instr("YIELD"))
     _Placer(function, uniformity).place(barriers, promised, context)
-    settle_warp_syncs(function, context, uniformity, rivals)
+    settle_warp_syncs(function, context, uniformity)
 
 
 def _end_blocks_at_calls(function: Function) -> bool:
@@ -144,6 +145,7 @@ def _blocks_that_need_others(uniformity: Uniformity) -> dict[Block, bool]:
     A sync with a partial mask needs lanes outside a region only if they are on their way to exit.
     """
     blocks = {block: any(sync.full for sync in syncs) for block, syncs in uniformity.syncs.items()}
+    blocks |= {sync.block: True for sync in uniformity.rivals}
     blocks |= {block: True for block, spins in uniformity.polling.items() if spins}
     return {block: all_ for block, all_ in blocks.items() if not uniformity.converged(block)}
 

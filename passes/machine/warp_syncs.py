@@ -2,7 +2,7 @@
 
 It goes if its lanes are known to be together, and is otherwise spelled for the target. But a
 WARPSYNC gathers only the lanes that come to that very instruction, and a program may have lanes
-meet in different arms of a branch. Such *rival* collectives are noted here, and
+meet at different ones. Such *rival* collectives (`passes.analysis.meetings`) are noted here, and
 `passes.control.funnels` later sends them through one shared instruction.
 """
 
@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable
-from itertools import pairwise
 from typing import Final
 
 from gass.errors import CompileError
@@ -18,10 +17,10 @@ from gass.ir.function import Block, Function
 from gass.isa import resizing
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
-from gass.isa.operands import Imm, Operand
-from gass.passes.analysis.divergence import live_successors
+from gass.isa.operands import Operand
+from gass.passes.analysis.meetings import kind_of
 from gass.passes.analysis.uniformity import Uniformity
-from gass.passes.analysis.waits import FULL_MASK, WarpSync
+from gass.passes.analysis.waits import FULL_MASK
 from gass.passes.context import Context
 from gass.passes.machine.lane_groups import separate_groups
 from gass.passes.regalloc.budget import MIN_REGISTERS, register_limit
@@ -31,8 +30,6 @@ FUNNEL: Final = "funnel"
 FUNNEL_REGISTERS: Final = 7
 """How many registers the allocator must leave for a funnel to pass its operands in."""
 
-_MEETING_OPS: Final = frozenset({"SHFL", "VOTE", "MATCH", "REDUX", "ELECT", "BAR", "NOP"})
-
 
 def full_sync(context: Context) -> Instr:
     whole = Instr("WARPSYNC", ("ALL",))
@@ -41,60 +38,14 @@ def full_sync(context: Context) -> Instr:
     )
 
 
-def find_rivals(uniformity: Uniformity) -> list[list[WarpSync]]:
-    """Sets of like collectives at which lanes that went different ways may wait at once."""
+def settle_warp_syncs(function: Function, context: Context, uniformity: Uniformity) -> None:
+    numbers: dict[Hashable, int] = {}
+    funnels = {
+        sync: numbers.setdefault(kind_of(sync.collective), len(numbers))
+        for sync in uniformity.rivals
+    }
     partial = uniformity.divergence.partial
-    syncs = [
-        sync for block, found in uniformity.syncs.items() if block in partial for sync in found
-    ]
-    if len(syncs) < 2:
-        return []
-    stretch = _stretches(uniformity)
-    alike: dict[Hashable, list[WarpSync]] = defaultdict(list)
-    for sync in syncs:
-        if sync.collective.op in _MEETING_OPS:
-            alike[stretch[sync.block], _kind(sync.collective)].append(sync)
-    dominates = uniformity.divergence.dominators.dominates
-    return [
-        group
-        for group in alike.values()
-        if not all(dominates(a.block, b.block) for a, b in pairwise(group))
-    ]
-
-
-def _kind(collective: Instr) -> Hashable:
-    """Collectives of one kind can share an instruction. A barrier's numbers stay part of it."""
-    if collective.op != "BAR":
-        return collective.name
-    return collective.name, *(s if type(s) is Imm else None for s in collective.srcs)
-
-
-def _stretches(uniformity: Uniformity) -> dict[Block, Block]:
-    """Group the blocks that are connected with no point between at which the warp is whole."""
-    neighbours: dict[Block, list[Block]] = defaultdict(list)
-    for block in uniformity.cycles.blocks:
-        for target in live_successors(block):
-            if not uniformity.enters_together(target):
-                partial = target in uniformity.divergence.partial
-                if partial or not any(sync.full for sync in uniformity.syncs.get(target, ())):
-                    neighbours[block].append(target)
-                    neighbours[target].append(block)
-    stretch: dict[Block, Block] = {}
-    for start in uniformity.cycles.blocks:
-        pending = [start]
-        while pending:
-            if (block := pending.pop()) not in stretch:
-                stretch[block] = start
-                pending += neighbours[block]
-    return stretch
-
-
-def settle_warp_syncs(
-    function: Function, context: Context, uniformity: Uniformity, rivals: list[list[WarpSync]]
-) -> None:
-    funnels = {sync: number for number, group in enumerate(rivals) for sync in group}
-    partial = uniformity.divergence.partial
-    if rivals:
+    if funnels:
         _leave_funnel_registers(function, context)
     exclusive: dict[Block, list[tuple[Instr, Instr]]] = defaultdict(list)
     for block, syncs in uniformity.syncs.items():
@@ -105,7 +56,7 @@ def settle_warp_syncs(
             in_turn = uniformity.takes_turns(sync)
             needed = in_turn or together not in (FULL_MASK, mask)
             code = spelled[sync.instr] = _spell(function, context, mask) if needed else []
-            if sync.collective.op == "REDUX" and (in_turn or block in partial):
+            if sync.collective.op == "REDUX" and (in_turn or block in partial or sync in funnels):
                 _make_private(sync.collective)
             if not needed:
                 continue

@@ -117,9 +117,29 @@ def test_after_a_wait_in_an_arm_only_a_full_sync_converges(arm):
         branch %d, a, join
         a: {arm}
         join: work 1; jump synced
-        synced: shuffle %y; jump after
+        synced: WARPSYNC 0xffffffff; NOP; jump after
         after: work 1; exit
     """)[1] == {"after"}
+
+
+@pytest.mark.parametrize(("use", "uniform"), [("%j", {"i", "next"}), ("%next", set())])
+def test_a_loop_keeps_its_uniform_values_if_they_leave_through_a_phi(use, uniform):
+    found, _ = analyse(f"""
+        jump loop
+        loop: %i:R = phi entry, 0, loop, %next; %next:R = IMAD %i, 3, %n; %j:R = MOV %n
+        branch %d, loop, done
+        done: %closed:R = phi loop, %j
+        %old:R = ATOMS.ADD %n, URZ, 0, {use.replace("%j", "%closed")}; exit
+    """)
+    assert found == uniform | {"j"}
+
+
+def test_lanes_that_took_turns_may_have_read_different_values():
+    found, _ = analyse("""
+        jump spin; spin: poll %p; branch %p, spin, held
+        held: %apart:R = LDS %n, URZ, 4; WARPSYNC 0xffffffff; NOP; %joint:R = LDS %n, URZ, 4; exit
+    """)
+    assert found == {"joint"}
 
 
 def test_nothing_in_an_irreducible_cycle_is_trusted():
