@@ -9,6 +9,7 @@ covers needs one cycle. The kinds, which `units` gives to each unit, are:
     lo, hi              the words of IMAD.WIDE's result or addend
     half, hset, hwide   half precision: arithmetic, comparison, conversion to float
     mma0, mma1, mma2    matrix products, from the shortest to the longest
+    dsum                DMMA, as a reader of its accumulator
     xu, memory          variable latency: without an address, and with one
     r2p                 a predicate that R2P writes: an `alu` too, unless a later row names it
     guard               a predicate that is read as the guard, whatever the instruction
@@ -28,7 +29,7 @@ Tables = dict[str, dict[str, dict[str, int]]]
 _GROUPS: Final = {
     "alu": "alu,r2p",
     "ARITH": "alu,r2p,vote,fma,wide,lo,hi,half,hset,hwide,cs2r",
-    "TENSOR": "mma0,mma1,mma2,dmma,wgmma",
+    "TENSOR": "mma0,mma1,mma2,dmma,dsum,wgmma",
 }
 
 
@@ -289,7 +290,16 @@ _RAW_90: Final = _changed(
 _WAW_90: Final = _new_rows(_WAW_80, _ROWS_90)
 _GUARDED_WAW_90: Final = _new_rows(_GUARDED_WAW_80, _ROWS_90)
 
-_SM_80: Final = Distances(_RAW_80, _WAW_80, _GUARDED_WAW_80, _WAR_80)
+# A DMMA takes its accumulator straight from the one before.
+_CHAINED_80: Final = _changed(
+    _RAW_80,
+    R="""
+              dsum
+        dmma   18
+    """,
+)
+
+_SM_80: Final = Distances(_CHAINED_80, _WAW_80, _GUARDED_WAW_80, _WAR_80)
 DISTANCES: Final = {
     75: Distances(_RAW_75, _WAW_75, _GUARDED_WAW_75, _WAR_75),
     80: _SM_80,

@@ -8,6 +8,7 @@ The distances are matrices indexed by the earlier port and then the later one.
 from __future__ import annotations
 
 from functools import cache
+from itertools import cycle
 from typing import Final
 
 from gass.errors import CompileError
@@ -29,11 +30,12 @@ _ACCESSES: Final = frozenset(
 LONGEST_STALL_WITHOUT_YIELD: Final = 11
 
 _UNIT_KINDS: Final = dict.fromkeys(unit.kind for unit in UNITS[80].values())
-_KINDS: Final = (*_UNIT_KINDS, "guard", "lo", "hi", "r2p")
+_KINDS: Final = (*_UNIT_KINDS, "guard", "lo", "hi", "r2p", "dsum")
 PORTS: Final = tuple((file, kind) for file in FILE_SIZES for kind in _KINDS)
 _PORT: Final = {kind: {file: PORTS.index((file, kind)) for file in FILE_SIZES} for kind in _KINDS}
 _GUARD: Final = _PORT["guard"]
 _LOW, _HIGH = _PORT["lo"]["R"], _PORT["hi"]["R"]
+_ADDEND_PORTS: Final = {"wide": (_LOW, _HIGH), "dmma": (_PORT["dsum"]["R"],)}
 _PREDICATES: Final = [physical("P", index) for index in range(FILE_SIZES["P"])]
 
 Access = tuple[Reg, int]
@@ -88,9 +90,9 @@ class Timing:
         kind = self.unit(instr).kind
         ports = _GUARD if instr.op == "branch" else _PORT[kind]
         found = [(r, ports[r.kind]) for src in instr.srcs for r in src.regs if not r.fixed]
-        if kind == "wide" and (addend := instr.srcs[2].regs) and addend[0].kind == "R":
+        if kind in _ADDEND_PORTS and (addend := instr.srcs[2].regs) and addend[0].kind == "R":
             found = [a for a in found if a[0] not in addend or _is_factor(instr, a[0])]
-            found += [a for a in zip(addend, (_LOW, _HIGH)) if not a[0].fixed]
+            found += [a for a in zip(addend, cycle(_ADDEND_PORTS[kind])) if not a[0].fixed]
         elif instr.op == "P2R":
             found += [(reg, ports["P"]) for reg in _masked_predicates(instr)]
         elif instr.op == "R2P":  # it writes back the predicates that its mask leaves out

@@ -77,11 +77,13 @@ _SM_80 = _named(
     Unit("free", "alu", "none", 0, 0),
     Unit("nop", "alu", "none", 1, 1),
     Unit("branch", "branch", "branch", 2, 10),
-    Unit("sync", "memory", "branch", 2, 20, variable=True),
+    # A plain BAR joins the queue of loads and stores, and holds the warp until it is through.
+    Unit("sync", "memory", "branch", 2, 20, variable=True, read_queue="lsu", drains=True),
+    Unit("sync.deferred", "memory", "branch", 2, 20, variable=True),
     Unit("sync.result", "xu", "special", 8, 24, variable=True),
     Unit("membar", "memory", "branch", 2, 20, variable=True),
     Unit("vote", "vote", "alu", 2, 4),
-    Unit("cs2r", "cs2r", "alu", 2, 6),
+    Unit("cs2r", "cs2r", "alu", 2, 6, lanewise=True),
     Unit("uniform", "uniform", "uniform", 2, 6),
     Unit("umov", "umov", "uniform", 2, 2),
     Unit("uldc", "uldc", "uniform", 2, 2),
@@ -103,6 +105,7 @@ _SM_80 = _named(
     _variable("xu", "xu", "xu", 8, 18, "xu"),
     _variable("convert64", "xu", "xu", 16, 24, "convert64"),
     _variable("special", "xu", "special", 8, 24),
+    _variable("s2ur", "xu", "special", 8, 24, "s2ur"),
     _variable("redux", "xu", "special", 8, 24, "redux"),
     _variable("r2ur", "r2ur", "special", 4, 13),
     _variable("constant", "xu", "constant", 4, 28),
@@ -131,7 +134,6 @@ _SM_75 = (
     _SM_80
     | _SLOW_FP64
     | _named(
-        replace(_SM_80["sync"], read_queue="lsu", drains=True),
         _either("mma", "mma2", "tensor", 16, 32),
         _either("mma.tiny", "mma0", "tensor", 4, 14),
         _either("mma.short", "mma1", "tensor", 8, 18),
@@ -173,7 +175,8 @@ _OPERATIONS: Final = {
     "voteu": "VOTEU",
     "r2ur": "R2UR",
     "xu": "MUFU POPC FLO BREV F2I I2F F2F FRND FCHK",
-    "special": "S2R S2UR BMOV MATCH USETMAXREG",
+    "special": "S2R BMOV MATCH USETMAXREG",
+    "s2ur": "S2UR",
     "redux": "REDUX",
     "constant": "LDC",
     "shuffle": "SHFL MOVM",
@@ -196,6 +199,7 @@ _WIDE_TYPES: Final = "F64 S64 U64"
 VARIANTS: Final = {
     "IMAD": {"WIDE HI": "imad.wide"},
     "CS2R": {"32": "alu"},
+    "BAR": {"DEFER_BLOCKING ARV": "sync.deferred"},
     "SYNCS": {"EXCH": "async"},
     "HADD2": {"F32": "half.wide"},
     "HFMA2": {"MMA": "half.mma"},
@@ -238,9 +242,14 @@ ORDERED: Final = {
 An acquiring load, for one, is a load and then a flush of the cache, in that order.
 """
 
+ACQUIRING: Final = (*ORDERED["CCTL"], "SYNCS.PHASECHK", "UCGABAR_WAIT")
+"""What a flush may belong to. It belongs to the latest: a strong load before that was relaxed."""
+
 
 def order_key(instr: Instr) -> str:
     """Its row in ORDERED, if it has one."""
+    if instr.op == "CCTL" and "IVALL" not in instr.mods:
+        return ""  # a prefetch or the like, on one line of the cache
     return "SYNCS.EXCH" if instr.op == "SYNCS" and "EXCH" in instr.mods else instr.op
 
 

@@ -47,7 +47,8 @@ def check_reuse(program: Program) -> Iterator[Hazard]:
 
 def _collected(program: Program, index: int) -> list[tuple[int, Reg]]:
     """The registers that an instruction reads by way of the cache, with their slots."""
-    if not (program.units[index].reuses or program.controls[index].reuse):
+    unit = program.units[index]
+    if unit.variable and not (unit.reuses or program.controls[index].reuse):
         return []
     instr = program.instrs[index]
     slots = zip(program.codec.slots(instr), instr.srcs)

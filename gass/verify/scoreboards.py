@@ -19,20 +19,22 @@ from gass.isa import warpgroup
 from gass.isa.instruction import SCOREBOARDS, Instr
 from gass.isa.operands import Imm, Name, Reg
 from gass.isa.timing import matches
-from gass.isa.units import EARLY_PREDICATES, ORDERED, order_key
+from gass.isa.units import ACQUIRING, EARLY_PREDICATES, ORDERED, order_key
 from gass.verify.hazard import Hazard
 from gass.verify.program import Program
 
 _WGMMA_GROUPS: Final = "gsb0"
 _SIGNALS: Final = {pattern.partition(".")[0] for each in ORDERED.values() for pattern in each}
+_ACQUIRING: Final = {pattern.partition(".")[0] for pattern in ACQUIRING}
 
 _State = tuple[int, ...]
-"""The outstanding debts; those whose guard has changed since; those that survive each barrier."""
+"""The outstanding debts; those whose guard has changed since; those that a flush or a fence could
+still overtake to its harm; and those that survive each barrier."""
 
 
 def check_scoreboards(program: Program) -> Iterator[Hazard]:
     debts = _Debts(program)
-    program.flow((0,) * (2 + len(debts.barriers)), debts.transfer, _join)
+    program.flow((0,) * (3 + len(debts.barriers)), debts.transfer, _join)
     for faults in debts.faults.values():
         for index, owed in faults:
             yield from debts.explain(index, owed)
@@ -107,10 +109,9 @@ class _Debts:
 
     def transfer(self, block: range, state: _State) -> _State:
         program, guarded_by = self.program, self.guarded_by
-        owed, reguarded, *survivors = state
+        owed, reguarded, unordered, *survivors = state
         behind = [owed & ~each for each in survivors]
         faults = self.faults[block.start] = []
-        fenced = 0  # the debts that a MEMBAR has ordered before whatever follows it
         for index in block:
             if wait := program.waits[index]:
                 for board in range(SCOREBOARDS):
@@ -118,24 +119,40 @@ class _Debts:
                         owed &= ~behind[board]
             if index in self.counted_waits and program.instrs[index].guard is None:
                 owed &= ~behind[self.counted_waits[index]]
-            if owed and (fault := self._conflicts(index, reguarded, fenced) & owed):
+            if owed and (fault := self._conflicts(index, reguarded, unordered) & owed):
                 faults.append((index, fault))
+            if unordered:
+                unordered &= ~self._superseded(program.instrs[index])
             if index in self.number:
                 own = 3 << self.number[index]
-                fenced = (owed if program.instrs[index].op == "MEMBAR" else fenced) & ~own
+                unordered |= own
                 reguarded &= ~own | owed
                 owed |= own
                 behind = [each & ~own for each in behind]
                 self._raise_counters(index, owed, behind)
-                if program.units[index].drains:
-                    owed &= ~self.read_queues[program.units[index].read_queue]
+                owed &= ~self._settled_in_passing(index)
             if guarded_by:
                 for reg, _ in program.writes[index]:
                     if reg in guarded_by:
                         reguarded |= guarded_by[reg][0] | guarded_by[reg][1]
-        return owed, reguarded & owed, *(owed & ~each for each in behind)
+        return owed, reguarded & owed, unordered & owed, *(owed & ~each for each in behind)
 
-    def _conflicts(self, index: int, reguarded: int, fenced: int) -> int:
+    def _superseded(self, instr: Instr) -> int:
+        """The debts that, from here on, matter only for their registers."""
+        if instr.op == "MEMBAR":  # it orders them before whatever follows it
+            return -1
+        acquires = instr.op in _ACQUIRING and any(matches(instr, each) for each in ACQUIRING)
+        return self.awaited_by["CCTL"] if acquires else 0
+
+    def _settled_in_passing(self, index: int) -> int:
+        """The debts that are settled, with no scoreboard, before the warp goes on."""
+        unit = self.program.units[index]
+        reads = self.read_queues.get(unit.read_queue, 0)
+        if unit.variable and self.program.controls[index].stall == 0:
+            return 3 << self.number[index] | reads | self.result_queues.get(unit.queue, 0)
+        return reads if unit.drains and self.program.instrs[index].guard is None else 0
+
+    def _conflicts(self, index: int, reguarded: int, unordered: int) -> int:
         """The debts that must be settled before an instruction issues."""
         program, reading, writing = self.program, self.reading, self.writing
         instr, unit = program.instrs[index], program.units[index]
@@ -158,7 +175,7 @@ class _Debts:
             conflicts &= ~opposed | reguarded | writing.get(guard.regs[0], 0)
         if warpgroup.is_fence(instr):
             conflicts |= self._handed_over(index)
-        return conflicts | self.awaited_by.get(order_key(instr), 0) & ~fenced
+        return conflicts | self.awaited_by.get(order_key(instr), 0) & unordered
 
     def _handed_over(self, fence: int) -> int:
         """A warp gives up its registers at the fence: other warps may then start the products."""
