@@ -70,6 +70,8 @@ def _extreme(pick, ratios):
 def _run_time(record, _):
     speeds, cases = _speeds(record), record["cases"]
     yield f"{record['gpu']}, {record['arch']}, against ptxas {record['ptxas']}."
+    if record.get("relaxed_atomics"):
+        yield "The baseline's LLVM relaxes `seq_cst` atomics, so gass ran with `--relaxed-atomics`."
     for name in (name for name in cases if name not in speeds):
         yield f"**{name} failed**, and is left out: {cases[name]['error']}"
     if not speeds:

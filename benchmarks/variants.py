@@ -18,6 +18,11 @@ def lesser_variants(case):
     return (*ALTERNATIVES, *["-O1"] * ("core" in case.tags))
 
 
+def options(case, arch):
+    """What makes gass give a case the meaning that the baseline gives it."""
+    return {"fmad": case.fmad, "relaxed_atomics": baseline.relaxes_atomics(arch)}
+
+
 def build(case, arch, variant):
     source, target = case.ir(arch).read_bytes(), case.target(arch)
     if variant == "ptxas":
@@ -26,7 +31,7 @@ def build(case, arch, variant):
     pipeline = gass.Pipeline(opt)
     if variant in ALTERNATIVES:
         pipeline.replace(ALTERNATIVES[variant].role, variant)
-    return as_build(gass.compile(source, target, opt, pipeline, fmad=case.fmad))
+    return as_build(gass.compile(source, target, opt, pipeline, **options(case, arch)))
 
 
 def require_legal(cubins):

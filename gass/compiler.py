@@ -11,6 +11,7 @@ from gass.cubin.writer import write_cubin
 from gass.errors import CompileError, InternalError, PipelineError
 from gass.huge import try_bulk
 from gass.ir import function as ir
+from gass.ir.claims import publish
 from gass.ir.text.printer import print_module
 from gass.isa.target import target_named
 from gass.manager.passes import Pass
@@ -83,13 +84,15 @@ def compile(
     *,
     max_registers: int | None = None,
     fmad: bool | None = None,
+    relaxed_atomics: bool = False,
     stack_bytes: int | None = None,
     jobs: int = 1,
 ) -> Module:
     """Compile LLVM IR, PTX or MIR: a `Path`, text, bytes, an llvmlite module, or a list to link.
 
     `fmad` says whether multiplies and adds may fuse where the input leaves it open: by default,
-    they may in PTX and may not in LLVM IR. `stack_bytes` is each thread's room for recursion.
+    they may in PTX and may not in LLVM IR. With `relaxed_atomics`, an `atomicrmw seq_cst` with no
+    scope is CUDA's relaxed `atomicAdd`. `stack_bytes` is each thread's room for recursion.
     Up to `jobs` processes compile kernels at once, with the same result.
     """
     default = Pipeline(opt)
@@ -102,7 +105,8 @@ def compile(
         if isinstance(quick, Module):
             return quick
     with collector_paused():
-        program = read_program(source, str(arch), opt, max_registers, fmad, stack_bytes)
+        options = opt, max_registers, fmad, stack_bytes, bool(relaxed_atomics)
+        program = read_program(source, str(arch), *options)
         run_jobs(program, passes_to_come(pipeline or default, program), jobs)
         return finish(program)
 
@@ -139,6 +143,7 @@ def _encode(module: ir.Module) -> Module:
     kernels = {}
     for function in module.functions:
         built = image.kernels[function.name]
+        publish(built.code, built.required_threads, lay_out(function))
         kernels[function.name] = Kernel(
             name=function.name,
             registers=built.registers,

@@ -24,6 +24,10 @@ class SourceError(CompileError):
         return f"line {self.line}{column}: {self.message}" if self.line else self.message
 
 
+class CompileWarning(GassError, UserWarning):
+    """The code is right, but slower than it could be. Only a warnings filter makes it an error."""
+
+
 class InternalError(GassError):
     """One of gass's own checks failed: a bug in gass."""
 

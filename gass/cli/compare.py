@@ -9,6 +9,7 @@ from typing import Any, Final
 import click
 
 from gass.cli.files import read_input
+from gass.cli.passes import relaxed_atomics_option
 from gass.cli.run import parse_argument, parse_dimensions
 from gass.cubin.reader import is_cubin
 from gass.errors import GassError
@@ -39,6 +40,7 @@ _ROWS: Final = {
 @click.option("--atol", type=click.FloatRange(0), default=0, help="Absolute tolerance for floats.")
 @click.option("-O", "opt", type=click.IntRange(0, 3), default=2, help="As for `gass compile`.")
 @click.option("--fmad/--no-fmad", default=None, help="As for `gass compile`, on both sides.")
+@relaxed_atomics_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 def command(
     file: Path,
@@ -52,6 +54,7 @@ def command(
     atol: float,
     opt: int,
     fmad: bool | None,
+    relaxed_atomics: bool,
     as_json: bool,
 ) -> None:
     """Compile LLVM IR or PTX with gass and with ptxas, and compare the code.
@@ -71,7 +74,7 @@ def command(
     if is_cubin(data) or is_mir(data):
         raise GassError(f"{file}: only LLVM IR and PTX can go through both compilers")
     launch = Launch(shape[0], shape[1], values, shared_bytes)
-    found = compare(file, arch, launch, kernel, opt, fmad, (rtol, atol))
+    found = compare(file, arch, launch, kernel, opt, fmad, (rtol, atol), relaxed_atomics)
     click.echo(json.dumps(found, indent=2) if as_json else "\n".join(_table(found)))
     if difference := (found["run"] or {}).get("difference"):
         raise GassError(f"the results differ from ptxas's: {difference}")
@@ -86,6 +89,8 @@ def _table(found: dict[str, Any]) -> list[str]:
             if values != [None, None]:
                 lines.append(_row(f"  {label}", *("-" if v is None else f"{v:g}" for v in values)))
     lines.append(_row("compile time (s)", *(f"{s:.3f}" for s in found["compile_seconds"].values())))
+    if found["relaxed_atomics"]:
+        lines.append("both compilers relax the seq_cst atomics: gass ran with --relaxed-atomics")
     return lines + (_run_rows(found["run"]) if found["run"] else [])
 
 

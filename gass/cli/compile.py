@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gass.cli.files import read_input, write_output
-from gass.cli.passes import PassOptions, make_pipeline, pass_options
+from gass.cli.passes import PassOptions, make_pipeline, pass_options, relaxed_atomics_option
 from gass.frontend.encoding import is_mir
 from gass.frontend.llvm import worker
 from gass.huge import is_huge
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     default=None,
     help="Fuse multiply-add where the input leaves it open.  [default: in PTX only]",
 )
+@relaxed_atomics_option
 @click.option(
     "--stack-bytes",
     type=click.IntRange(min=1),
@@ -63,6 +64,7 @@ def command(
     emit: str | None,
     max_registers: int | None,
     fmad: bool | None,
+    relaxed_atomics: bool,
     stack_bytes: int | None,
     jobs: int,
     verbose: bool,
@@ -90,7 +92,7 @@ def command(
     from gass.manager.reading import read_program
     from gass.pipeline import passes_to_come
 
-    program = read_program(files, arch, opt, max_registers, fmad, stack_bytes)
+    program = read_program(files, arch, opt, max_registers, fmad, stack_bytes, relaxed_atomics)
     pipeline = make_pipeline(program.module.history.opt, wanted.plugins)
     if wanted.passes:
         program.suspects.append("the order that --passes gives")

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from gass.cli.files import write_output
-from gass.cli.passes import PassOptions, make_pipeline, pass_options
+from gass.cli.passes import PassOptions, make_pipeline, pass_options, relaxed_atomics_option
 
 
 @click.command("opt")
@@ -17,9 +17,15 @@ from gass.cli.passes import PassOptions, make_pipeline, pass_options
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="[default: standard output]")
 @click.option("-O", "opt", type=click.IntRange(0, 3), help="Effort.  [default: the file's, or 2]")
 @click.option("--list", "listing", is_flag=True, help="List the passes, each with its state.")
+@relaxed_atomics_option
 @pass_options("Run just these passes, in this order.  [default: those still to come]")
 def command(
-    file: Path | None, output: Path | None, opt: int | None, listing: bool, **options: Any
+    file: Path | None,
+    output: Path | None,
+    opt: int | None,
+    listing: bool,
+    relaxed_atomics: bool,
+    **options: Any,
 ) -> None:
     """Run passes on MIR text, and write MIR. FILE may be `-`, for standard input."""
     from gass.manager.reading import read_program
@@ -34,7 +40,7 @@ def command(
     if file is None:
         raise click.UsageError("give a MIR file, or --list")
     source = sys.stdin.buffer.read() if str(file) == "-" else file
-    program = read_program(source, None, opt)
+    program = read_program(source, None, opt, relaxed_atomics=relaxed_atomics)
     pipeline = make_pipeline(program.module.history.opt, wanted.plugins)
     if wanted.passes:
         wanted.run(program, passes_named(pipeline, wanted.passes))

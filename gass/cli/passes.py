@@ -1,4 +1,4 @@
-"""The options that choose and watch passes, which `gass compile` and `gass opt` share."""
+"""The options that choose and watch passes, and others that several commands share."""
 
 from __future__ import annotations
 
@@ -27,6 +27,12 @@ plugin_option = click.option(
     multiple=True,
     metavar="FILE.py|NAME",
     help="Load passes from a file, or from an installed plug-in.",
+)
+
+relaxed_atomics_option = click.option(
+    "--relaxed-atomics",
+    is_flag=True,
+    help="Take LLVM's `atomicrmw seq_cst` as CUDA's atomicAdd: relaxed, at device scope.",
 )
 
 

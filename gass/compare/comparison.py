@@ -20,6 +20,7 @@ from gass.compare.figures import as_build, figures_of
 from gass.compare.results import first_difference
 from gass.cubin.reader import read_cubin
 from gass.errors import GassError
+from gass.manager.reading import read_program
 from gass.runtime.gpu import NoGpuError
 from gass.runtime.stopwatch import Stopwatch, summarise
 
@@ -44,16 +45,21 @@ def compare(
     opt: int = 2,
     fmad: bool | None = None,
     tolerance: tuple[float, float] = (0, 0),
+    relaxed_atomics: bool = False,
 ) -> dict[str, Any]:
+    """Where the baseline would relax `seq_cst` atomics in any case, gass does too."""
     version = baseline.ptxas_version()
+    llvm_text = read_program(file, arch).llvm
+    has_atomics = llvm_text is not None and baseline.has_default_atomics(llvm_text)
+    relaxed = has_atomics and (relaxed_atomics or baseline.relaxes_atomics(arch))
     builds, seconds = {}, {}
     builds["gass"], seconds["gass"] = _timed(
-        lambda: as_build(gass.compile(file, arch, opt, fmad=fmad))
+        lambda: as_build(gass.compile(file, arch, opt, fmad=fmad, relaxed_atomics=relaxed))
     )
     names = list(builds["gass"].spill_bytes) if kernel is None else [kernel]
     if launch.grid and len(names) > 1:
         raise GassError(f"{file} has several kernels; give --kernel: {', '.join(names)}")
-    builds["ptxas"], seconds["ptxas"] = _build_baseline(file, arch, fmad)
+    builds["ptxas"], seconds["ptxas"] = _build_baseline(file, arch, fmad, relaxed)
     run = _run(builds, names[0], launch, tolerance) if launch.grid else None
     threads = prod(launch.block) if launch.block else None
     kernels = {
@@ -67,6 +73,7 @@ def compare(
         "version": FORMAT_VERSION,
         "arch": arch,
         "ptxas": version,
+        "relaxed_atomics": relaxed,
         "compile_seconds": seconds,
         "kernels": kernels,
         "run": run,
@@ -79,9 +86,9 @@ def _timed(build: Callable[[], Build]) -> tuple[Build, float]:
     return build(), perf_counter() - started
 
 
-def _build_baseline(file: Path, arch: str, fmad: bool | None) -> tuple[Build, float]:
+def _build_baseline(file: Path, arch: str, fmad: bool | None, relaxed: bool) -> tuple[Build, float]:
     """In a process of its own, since LLVM aborts on what it cannot compile."""
-    build = partial(baseline.build, file.read_bytes(), arch, fmad)
+    build = partial(baseline.build, file.read_bytes(), arch, fmad, relaxed)
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         try:
             return pool.submit(_timed, build).result()

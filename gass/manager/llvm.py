@@ -17,17 +17,18 @@ from gass.manager.program import Program
 def optimise_llvm(program: Program) -> None:
     """Inline every call, link in libdevice, and run LLVM's optimiser."""
     assert program.llvm is not None
-    program.llvm = optimise(program.llvm, program.module.target, program.module.history.opt)
+    module = program.module
+    program.llvm = optimise(program.llvm, module.target, module.history.opt, program.warn)
 
 
 def translate_llvm(program: Program) -> None:
     assert program.llvm is not None
     history, target = program.module.history, program.module.target
     try:
-        program.module = translate_module(program.llvm, target, history.fmad, history.stack_bytes)
+        program.module = translate_module(program.llvm, target, history, program.warn)
     except RecursionError:
         raise CompileError("types or constants are nested too deeply") from None
-    program.module.history, program.llvm = history, None
+    program.llvm = None
 
 
 def lend_module(program: Program) -> object:

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from textwrap import indent
 
-from gass.errors import CompileError, GassError, InternalError, PipelineError, SourceError
+from gass.errors import (
+    CompileError,
+    CompileWarning,
+    GassError,
+    InternalError,
+    PipelineError,
+    SourceError,
+)
 from gass.ir.function import Function, Module
 from gass.ir.text.printer import print_module
 from gass.manager.passes import Pass, State
@@ -45,6 +53,9 @@ class Program:
         mir = print_module(self.module)
         return mir if self.llvm is None else indent(mir, "; ") + self.llvm
 
+    def warn(self, message: str) -> None:
+        warnings.warn(f"{', '.join(self.names)}: {message}", CompileWarning, stacklevel=1)
+
     def failure(self, message: str) -> GassError:
         """The error for a failure in gass's own code, which is a bug only if nobody interfered."""
         if self.suspects:
@@ -59,6 +70,8 @@ class Program:
         where = f": in {function.name}" if function else ""
         try:
             yield
+        except CompileWarning:
+            raise
         except SourceError as error:
             raise CompileError(f"{self.names[error.source]}{where}: {error}") from None
         except GassError as error:

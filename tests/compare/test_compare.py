@@ -50,6 +50,18 @@ def test_figures_are_those_of_the_compiled_code():
     assert found["run"] is None
 
 
+@pytest.mark.parametrize("ordering", ["seq_cst", "monotonic"])
+def test_both_compilers_give_atomics_one_meaning(tmp_path, ordering):
+    body = f"atomicrmw add ptr %p, i32 %x {ordering} ret void"
+    (path := tmp_path / "k.ll").write_text(f"define ptx_kernel void @k(ptr %p, i32 %x) {{{body}}}")
+    relaxed = ordering == "seq_cst" and baseline.relaxes_atomics("sm_90")
+    found = json.loads(compare(path, "--json").stdout)
+    ours = gass.compile(path, "sm_90", relaxed_atomics=relaxed).kernels["k"]
+    assert found["relaxed_atomics"] == relaxed
+    assert found["kernels"]["k"]["gass"]["instructions"] == ours.instructions
+    assert ("--relaxed-atomics" in compare(path).stdout) == relaxed
+
+
 def test_ptxas_spills_are_read():
     case = corpus.case("sgemm_64x64")
     ptx = baseline.emit_ptx(case.ir("sm_86").read_text(), "sm_86")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import gass
+from gass.compare.baseline import emit_ptx
 from gass.errors import CompileError, SourceError
 from gass.frontend.llvm import libdevice, read_llvm
 from gass.ir.function import Parameter
@@ -275,11 +276,58 @@ def test_llvms_maths_intrinsics_come_from_libdevice():
     assert run(kernel(body), np.array([2.0])) == [pytest.approx(np.log10(2), 1e-15)]
 
 
-def test_sqrtf_is_exact_in_ir_that_was_meant_for_libnvvm():
-    body = "%y = call float @__nv_sqrtf(float %x)\nstore float %y, ptr %p"
+@pytest.mark.parametrize(
+    ("flags", "module_flag", "exact"),
+    [("", "", True), ("contract", "ftz", True), ("afn", "", False), ("fast", "ftz", False)],
+)
+def test_sqrtf_is_exact_unless_the_call_asks_for_less(flags, module_flag, exact):
+    body = f"%y = call {flags} float @__nv_sqrtf(float %x)\nstore float %y, ptr %p"
     text = kernel(body, "ptr %p, float %x", "declare float @__nv_sqrtf(float)")
-    assert instrs(text, "mufu")
-    assert instrs(text + "!nvvmir.version = !{!0}\n!0 = !{i32 2, i32 0}", "fsqrt")
+    if module_flag:
+        text += '!llvm.module.flags = !{!0}\n!0 = !{i32 4, !"nvvm-reflect-ftz", i32 1}'
+    assert [root.mods.count("ftz") for root in instrs(text, "fsqrt")] == [bool(module_flag)] * exact
+    assert ("sqrt.rn" in emit_ptx(text, "sm_86")) == exact
+
+
+@pytest.mark.parametrize(
+    ("name", "type_", "dtype"),
+    [
+        ("sin", "half", np.float16),
+        ("cos", "<3 x half>", np.float16),
+        ("log", "<2 x float>", np.float32),
+        ("pow", "<2 x half>", np.float16),
+    ],
+)
+def test_narrow_and_vector_maths_is_not_approximated(name, type_, dtype):
+    operands = [f"{type_} %x", *[f"{type_} splat (half 0.5)"] * (name == "pow")]
+    body = f"""%x = load {type_}, ptr %p, align 2
+    %y = call {type_} @llvm.{name}({", ".join(operands)})
+    store {type_} %y, ptr %p, align 2"""
+    lanes = int(type_[1]) if type_[0] == "<" else 1
+    x = np.array([1.000001 if name == "log" else 710, 65504, 344][:lanes], dtype)
+    expected = getattr(np, name.replace("pow", "sqrt"))(x.astype(float))
+    assert run(kernel(body), x) == pytest.approx(expected, float(np.finfo(dtype).eps))
+
+
+DECOYS = [
+    "call float @llvm.sin.f32(",
+    "call afn float @__nv_sqrtf(",
+    " asm 'shfl.x', ''() ; comdat {",
+    "x\ntarget triple = \ndefine linkonce void @f() {\n<99999 x i99999>",
+    "/* declare float @llvm.nvvm.atomic.load.add.f32( @",
+]
+
+
+def test_no_pattern_reaches_into_strings_names_or_comments():
+    strings = "".join(
+        f'@s{n} = addrspace(1) constant [{len(decoy)} x i8] c"{decoy}"\n'
+        for n, decoy in enumerate(DECOYS)
+    )
+    comments = '; target triple = "x86_64\n/* target triple = "x86_64" */\n'
+    body = "".join(f'%"{decoy}" = load i32, ptr %p\n' for decoy in DECOYS)
+    text = comments + strings + kernel(body + f'store volatile i32 %"{DECOYS[0]}", ptr %p')
+    variables = read(text, "@other = global i32 0\n").variables
+    assert [variables[f"s{n}"].data.decode() for n in range(len(DECOYS))] == DECOYS
 
 
 def test_a_missing_libdevice_is_explained(monkeypatch):

@@ -1,6 +1,7 @@
 """The child process that holds LLVM."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -8,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gass.errors import CompileError
+import gass
+from gass.errors import CompileError, CompileWarning
 from gass.frontend.llvm import worker
 
 
@@ -35,6 +37,30 @@ def test_an_abort_is_an_error_and_the_child_is_replaced():
     with pytest.raises(CompileError, match=r"LLVM gave up.*reference their own value"):
         worker.ask("link", [broken])
     assert echo(1)
+
+
+def killed_while_optimising(monkeypatch, number):
+    exchange, signals = worker._Child.exchange, [number]
+
+    def interrupted(child, request):
+        if "optimise" in request and signals:
+            os.kill(child.process.pid, signals.pop())
+            child.process.wait()
+        return exchange(child, request)
+
+    monkeypatch.setattr(worker._Child, "exchange", interrupted)
+    return gass.compile("define ptx_kernel void @k() { ret void }\n")
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_child_that_is_killed_fails_the_compile(monkeypatch, number):
+    with pytest.raises(CompileError, match=f"killed by signal {int(number)}"):
+        killed_while_optimising(monkeypatch, number)
+
+
+def test_doing_without_a_crashed_optimiser_is_mentioned(monkeypatch):
+    with pytest.warns(CompileWarning, match="optimiser crashed"):
+        assert "k" in killed_while_optimising(monkeypatch, signal.SIGSEGV).kernels
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

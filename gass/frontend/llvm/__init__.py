@@ -8,6 +8,7 @@ imports the rest only when asked to read, so that the child can be started first
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -27,5 +28,7 @@ def read_llvm(sources: Sequence[bytes], target: Target, opt: int = 2, fmad: bool
 
     from gass.frontend.llvm.prepare import linked_text, optimise
     from gass.frontend.llvm.translate import translate_module
+    from gass.ir.function import History
 
-    return translate_module(optimise(linked_text(sources), target, opt), target, fmad)
+    text = optimise(linked_text(sources), target, opt, warnings.warn)
+    return translate_module(text, target, History(opt, fmad=fmad), warnings.warn)

@@ -1,4 +1,7 @@
-"""Rewrites a front end's own text so that our LLVM parses it as it was meant. No line moves."""
+"""Rewrites a front end's own text so that our LLVM parses it as it was meant.
+
+The text is masked, and no line of it moves.
+"""
 
 from __future__ import annotations
 
@@ -9,32 +12,71 @@ from typing import Final
 
 from gass.errors import SourceError
 from gass.frontend.floats import float_bits, float_value
+from gass.frontend.llvm.masking import NAME, Mask
 
 TRIPLE: Final = "nvptx64-nvidia-cuda"
 _DEFAULT_LAYOUT: Final = "e-p6:32:32-i64:64-i128:128-i256:256-v16:16-v32:32-n16:32:64"
 
-_TARGET = re.compile(r'^[ \t]*target\s+(triple|datalayout)\s*=\s*"([^"\n]*)"', re.MULTILINE)
+_TARGET = re.compile(r'target(?<![-\w.$%@!]target)\s+(triple|datalayout)\s*=\s*("\d+")')
 
 
-def retargeted(texts: list[str]) -> tuple[str, list[str]]:
-    """A line that gives the triple and the data layout, and each text without its own.
+def retargeted(codes: list[str], mask: Mask) -> tuple[str, list[str]]:
+    """A plain line that gives the triple and the data layout, and each text without its own.
 
     LLVM works out alignments and offsets as it parses, so the layout must come first.
     """
     layout = ""
-    for index, text in enumerate(texts):
-        for what, value in _TARGET.findall(text):
+    for index, code in enumerate(codes):
+        for what, quoted in _TARGET.findall(code):
+            value = mask.unquote(quoted)
             if what == "datalayout":
                 layout = layout or value
             elif value and not value.startswith("nvptx64"):
                 raise SourceError(f"the target triple is '{value}'; gass needs {TRIPLE}", index)
     header = f'target datalayout = "{layout or _DEFAULT_LAYOUT}" target triple = "{TRIPLE}"\n'
-    return header, [_TARGET.sub("", text) for text in texts]
+    return header, [_TARGET.sub(lambda line: "\n" * line[0].count("\n"), code) for code in codes]
+
+
+_OLD_ATOMIC: Final = "llvm.nvvm.atomic.load."
+_HIDDEN_ATOMIC: Final = "gass.nvvm.atomic.load."
+_OLD_ATOMICS: Final = {"add": "fadd", "inc": "uinc_wrap", "dec": "udec_wrap"}
+_DECLARED = re.compile(rf"declare\s[^@]*@({NAME})")
+_GLOBAL = re.compile(f"@({NAME})")
+_HIDDEN_DECLARATION = re.compile(
+    rf"^declare .*?(?P<type>float|double|i32) (?P<name>@{re.escape(_HIDDEN_ATOMIC)}"
+    r"(?P<operation>add|inc|dec)[\w.]*)\((?P<pointer>ptr(?: addrspace\(\d+\))?).*",
+    re.MULTILINE,
+)
+
+
+def hide_old_atomics(code: str, mask: Mask) -> str:
+    """libNVVM's atomic intrinsics are relaxed, but LLVM would upgrade them to `seq_cst`."""
+    old = {n for n in map(mask.unquote, _DECLARED.findall(code)) if n.startswith(_OLD_ATOMIC)}
+
+    def hidden(match: re.Match[str]) -> str:
+        if (name := mask.unquote(match[1])) not in old:
+            return match[0]
+        return "@" + mask.quote(name.replace(_OLD_ATOMIC, _HIDDEN_ATOMIC))
+
+    return _GLOBAL.sub(hidden, code) if old else code
+
+
+def define_old_atomics(text: str) -> str:
+    """Give the hidden intrinsics their meaning. `text` is LLVM's, where no string spans lines."""
+
+    def defined(match: re.Match[str]) -> str:
+        type_, name, operation, pointer = match.groups()
+        operands = f"{pointer} %address, {type_} %value"
+        update = f'atomicrmw {_OLD_ATOMICS[operation]} {operands} syncscope("device") monotonic'
+        body = f"  %old = {update}\n  ret {type_} %old\n"
+        return f"define internal {type_} {name}({operands}) {{\n{body}}}"
+
+    return _HIDDEN_DECLARATION.sub(defined, text) if _HIDDEN_ATOMIC in text else text
 
 
 _FLOAT_KINDS: Final = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}
 _NEWER = re.compile(
-    r"""  "[^"]*" | ;.* | [%@!$\#][-\w.$]+
+    r"""  [%@!$\#][-\w.$]+
         | \b(?P<type>half|bfloat|float|double)\b
         | \bdenormal_fpenv\((?P<denormals>[^)]*)\)
         | (?<![\w.])(?P<literal>
@@ -45,7 +87,7 @@ _NEWER = re.compile(
 )
 
 
-def in_older_spelling(text: str) -> str:
+def in_older_spelling(code: str, mask: Mask) -> str:
     """Respell what LLVM 23 and later print, as XLA's LLVM does. A float has the last type named."""
     kind = "f64"
 
@@ -57,10 +99,10 @@ def in_older_spelling(text: str) -> str:
             return _hexadecimal(_literal_bits(match["literal"], kind), kind)
         elif match["denormals"]:
             flushes = "preservesign" in match["denormals"]
-            return '"denormal-fp-math-f32"="preserve-sign"' if flushes else ""
+            return mask.hide('"denormal-fp-math-f32"="preserve-sign"') if flushes else ""
         return match[0]
 
-    return _NEWER.sub(respell, text)
+    return _NEWER.sub(respell, code)
 
 
 def _literal_bits(literal: str, kind: str) -> int:

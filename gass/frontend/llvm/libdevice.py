@@ -29,9 +29,9 @@ _ENTITY = re.compile(r"^(?:define [^@]*|declare [^@]*|)(@[\w.$]+)", re.MULTILINE
 _GLOBAL_NAME = re.compile(r"@[\w.$]+")
 
 
-def definitions_for(text: str) -> str:
-    """A module, less its target lines, that defines the `__nv_` functions that `text` declares."""
-    wanted = _WANTED.findall(text)
+def definitions_for(code: str) -> str:
+    """A module, less its target lines, that defines the `__nv_` functions that `code` declares."""
+    wanted = _WANTED.findall(code)
     if not wanted:
         return ""
     if (path := find()) is None:
@@ -69,6 +69,8 @@ def _contents(path: str) -> tuple[str, dict[str, str], str]:
     """The library's types; each function and variable, by name; its attributes and metadata."""
     try:
         text = worker.ask("disassemble", Path(path).read_bytes())
+    except worker.StoppedError:
+        raise
     except (OSError, CompileError) as error:
         raise CompileError(f"cannot read {path}: {str(error).splitlines()[-1]}") from None
     found = list(_ENTITY.finditer(text))
@@ -76,33 +78,3 @@ def _contents(path: str) -> tuple[str, dict[str, str], str]:
     entities = {match[1]: text[match.start() : end] for match, end in zip(found, starts[1:])}
     types = "".join(re.findall(r"(?m)^%.*\n", text[: starts[0]]))
     return types, entities, re.sub(r"(?m)^![a-z].*", "", text[starts[-1] :])
-
-
-_LIBRARY_MATHS: Final = "a?sin|a?cos|a?tan|atan2|sinh|cosh|tanh|exp|exp2|exp10|log|log2|log10|pow"
-_MATHS_CALL = re.compile(
-    rf"call (?P<flags>[^@\n]*)@llvm\.(?P<name>{_LIBRARY_MATHS})\.f(?P<bits>32|64)\("
-)
-_APPROXIMATED: Final = frozenset({"sin", "cos", "tanh", "exp", "log", "log2"})
-
-
-def with_library_calls(text: str) -> str:
-    """Send LLVM's maths intrinsics to libdevice, unless the hardware's approximation will do.
-
-    IR that was written for libNVVM, as Numba's is, expects its default of an exact `sqrtf`.
-    """
-    declarations = {}
-    if "\n!nvvmir.version" in text and "@__nv_sqrtf(" in text:
-        text = re.sub(r"(call [^@\n]*)@__nv_sqrtf\(", r"\1@llvm.sqrt.f32(", text)
-
-    def call(match: re.Match[str]) -> str:
-        name, single = match["name"], match["bits"] == "32"
-        relaxed = not {"afn", "fast"}.isdisjoint(match["flags"].split())
-        if single and (name == "exp2" or (relaxed and name in _APPROXIMATED)):
-            return match[0]
-        callee, type_ = (f"@__nv_{name}f(", "float") if single else (f"@__nv_{name}(", "double")
-        parameters = [type_] * (2 if name in ("pow", "atan2") else 1)
-        declarations[callee] = f"declare {type_} {callee}{', '.join(parameters)})\n"
-        return f"call {match['flags']}{callee}"
-
-    rewritten = _MATHS_CALL.sub(call, text)
-    return rewritten + "".join(line for callee, line in declarations.items() if callee not in text)

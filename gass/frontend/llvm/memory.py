@@ -22,6 +22,7 @@ _ORDERINGS: Final = {
 _SCOPES: Final = {
     **dict.fromkeys(['"singlethread"', '"block"'], "cta"),
     **dict.fromkeys(['"cluster"', '"device"'], "gpu"),
+    "": "sys",
 }
 _ATOMICS: Final = {
     **{name: name for name in ("add", "and", "or", "xor", "xchg", "umin", "umax", "fadd")},
@@ -131,21 +132,35 @@ def _store(
         scope.emit(f"store.{mods}", (), [scope.offset(address, offset), *data], known)
 
 
-def _ordering(flags: list[str]) -> str:
-    """The ordering and scope, as modifiers. A `cmpxchg` has two orderings, and must honour both."""
+def _ordering(flags: list[str]) -> tuple[str, str]:
+    """The ordering and the scope, if any. A `cmpxchg` has two orderings, and must honour both."""
     orders = {_ORDERINGS[flag] for flag in flags if flag in _ORDERINGS}
     if not orders:
-        return "volatile" if "volatile" in flags else ""
+        return "", ""
     if orders >= {"acquire", "release"}:
         orders.add("acq_rel")
-    strongest = max(orders, key=list(_ORDERINGS.values()).index)
-    return f"{strongest}.{next((_SCOPES[flag] for flag in flags if flag in _SCOPES), 'sys')}"
+    reach = next((flag for flag in flags if flag[0] == '"'), "")
+    if reach not in _SCOPES:
+        raise CompileError(f"syncscope({reach}) is not supported")
+    return max(orders, key=list(_ORDERINGS.values()).index), _SCOPES[reach]
+
+
+def _ordering_in(space: str, flags: list[str]) -> str:
+    """As modifiers, less what no other thread could tell.
+
+    Only its own block sees shared memory. A chain of synchronisation that leaves the block does
+    so through global memory, and the fence there covers all that the chain has ordered so far.
+    """
+    order, reach = _ordering(flags)
+    if space not in ("generic", "global", "shared"):
+        return ""
+    if not order:
+        return "volatile" if "volatile" in flags else ""
+    return f"{order}.{'cta' if space == 'shared' else reach}"
 
 
 def _access_mods(pointer: Value, flags: list[str]) -> str:
-    space = pointer.type.space
-    shared_between_threads = space in ("generic", "global", "shared")
-    return f"{space}.{_ordering(flags)}" if shared_between_threads else f"{space}."
+    return f"{pointer.type.space}.{_ordering_in(pointer.type.space, flags)}"
 
 
 @rule(INSTRUCTIONS, "load")
@@ -192,11 +207,13 @@ def _atomic(scope: Scope, statement: Statement) -> Parts:
         name, parts = "add", [scope.op("sub", constant(0, value.type.kind), parts[0])]
     if name not in _ATOMICS or len(parts) != 1:  # LLVM has made `cmpxchg` loops of all the rest
         raise CompileError(f"'atomicrmw {name}' is not supported on this type")
-    ordering = _ordering(statement.flags)
-    if ordering == "seq_cst.sys":
-        # LLVM's default is how clang and Numba spell CUDA's relaxed atomicAdd, and NVIDIA's and
-        # LLVM's back ends take it so. Two system-wide fences would make it fifty times slower.
-        ordering = "relaxed.gpu"
+    ordering = _ordering_in(pointer.type.space, statement.flags)
+    if ordering and _ordering(statement.flags) == ("seq_cst", "sys"):
+        # This is also how clang spells CUDA's atomicAdd, and nothing tells the two apart.
+        if scope.options.relaxed_atomics:
+            ordering = "relaxed.gpu"
+        else:
+            scope.pays_for_fences = True
     mods = f"{pointer.type.space}.{_ATOMICS[name]}.{ordering}"
     notes = scope.access_notes(pointer, statement.align)
     data = scope.bits(parts[0]) if name == "xchg" else parts[0]
@@ -208,7 +225,7 @@ def _atomic(scope: Scope, statement: Statement) -> Parts:
 def _compare_exchange(scope: Scope, statement: Statement) -> Parts:
     pointer = statement.operands[0]
     address, expected, new = map(scope.scalar, statement.operands)
-    name = f"cas.{pointer.type.space}.{_ordering(statement.flags)}"
+    name = f"cas.{_access_mods(pointer, statement.flags)}"
     notes = scope.access_notes(pointer, statement.align)
     old = scope.emit(name, [type_of(new)], [address, expected, new], notes)[0]
     return [old, scope.compare("eq", old, expected)]
@@ -216,7 +233,7 @@ def _compare_exchange(scope: Scope, statement: Statement) -> Parts:
 
 @rule(INSTRUCTIONS, "fence")
 def _fence(scope: Scope, statement: Statement) -> Parts:
-    order, _, reach = _ordering(statement.flags).partition(".")
+    order, reach = _ordering(statement.flags)
     scope.effect(f"fence.{'seq_cst' if order == 'seq_cst' else 'acq_rel'}.{reach}")
     return []
 

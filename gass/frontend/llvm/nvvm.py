@@ -302,4 +302,5 @@ def inline_assembly(scope: Scope, call: Statement) -> Parts:
         return Address(symbol, 0, space)
 
     inputs = [_whole(scope, operand) for operand in call.operands]
-    return _returned(scope, call, inline.translate(scope, *call.asm, inputs, variable))
+    outputs = inline.translate(scope, *call.asm, inputs, variable, scope.options.inline_fmad)
+    return _returned(scope, call, outputs)

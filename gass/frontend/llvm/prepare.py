@@ -1,19 +1,20 @@
 """From the user's files to one optimised module, as LLVM prints it.
 
 LLVM sees the input twice. First it parses, upgrades and links it. What it prints then has one
-spelling for everything, so it is safe to edit by pattern; the edits say how the second visit, the
-optimiser's, is to treat it.
+spelling for everything, so once its strings are masked it is safe to edit by pattern. The edits
+say how the second visit, the optimiser's, is to treat it.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final
 
 from gass.errors import CompileError, SourceError
 from gass.frontend.encoding import decode
-from gass.frontend.llvm import dialects, libdevice, worker
+from gass.frontend.llvm import dialects, libdevice, maths, worker
+from gass.frontend.llvm.masking import NAME, Mask
 from gass.isa.target import Target
 from gass.limits import INTEGER_BITS, VALUE_SCALARS, require_within
 
@@ -21,36 +22,55 @@ _BITCODE_MAGIC: Final = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 
 
 def linked_text(sources: Sequence[bytes]) -> str:
-    header, texts = dialects.retargeted([_text(s, index) for index, s in enumerate(sources)])
-    return _linked(header, texts)
+    mask = Mask()
+    codes = [mask.hide(_text(source, index)) for index, source in enumerate(sources)]
+    header, codes = dialects.retargeted(codes, mask)
+    codes = [dialects.hide_old_atomics(code, mask) for code in _keep_linkonce(codes, mask)]
 
+    def link(codes: list[str]) -> str:
+        return worker.ask("link", [header + mask.restore(code) for code in codes])
 
-def optimise(text: str, target: Target, opt: int) -> str:
-    """`text` is as `linked_text` gives it."""
-    if not re.search(r"^define [^@]*\bptx_kernel ", text, re.MULTILINE):
-        raise CompileError("no kernel: mark one `ptx_kernel`, or list it in !nvvm.annotations")
-    _check_type_sizes(text)
-    text = libdevice.with_library_calls(_fence_bfloats(_mark_convergent(_inline_everything(text))))
-    library = libdevice.definitions_for(text)
-    if library:
-        library = dialects.retargeted([text])[0] + _inline_everything(library, "linkonce_odr")
     try:
-        return worker.ask("optimise", text, library, target.name, 3 if opt else 1)
-    except worker.CrashedError:
+        try:
+            text = link(codes)
+        except worker.RejectedError:
+            text = link([dialects.in_older_spelling(code, mask) for code in codes])
+    except worker.RejectedError as error:
+        raise _located(*error.args) from None
+    return dialects.define_old_atomics(text)
+
+
+def optimise(text: str, target: Target, opt: int, warn: Callable[[str], None]) -> str:
+    """`text` is as `linked_text` gives it."""
+    mask = Mask()
+    code = mask.hide(text)
+    if not re.search(r"^define[^@]* ptx_kernel ", code, re.MULTILINE):
+        raise CompileError("no kernel: mark one `ptx_kernel`, or list it in !nvvm.annotations")
+    _check_type_sizes(code)
+    code = _mark_convergent(_inline_everything(code, mask), mask)
+    code = _fence_bfloats(maths.with_library_calls(maths.with_approximate_roots(code, mask)))
+    if library := libdevice.definitions_for(code):
+        library = mask.restore(_inline_everything(mask.hide(library), mask, "linkonce_odr"))
+        library = dialects.retargeted([code], mask)[0] + library
+    job = "optimise", mask.restore(code), library, target.name
+    try:
+        return worker.ask(*job, 3 if opt else 1)
+    except worker.CrashedError as crash:
         # The input has been verified, so the bug is LLVM's: InstCombine, for one, aborts on a
         # `half` that is cast to `bfloat` and compared with zero. Level 0 only inlines.
-        return worker.ask("optimise", text, library, target.name, 0)
+        inlined = worker.ask(*job, 0)
+        warn(f"the code is slower, since LLVM's optimiser crashed: {crash.last_words}")
+        return inlined
 
 
 _LARGE_TYPE = re.compile(r"<(\d{5,}) x |i(?<![-\w.$%@!]i)(\d{4,})(?![-\w.$:])")
 
 
-def _check_type_sizes(text: str) -> None:
+def _check_type_sizes(code: str) -> None:
     """Before the optimiser, whose own work grows with these."""
-    if _LARGE_TYPE.search(text):
-        for lanes, bits in _LARGE_TYPE.findall(re.sub(r'"[^"]*"', "", text)):
-            require_within(int(lanes or 0), VALUE_SCALARS, "scalars in one value")
-            require_within(int(bits or 0), INTEGER_BITS, "bits in an integer")
+    for lanes, bits in _LARGE_TYPE.findall(code):
+        require_within(int(lanes or 0), VALUE_SCALARS, "scalars in one value")
+        require_within(int(bits or 0), INTEGER_BITS, "bits in an integer")
 
 
 def _text(source: bytes, index: int) -> str:
@@ -61,20 +81,27 @@ def _text(source: bytes, index: int) -> str:
         return text
     try:
         return worker.ask("disassemble", source)
+    except worker.StoppedError:
+        raise
     except CompileError as error:
         raise SourceError(f"damaged bitcode: {str(error).splitlines()[-1]}", index) from None
 
 
-def _linked(header: str, texts: list[str]) -> str:
-    if len(texts) > 1:  # the linker drops a `linkonce` function that nothing has asked for yet
-        texts = [re.sub(r"(?m)^define linkonce", "define weak", text) for text in texts]
-    try:
-        try:
-            return worker.ask("link", [header + text for text in texts])
-        except worker.RejectedError:
-            return worker.ask("link", [header + dialects.in_older_spelling(t) for t in texts])
-    except worker.RejectedError as error:
-        raise _located(*error.args) from None
+_LINKONCE = re.compile(rf"(?:(?<![-\w.$%@!])define|@({NAME})\s*=)\s+linkonce")
+_DECLARED_VARIABLE = re.compile(rf"@({NAME})\s*=\s*extern")
+
+
+def _keep_linkonce(codes: list[str], mask: Mask) -> list[str]:
+    """The linker drops a `linkonce` definition that only a later file asks for, but no weak one."""
+    if len(codes) == 1:
+        return codes
+    declared = {mask.unquote(name) for code in codes for name in _DECLARED_VARIABLE.findall(code)}
+
+    def weakened(match: re.Match[str]) -> str:
+        wanted = not match[1] or mask.unquote(match[1]) in declared
+        return match[0].removesuffix("linkonce") + "    weak" if wanted else match[0]
+
+    return [_LINKONCE.sub(weakened, code) for code in codes]
 
 
 def _located(message: str, source: int) -> SourceError:
@@ -85,41 +112,40 @@ def _located(message: str, source: int) -> SourceError:
 
 
 _DEFINITION = re.compile(
-    r"^define (?:(?:private|internal|available_externally|linkonce|weak)(?:_odr)? )?"
-    r"(?:dso_local )?(?:hidden |protected )?(?P<head>[^@\n]*)"
-    r'(?P<signature>@(?:"[^"]*"|[^(]*)\(.*\)(?: (?:local_)?unnamed_addr)?)(?P<tail>[^()\n]*\{)$',
+    r"^define(?: (?:private|internal|available_externally|linkonce|weak)(?:_odr)?)?"
+    r"(?: dso_local)?(?: hidden| protected)?(?: dllexport)?(?P<head> [^@\n]*)"
+    r"(?P<signature>@.*\)(?: (?:local_)?unnamed_addr)?)(?P<tail>[^()\n]*\{)$",
     re.MULTILINE,
 )
 _ATTRIBUTE_GROUP = re.compile(r"^attributes #\d+ = \{.*", re.MULTILINE)
-_BARS_OPTIMISING = re.compile(r' (?:noinline|optnone|"target-(?:cpu|features)"="[^"]*")(?= )')
-_COMDAT = re.compile(r' comdat(?:\(\$(?:"[^"]*"|[^)]*)\))?(?=[^"\n]*\{$)', re.MULTILINE)
+_COMDAT = re.compile(r" comdat(?:\([^)]*\))?(?=.*\{$)", re.MULTILINE)
 
 
-def _inline_everything(text: str, linkage: str = "internal") -> str:
+def _inline_everything(code: str, mask: Mask, linkage: str = "internal") -> str:
     """Have every device function inlined and then dropped, and every kernel kept."""
+    targets = "|".join(map(mask.quote, ("target-cpu", "target-features")))
 
     def define(match: re.Match[str]) -> str:
         head, signature, tail = match.group("head", "signature", "tail")
-        if "ptx_kernel " in head:
-            return f"define {head}{signature}{tail}"
-        return f"define {linkage} {head}{signature} alwaysinline{tail}"
+        if " ptx_kernel " in head:
+            return f"define{head}{signature}{tail}"
+        return f"define {linkage}{head}{signature} alwaysinline{tail}"
 
     def allow(group: re.Match[str]) -> str:
-        return _BARS_OPTIMISING.sub("", group[0]).replace("{ }", '{ "gass" }')  # never empty
+        allowed = re.sub(rf' (?:noinline|optnone|(?:{targets})="\d+")(?= )', "", group[0])
+        return allowed.replace("{ }", f"{{ {mask.quote('gass')} }}")  # never empty
 
-    if " comdat" in text:
-        text = _COMDAT.sub("", text)
-    return _ATTRIBUTE_GROUP.sub(allow, _DEFINITION.sub(define, text))
+    return _ATTRIBUTE_GROUP.sub(allow, _DEFINITION.sub(define, _COMDAT.sub("", code)))
 
 
 _TO_BFLOAT = re.compile(
-    r'^  %(?P<name>"[^"]*"|\S+) = (?P<cast>fptrunc [a-z ]*(?:<\d+ x )?float\b.* to '
+    r"^  %(?P<name>\S+) = (?P<cast>fptrunc [a-z ]*(?:<\d+ x )?float\b.* to "
     r"(?P<type>bfloat|<\d+ x bfloat>))(?P<rest>.*)",
     re.MULTILINE,
 )
 
 
-def _fence_bfloats(text: str) -> str:
+def _fence_bfloats(code: str) -> str:
     """InstCombine compares the float itself, with the midpoint of a constant and its neighbour.
 
     From 2^127 up, the sum for that midpoint overflows, and the comparison is wrong.
@@ -131,20 +157,23 @@ def _fence_bfloats(text: str) -> str:
         fence = f"call {type_} @llvm.arithmetic.fence({type_} {rounded})"
         return f"  {rounded} = {cast}{rest}\n  %{name} = {fence}"
 
-    return _TO_BFLOAT.sub(fenced, text) if "bfloat" in text else text
+    return _TO_BFLOAT.sub(fenced, code) if "bfloat" in code else code
 
 
 _COLLECTIVES: Final = (
     "shfl|vote|match|redux|bar|barrier|activemask|elect|setmaxnreg|w?g?mma|(?:ld|st|mov)matrix"
 )
-_COLLECTIVE = re.compile(rf"(?:\b|\\0[9A])(?:{_COLLECTIVES})\.")
-_ASM_CALL = re.compile(r'( asm [a-z ]*"[^"]*", "[^"]*"\(.*\))')
+_COLLECTIVE = re.compile(rf"(?:\b|\\0[9AD])(?:{_COLLECTIVES})\.")
+_ASM_CALL = re.compile(r' asm [a-z ]*("\d+"), "\d+"\((?:(?! \[ "\d+"\().)*\)')
 _COLLECTIVE_DECLARATION = re.compile(
     rf"^declare [^@\n]*@llvm\.nvvm\.(?:{_COLLECTIVES})\..*\)(?: \w*unnamed_addr)?", re.MULTILINE
 )
 
 
-def _mark_convergent(text: str) -> str:
+def _mark_convergent(code: str, mask: Mask) -> str:
     """Without the mark, LLVM may copy a shuffle into both arms of a branch."""
-    text = _ASM_CALL.sub(lambda m: m[0] + " convergent" * bool(_COLLECTIVE.search(m[0])), text)
-    return _COLLECTIVE_DECLARATION.sub(r"\g<0> convergent", text)
+
+    def marked(call: re.Match[str]) -> str:
+        return call[0] + " convergent" * bool(_COLLECTIVE.search(mask.unquote(call[1])))
+
+    return _COLLECTIVE_DECLARATION.sub(r"\g<0> convergent", _ASM_CALL.sub(marked, code))

@@ -49,13 +49,14 @@ class Scope(Emitter):
         source: Source,
         variables: Variables,
         definition: Definition,
-        fmad: bool,
     ) -> None:
         super().__init__(function, module.target)
         self.module = module
         self.source = source
         self.variables = variables
-        self.fmad = fmad
+        self.options = module.history
+        self.pays_for_fences = False
+        """Whether `relaxed_atomics` would save any, here or in a callee."""
         denormals = definition.attributes.get("denormal-fp-math", "")
         denormals = definition.attributes.get("denormal-fp-math-f32", denormals)
         self.flushes = denormals.startswith("preserve-sign")

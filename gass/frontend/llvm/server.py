@@ -20,6 +20,9 @@ from functools import cache
 from itertools import compress
 from typing import Any
 
+EXACT_LIBDEVICE = [f"-nvvm-reflect-add=__CUDA_PREC_{name}=1" for name in ("SQRT", "DIV")]
+"""libdevice asks whether these must be exact. nvcc's answer is yes, and LLVM's would be no."""
+
 _TRIPLE = "nvptx64-nvidia-cuda"
 _STACK_BYTES = 256 << 20  # LLVM recurses on long chains of values
 _HUGE_LINES = 10_000
@@ -50,6 +53,8 @@ def _llvm() -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.set_option("", "-expand-div-rem-bits=1024")  # legalisation's loop is shorter than LLVM's
+    for option in EXACT_LIBDEVICE:
+        llvm.set_option("", option)
     return llvm
 
 
@@ -124,7 +129,9 @@ def _run_back_end(module: Any, machine: Any) -> None:
 
 
 def _bodies(module: Any) -> list[str]:
-    return str(module).split("\ndefine ")[1:]
+    """With each string or quoted name spelled as one plain word, so that patterns can trust it."""
+    text = re.sub(r'"[^"]*"', lambda string: f"q{string[0].encode().hex()}", str(module))
+    return text.split("\ndefine ")[1:]
 
 
 def _allow_vectoriser(allowed: bool) -> None:

@@ -7,6 +7,7 @@ exceptions are phis: their results are made first, and each predecessor adds its
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Final
 
@@ -21,7 +22,7 @@ from gass.frontend.llvm.scope import CALLS, INSTRUCTIONS, Parts, Rule, Scope, ru
 from gass.frontend.llvm.syntax import Argument, Definition, Statement, Value, plain_name
 from gass.frontend.llvm.variables import Variables
 from gass.ir.edit import remove_unreachable
-from gass.ir.function import UNDEF, Block, Function, Module
+from gass.ir.function import UNDEF, Block, Function, History, Module
 from gass.ir.generic import type_of
 from gass.isa.instruction import NO_NOTES, Instr, Notes
 from gass.isa.operands import Operand
@@ -29,37 +30,46 @@ from gass.isa.target import Target
 
 _STRONG_BIAS: Final = 50
 """How many times likelier one way of a branch must be, for the branch to say so."""
+_COSTLY_FENCES: Final = (
+    "seq_cst atomics need fences, which are slow. If these are CUDA's atomicAdd and its kin, "
+    "which need none, give --relaxed-atomics (relaxed_atomics=True)"
+)
 
 
 def translate_module(
-    text: str, target: Target, fmad: bool, stack_bytes: int | None = None
+    text: str, target: Target, options: History, warn: Callable[[str], None]
 ) -> Module:
-    source, module = Source(text), Module(target)
-    variables = Variables(source, module)
+    source, module = Source(text), Module(target, history=options)
+    variables, fenced = Variables(source, module), []
     for name in source.kernels():
         function = Function(plain_name(name))
         try:
             definition = source.function(name)
-            scope = Scope(function, module, source, variables, definition, fmad)
+            scope = Scope(function, module, source, variables, definition)
             _read_launch_bounds(function, definition.attributes)
             for argument in definition.arguments:
                 _read_argument(scope, argument)
             _Body(scope, definition, is_kernel=True).translate()
-            link_calls(function, stack_bytes)
+            link_calls(function, options.stack_bytes)
         except CompileError as error:
             raise CompileError(f"in '{function.name}': {error}") from None
         module.functions.append(function)
+        fenced += [function.name] * scope.pays_for_fences
     for name in source.exported_data():
         variables.symbol(name)
+    if fenced:
+        others = f" and {len(fenced) - 1} more" if fenced[1:] else ""
+        warn(f"in '{fenced[0]}'{others}: {_COSTLY_FENCES}")
     return module
 
 
 def _translate_callee(caller: Scope, name: str) -> Function:
     function, definition = Function(plain_name(name)), caller.source.function(name)
-    scope = Scope(function, caller.module, caller.source, caller.variables, definition, caller.fmad)
+    scope = Scope(function, caller.module, caller.source, caller.variables, definition)
     calls.receive_arguments(scope, definition.arguments)
     _Body(scope, definition, is_kernel=False).translate()
     calls.move_parameters_to_stack(function)
+    caller.pays_for_fences |= scope.pays_for_fences
     return function
 
 

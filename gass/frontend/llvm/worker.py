@@ -21,6 +21,14 @@ from gass.limits import LLVM_OPTIMISING, LLVM_READING, Allowance
 
 _SERVER = os.path.join(os.path.dirname(__file__), "server.py")
 _LONGEST_MESSAGE = 300
+_FAULTS = (
+    signal.SIGABRT,
+    signal.SIGSEGV,
+    signal.SIGBUS,
+    signal.SIGILL,
+    signal.SIGFPE,
+    signal.SIGTRAP,
+)
 
 
 class RejectedError(CompileError):
@@ -31,7 +39,18 @@ class RejectedError(CompileError):
 
 
 class CrashedError(CompileError):
-    """LLVM's process died, and not for want of time."""
+    """LLVM's process died of a fault of its own, as it would again on this input."""
+
+    def __init__(self, last_words: str) -> None:
+        super().__init__(last_words)
+        self.last_words = last_words
+
+    def __str__(self) -> str:
+        return f"LLVM gave up on this input: {self.last_words}"
+
+
+class StoppedError(CompileError):
+    """LLVM's process was killed from outside, which says nothing about the input."""
 
 
 class _Child:
@@ -65,13 +84,17 @@ class _Child:
             data += more
         return data
 
-    def last_words(self, allowance: Allowance) -> str:
+    def cause_of_death(self, allowance: Allowance) -> CompileError:
         if (status := self.process.wait()) == -signal.SIGPROF:
-            return f"it was stopped at its limit of {allowance.seconds:.0f} s"
+            limit = f"it was stopped at its limit of {allowance.seconds:.0f} s"
+            return CompileError(f"LLVM gave up on this input: {limit}")
+        if status < 0 and -status not in _FAULTS:
+            why = ", perhaps for want of memory" * (status == -signal.SIGKILL)
+            return StoppedError(f"LLVM's process was killed by signal {-status}{why}")
         self.log.seek(0)
         lines = self.log.read().decode(errors="replace").strip().splitlines()
         said = "; ".join(line.strip().removeprefix("LLVM ERROR: ") for line in lines[:3])
-        return said[:_LONGEST_MESSAGE] or f"it crashed with status {status}"
+        return CrashedError(said[:_LONGEST_MESSAGE] or f"it crashed with status {status}")
 
     def close(self) -> None:
         for file in (self.requests, self.replies, self.log):
@@ -116,10 +139,9 @@ def ask(job: str, subject: str | bytes | list[str], *arguments: object) -> str:
         try:
             text, failure = child.exchange((*allowance, job, subject, *arguments))
         except (EOFError, BrokenPipeError):
-            message = child.last_words(allowance)
-            kind = CompileError if child.process.returncode == -signal.SIGPROF else CrashedError
+            error = child.cause_of_death(allowance)
             stop()
-            raise kind(f"LLVM gave up on this input: {message}") from None
+            raise error from None
         except BaseException:
             stop()  # interrupted: the next request would get this one's reply
             raise

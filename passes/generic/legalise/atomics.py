@@ -13,8 +13,9 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.ir.builder import Builder
-from gass.ir.function import Function
+from gass.ir.function import Block, Function
 from gass.ir.generic import OPERATIONS, bit_width, is_integer, type_of
+from gass.ir.modifiers import choice
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand
 from gass.isa.target import Target
@@ -29,6 +30,7 @@ _FENCES: Final = {
     "acq_rel": ("release", "acquire"),
     "seq_cst": ("seq_cst", "acquire"),
 }
+_WEAKER: Final = {"acq_rel": ("acquire", "release", "acq_rel"), "seq_cst": tuple(_FENCES)}
 _EXCHANGES: Final = frozenset({"xchg", "cas"})
 _INTEGER_ATOMICS: Final = _EXCHANGES | {"add", "and", "or", "xor", "smin", "smax", "umin", "umax"}
 _VECTOR_ATOMICS: Final = {
@@ -52,13 +54,11 @@ def lower_atomics(function: Function, context: Context) -> None:
     exposes_stack = any(i.op == "to_generic" and "local" in i.mods for i in function.instrs())
 
     def rule(b: Builder, instr: Instr) -> Results:
-        ordering = next((mod for mod in instr.mods if mod in _FENCES), None)
-        if ordering is None and instr.op in ("load", "store"):
+        ordering = choice(instr.mods, _FENCES)
+        if not ordering and instr.op in ("load", "store"):
             return None
         before, after = _FENCES[ordering] if ordering else ("", "")
-        scope = next((mod for mod in instr.mods if mod in _SCOPES), "gpu")
-        if after and instr.mods[0] != "global" and (instr.op == "atomic" or "shared" in instr.mods):
-            after = "acq_rel"  # `acquire` only waits for values on their way from global memory
+        scope = choice(instr.mods, _SCOPES, "gpu")
         if before:
             b.effect(f"fence.{before}.{scope}")
         results: Results
@@ -70,10 +70,43 @@ def lower_atomics(function: Function, context: Context) -> None:
             instr.notes = {**instr.notes, "awaited": 1} if after else instr.notes
             results = _lower_vector(b, instr, scope, context.target, exposes_stack)
         if after and instr.op != "store":
+            if instr.mods[0] == "shared" and scope != "cta":
+                # A wider `acquire` waits only for global and generic accesses. Those that become
+                # `cas` loops in shared memory have had to wait for their values already.
+                b.effect("fence.acquire.cta")
             b.effect(f"fence.{after}.{scope}")
         return results
 
     rewrite(function, ("load", "store", "atomic", "cas"), rule)
+    for block in function.blocks:
+        _merge_fences(block)
+
+
+def _merge_fences(block: Block) -> None:
+    """Of two fences with no access between them, keep one, if it does all that the other does."""
+    needless: set[int] = set()
+    last: Instr | None = None
+    for instr in block.instrs:
+        if instr.op != "fence":
+            last = last if last and _is_pure(instr) else None
+        elif last and _covers(last, instr):
+            needless.add(id(instr))
+        else:
+            if last and _covers(instr, last):
+                needless.add(id(last))
+            last = instr
+    if needless:
+        block.instrs = [instr for instr in block.instrs if id(instr) not in needless]
+
+
+def _is_pure(instr: Instr) -> bool:
+    return instr.op in OPERATIONS and OPERATIONS[instr.op].effect == "pure"
+
+
+def _covers(fence: Instr, other: Instr) -> bool:
+    reach, other_reach = (_SCOPES.index(choice(f.mods, _SCOPES, "gpu")) for f in (fence, other))
+    weaker = _WEAKER.get(choice(fence.mods, _FENCES, ""), ())
+    return fence.mods == other.mods or (reach >= other_reach and bool(choice(other.mods, weaker)))
 
 
 def _lower_vector(
