@@ -18,7 +18,7 @@ from gass.asm.spelling import PREDEFINED, SYMBOL, VERSION
 from gass.cubin.container import INLINE_BYTES, MANAGED_CODES, Format
 from gass.cubin.image import ADDRESS_BYTES, Image, Kernel
 from gass.errors import CompileError
-from gass.ir.function import Block, Function, Parameter, Space, Variable
+from gass.ir.function import AddressByte, Block, Function, Parameter, Space, Variable
 from gass.isa.operands import FILE_SIZES, Const, Operand, Reg, physical
 from gass.isa.target import DRIVER_BANK, MAX_BLOCK_THREADS, MAX_REGISTERS, TARGETS, Target
 from gass.limits import ALIGNMENT, DATA_BYTES, VARIABLE_BYTES
@@ -245,8 +245,13 @@ class Directives:
         if self._variable is None:
             raise cursor.error("a pointer must follow .global or .constant")
         pointee = self._used_variable(cursor)
-        addend = cursor.options(offset=(-(1 << 63), (1 << 63) - 1)).get("offset", 0)
-        self._variable.pointers.append((self._add(cursor, bytes(ADDRESS_BYTES)), pointee, addend))
+        options = cursor.options(offset=(-(1 << 63), (1 << 63) - 1), byte=(0, ADDRESS_BYTES - 1))
+        at = self._add(cursor, bytes(1 if "byte" in options else ADDRESS_BYTES))
+        pointer = at, pointee, options.get("offset", 0)
+        if "byte" in options:
+            self._variable.address_bytes.append(AddressByte(*pointer, options["byte"], True))
+        else:
+            self._variable.pointers.append(pointer)
 
     # Kernels
 

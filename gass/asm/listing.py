@@ -55,11 +55,13 @@ def _variable(variable: Variable, offset: int | None) -> Iterator[str]:
     name, place = spell_symbol(variable.name), "" if offset is None else f" offset={offset:#x}"
     place += " managed=1" * variable.managed
     yield f".{variable.space} {name} size={variable.size} align={variable.align}{place}"
-    data, done = (variable.data or b"").ljust(variable.size * bool(variable.pointers), b"\0"), 0
-    for at, pointee, addend in sorted(variable.pointers):
+    held = [(*pointer, ADDRESS_BYTES, "") for pointer in variable.pointers]
+    held += [(at, to, addend, 1, f" byte={n}") for at, to, addend, n, _ in variable.address_bytes]
+    data, done = (variable.data or b"").ljust(variable.size * bool(held), b"\0"), 0
+    for at, pointee, addend, size, part in sorted(held):
         yield from _data(data[done:at])
-        yield f"{_INDENT}.pointer {spell_symbol(pointee)}" + f" offset={addend}" * bool(addend)
-        done = at + ADDRESS_BYTES
+        yield f"{_INDENT}.pointer {spell_symbol(pointee)}{f' offset={addend}' * bool(addend)}{part}"
+        done = at + size
     yield from _data(data[done:])
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Final
 
 from gass.cubin.container import Code, Format
 from gass.cubin.image import Image, Kernel
-from gass.ir.function import Function, Module
+from gass.ir.function import Function, Module, Variable
 from gass.isa import resizing
 from gass.isa.codec import codec_for
 from gass.isa.driver import LEAST_REGISTERS
@@ -27,13 +28,24 @@ def build_image(
     module: Module, constant_offsets: Mapping[str, int], addresses: Sequence[str]
 ) -> Image:
     """The image of a module in physical IR, given the layout of constant banks 3 and 4."""
-    variables = {
-        name: variable
-        for name, variable in module.variables.items()
-        if variable.space == "global" or name in constant_offsets
-    }
     kernels = {f.name: build_kernel(f, module.target) for f in module.functions}
+    variables = placed_variables(module, constant_offsets)
     return Image(module.target, kernels, variables, dict(constant_offsets), list(addresses))
+
+
+def placed_variables(module: Module, constant_offsets: Mapping[str, int]) -> dict[str, Variable]:
+    """The variables that a cubin holds. Only generic addresses are left for the loader."""
+    placed = {}
+    for name, variable in module.variables.items():
+        if known := [piece for piece in variable.address_bytes if not piece.generic]:
+            data = bytearray((variable.data or b"").ljust(variable.size, b"\0"))
+            for piece in known:
+                data[piece.offset] = piece.of(constant_offsets[piece.pointee])
+            left = [piece for piece in variable.address_bytes if piece.generic]
+            variable = replace(variable, data=bytes(data), address_bytes=left)
+        if variable.space == "global" or name in constant_offsets:
+            placed[name] = variable
+    return placed
 
 
 def build_kernel(function: Function, target: Target) -> Kernel:

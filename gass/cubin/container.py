@@ -37,6 +37,8 @@ SPECIFIC_TARGET: Final = 0x09
 # Relocations: a 64-bit address in the symbol's own space, and a generic one.
 ADDRESS_RELOCATION: Final = 2
 POINTER_RELOCATION: Final = 4
+BYTE_RELOCATIONS: Final = range(84, 92)
+"""Each byte of a generic address, lowest first."""
 
 PARAM_SIZE_SHIFT: Final = 18
 

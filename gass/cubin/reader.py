@@ -20,7 +20,7 @@ from gass.cubin import container, elf
 from gass.cubin.container import Code, unpack_attributes, unpack_words
 from gass.cubin.image import ADDRESS_BYTES, Image, Kernel
 from gass.errors import CompileError
-from gass.ir.function import Parameter, Space, Variable
+from gass.ir.function import AddressByte, Parameter, Space, Variable
 from gass.isa.instruction import INSTRUCTION_BYTES
 from gass.isa.target import MAX_REGISTERS, TARGETS, Target
 from gass.limits import ALIGNMENT
@@ -30,6 +30,7 @@ _SPACES: Final[dict[str, Space]] = {
     container.INITIALISED: "global",
     container.ZEROED: "global",
 }
+_WHOLE: Final = (container.ADDRESS_RELOCATION, container.POINTER_RELOCATION)
 _INSTRUCTION_NOTES: Final = {0x1D, 0x28, 0x29, 0x31, 0x39, 0x44, 0x55}
 """Lists of S2Rs, warp-wide instructions, mbarrier instructions, partly used loads and spills."""
 _ABI_7_SPECIFIC: Final = 0x800
@@ -116,7 +117,7 @@ class _Reader:
             if section in self.sections:
                 self._read_variables(image, section, space)
         for variable in image.variables.values():
-            for _, pointee, _ in variable.pointers:
+            for pointee in variable.pointees():
                 if pointee not in image.variables:
                     raise CompileError(f"unsupported: '{variable.name}' points to '{pointee}'")
         image.addresses = self._addresses()
@@ -202,32 +203,38 @@ class _Reader:
             raise CompileError(f"unsupported: data in {section} that belongs to no variable")
 
         starts = [symbol.value for symbol in symbols]
-        for offset, pointee, addend in sorted(self._relocations(section)):
+        for offset, pointee, addend, kind in sorted(self._relocations(section)):
             owner = symbols[bisect_right(starts, offset) - 1]
-            at = offset - owner.value
-            _require(0 <= at <= owner.size - ADDRESS_BYTES, "a pointer lies outside its variable")
-            image.variables[owner.name].pointers.append((at, pointee, addend))
+            holder, at = image.variables[owner.name], offset - owner.value
+            whole = kind not in container.BYTE_RELOCATIONS
+            end = at + (ADDRESS_BYTES if whole else 1)
+            _require(at >= 0 and end <= owner.size, "a pointer lies outside its variable")
+            if whole:
+                holder.pointers.append((at, pointee, addend))
+            else:
+                byte = container.BYTE_RELOCATIONS.index(kind)
+                holder.address_bytes.append(AddressByte(at, pointee, addend, byte, True))
 
     def _addresses(self) -> list[str]:
         slots = sorted(self._relocations(container.ADDRESSES))
-        for slot, (offset, name, addend) in enumerate(slots):
-            if offset != slot * ADDRESS_BYTES or addend or not name:
+        for slot, (offset, name, addend, kind) in enumerate(slots):
+            if offset != slot * ADDRESS_BYTES or addend or not name or kind not in _WHOLE:
                 raise CompileError(f"unsupported: the address bank's entry for '{name}'")
-        return [name for _, name, _ in slots]
+        return [name for _, name, _, _ in slots]
 
-    def _relocations(self, section: str) -> Iterator[tuple[int, str, int]]:
-        """The addresses that the loader writes into a section: (offset, symbol, addend)."""
+    def _relocations(self, section: str) -> Iterator[tuple[int, str, int, int]]:
+        """The addresses that the loader writes into a section: (offset, symbol, addend, type)."""
         for table in (f".rel{section}", f".rela{section}"):
             if table not in self.sections:
                 continue
             contents = self._contents(section)
             for entry in self.sections[table].iter_relocations():
                 offset, kind = entry["r_offset"], entry["r_info_type"]
-                if kind not in (container.ADDRESS_RELOCATION, container.POINTER_RELOCATION):
+                if kind not in _WHOLE and kind not in container.BYTE_RELOCATIONS:
                     raise CompileError(f"unsupported: a relocation of type {kind} in {section}")
-                (in_place,) = struct.unpack_from("<q", contents, offset)
+                (in_place,) = struct.unpack_from("<q" if kind in _WHOLE else "<b", contents, offset)
                 addend = entry["r_addend"] if entry.is_RELA() else in_place
-                yield offset, self.symbols[entry["r_info_sym"]].name, addend
+                yield offset, self.symbols[entry["r_info_sym"]].name, addend, kind
 
 
 def _read_kernel_info(kernel: Kernel, info: bytes) -> None:

@@ -88,7 +88,7 @@ def _check_limits(image: Image) -> None:
             allowed = f"{target.name} allows {limit}: {count - limit} too many"
             raise CompileError(f"{who} needs {count} {what}, and {allowed}")
     for name, variable in image.variables.items():
-        filled = variable.data is not None or variable.pointers
+        filled = variable.data is not None or variable.pointees()
         require_within(
             variable.size, DATA_BYTES if filled else VARIABLE_BYTES, f"bytes in '{name}'"
         )
@@ -103,7 +103,7 @@ def _place_variables(image: Image) -> dict[str, tuple[str, int]]:
         if variable.space == "constant":
             places[name] = container.CONSTANTS, image.constant_offsets[name]
             continue
-        zeroed = variable.data is None and not variable.pointers
+        zeroed = variable.data is None and not variable.pointees()
         section = container.ZEROED if zeroed else container.INITIALISED
         offset = ends[section] + -ends[section] % variable.align
         places[name] = section, offset
@@ -227,9 +227,9 @@ def _data_sections(
     for name, placed in members.items():
         sections[name] = _variable_section(name, placed)
         pointers = [
-            (offset + at, container.POINTER_RELOCATION, numbers[pointee], addend % (1 << 64))
+            (offset + at, kind, numbers[pointee], addend % (1 << 64))
             for offset, variable in placed
-            for at, pointee, addend in variable.pointers
+            for at, kind, pointee, addend in _held_addresses(variable)
         ]
         sections |= _relocations(name, pointers)
     if image.addresses:
@@ -241,6 +241,13 @@ def _data_sections(
         sections[container.ADDRESSES] = Section(PROGBITS, ALLOC, bank, align=ADDRESS_BYTES)
         sections |= _relocations(container.ADDRESSES, slots)
     return sections
+
+
+def _held_addresses(variable: Variable) -> Iterator[tuple[int, int, str, int]]:
+    for at, pointee, addend in variable.pointers:
+        yield at, container.POINTER_RELOCATION, pointee, addend
+    for at, pointee, addend, byte, _ in variable.address_bytes:
+        yield at, container.BYTE_RELOCATIONS[byte], pointee, addend
 
 
 def _variable_section(name: str, placed: list[tuple[int, Variable]]) -> Section:

@@ -4,7 +4,7 @@ import codecs
 import re
 
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_PTX_START = re.compile(r"(?:\s|//.*|/\*(?s:.*?)\*/)*+\.[a-z]")
+_PTX_START = re.compile(r"(?:\s|//.*|#.*|/\*(?s:.*?)\*/)*+\.[a-z]")
 _MIR_START = re.compile(r"(?:\s|//.*)*+gass-mir\b|; gass-mir ")
 _LONGEST_PREAMBLE = 1 << 16
 

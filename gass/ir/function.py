@@ -26,7 +26,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Final, Literal
+from typing import Final, Literal, NamedTuple
 
 from gass.isa.instruction import Instr
 from gass.isa.operands import Label, Operand, Reg
@@ -102,6 +102,21 @@ def phi_sources(values: dict[Block, Operand]) -> list[Operand]:
     return [operand for pair in values.items() for operand in pair]
 
 
+class AddressByte(NamedTuple):
+    """One byte of an address, in a variable's initial contents."""
+
+    offset: int
+    pointee: str
+    addend: int
+    byte: int
+    """Which one, from 0 for the lowest."""
+    generic: bool
+    """If not, the pointee is a constant, and the address is its offset in its bank."""
+
+    def of(self, address: int) -> int:
+        return address + self.addend >> 8 * self.byte & 0xFF
+
+
 @dataclass(slots=True)
 class Variable:
     """Memory with a name: one of a module's variables, or one of a function's stack objects.
@@ -121,6 +136,11 @@ class Variable:
     """Shared memory whose size the launch gives."""
     managed: bool = False
     """Global memory that the host can address too: CUDA's `__managed__`."""
+    address_bytes: list[AddressByte] = field(default_factory=list)
+    """The addresses inside `data` that are not whole generic ones."""
+
+    def pointees(self) -> list[str]:
+        return [held[1] for held in (*self.pointers, *self.address_bytes)]
 
 
 @dataclass(frozen=True, slots=True)

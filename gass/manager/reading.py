@@ -13,7 +13,7 @@ from gass.errors import CompileError, SourceError
 from gass.frontend.encoding import decode, is_mir, is_ptx
 from gass.frontend.llvm.prepare import linked_text
 from gass.frontend.ptx import read_ptx
-from gass.ir.function import History, Module
+from gass.ir.function import History, Module, Variable
 from gass.ir.validate import InvalidIRError
 from gass.isa.target import Target, target_named
 from gass.manager.checks import check_function
@@ -118,12 +118,8 @@ def _check_mir(program: Program, lines: dict[object, int]) -> None:
     functions, history = program.module.functions, program.module.history
     if not functions and not program.module.variables:
         raise CompileError("this MIR has no function")
-    for name, variable in program.module.variables.items():
-        for at, pointee, _ in variable.pointers:
-            if pointee not in program.module.variables:
-                raise CompileError(f"'{name}' points to '{pointee}', which is not a variable")
-            if at + ADDRESS_BYTES > variable.size:
-                raise CompileError(f"a pointer lies outside '{name}'")
+    for variable in program.module.variables.values():
+        _check_addresses(variable, program.module.variables)
     ends = [block.instrs[-1].op for f in functions for block in f.blocks if block.instrs]
     if program.state == "physical" and not any(op in _UNLOWERED for op in ends):
         history.passes = list(dict.fromkeys([*history.passes, *_IMPLIED_BY_LOWERED]))
@@ -134,3 +130,16 @@ def _check_mir(program: Program, lines: dict[object, int]) -> None:
             check_function(function, program.context)
         except InvalidIRError as error:
             raise SourceError(str(error), 0, lines.get(error.place, lines[function])) from None
+
+
+def _check_addresses(holder: Variable, variables: dict[str, Variable]) -> None:
+    for pointee in holder.pointees():
+        if pointee not in variables:
+            raise CompileError(f"'{holder.name}' points to '{pointee}', which is not a variable")
+    ends = [at + ADDRESS_BYTES for at, _, _ in holder.pointers]
+    for piece in holder.address_bytes:
+        ends.append(piece.offset + 1)
+        if not piece.generic and variables[piece.pointee].space != "constant":
+            raise CompileError(f"'{piece.pointee}' has only a generic address")
+    if max(ends, default=0) > holder.size:
+        raise CompileError(f"a pointer lies outside '{holder.name}'")

@@ -160,5 +160,8 @@ class Loader:
             for offset, pointee, addend in variable.pointers:
                 pointer = (address_of(pointee) + addend) % (1 << 64)
                 self._contents.append((places[name] + offset, struct.pack("<Q", pointer)))
+            for piece in variable.address_bytes:
+                byte = piece.of(address_of(piece.pointee))
+                self._contents.append((places[name] + piece.offset, bytes([byte])))
         slots = [address_of(name).to_bytes(ADDRESS_BYTES, "little") for name in image.addresses]
         self._bank(ADDRESS_BANK, b"".join(slots))

@@ -29,6 +29,7 @@ def test_ptx_with_no_kernel():
     assert {name: v.size for name, v in image.variables.items()} == {
         "table": 4,
         "filled_later": 4000,
+        "own": 4,
     }
     assert image.variables["table"].data == b"\1\2\3\4"
 

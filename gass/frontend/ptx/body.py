@@ -1,20 +1,21 @@
 """Translates the statements of a routine: operands, guards, branches, and calls.
 
-A `.param` of a call never reaches memory. It is held as 32-bit registers, and a call copies those
-of its arguments to those of the callee's parameters. A direct call is inlined unless the callee is
-recursive; the others are left to `gass.frontend.calls`.
+A direct call is inlined unless the callee is recursive; the others are left to
+`gass.frontend.calls`.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Final, Protocol
 
 from gass.errors import CompileError, SourceError
 from gass.frontend.calls import call_driver, driver_signature, emit_call
 from gass.frontend.emitter import TRUE, Emitter, constant, i32, width_of
-from gass.frontend.ptx.calls import CallGraph, word_count
-from gass.frontend.ptx.meanings.memory import lanes_of
+from gass.frontend.ptx.calls import CallGraph, CallSite, call_site
+from gass.frontend.ptx.frame import Frame, padded, word_count
+from gass.frontend.ptx.meanings.memory import lanes_of, space_of
 from gass.frontend.ptx.meanings.threads import special_register
 from gass.frontend.ptx.registers import Registers, Stretch
 from gass.frontend.ptx.syntax import (
@@ -30,7 +31,7 @@ from gass.frontend.ptx.syntax import (
     Term,
 )
 from gass.frontend.ptx.use import Address, Argument, Use, fitted, meaning_of
-from gass.ir.function import UNDEF, Symbol, Variable
+from gass.ir.function import UNDEF
 from gass.ir.generic import bit_width, type_of
 from gass.isa.instruction import NO_NOTES
 from gass.isa.operands import Imm, Operand
@@ -39,6 +40,7 @@ from gass.limits import KERNEL_VALUES, require_within
 CARRY: Final = Register("i1")
 READS_CARRY: Final = frozenset({"addc", "subc", "madc"})
 _DEEPEST_INLINING: Final = 100
+_OWN_PARAMETER = re.compile(r"\.param(?:::func)?(?=\.)")
 
 
 class Surroundings(Protocol):
@@ -64,9 +66,7 @@ class Translator:
         self.surroundings = surroundings
         self.fmad = fmad
         self.registers = Registers(emitter)
-        self.addresses: dict[Storage, Address] = {}
-        """Of the kernel's parameters, and of local variables."""
-        self.words: dict[Storage, list[Register]] = {}
+        self.frame = Frame(emitter, self.registers)
         self.active: list[Routine] = []
 
     def run(self, routine: Routine, returns_to: Stretch | None = None) -> None:
@@ -77,29 +77,24 @@ class Translator:
 
     def run_as_callee(self, routine: Routine) -> None:
         """Translate a whole function that is really called."""
-        back = self.registers.new_stretch()
-        body, counts = _Body(self, routine, back), [*map(word_count, routine.parameters)]
-        words = self.e.emit("arguments", ["i32"] * sum(counts), ())
-        body.receive(words, counts, [*routine.parameters], routine.name)
+        back, frame = self.registers.new_stretch(), self.frame
+        count = sum(map(word_count, routine.parameters))
+        self.deliver(self.e.emit("arguments", ["i32"] * count, ()), routine.parameters)
         self.run(routine, back)
         self.registers.leave("jump", back)
         self.registers.enter(back)
-        results = body.send([*routine.results], [*map(word_count, routine.results)], routine.name)
-        self.e.effect("return", *(word for group in results for word in group))
+        self.e.effect("return", *(word for each in routine.results for word in frame.read(each)))
 
-    def words_of(self, parameter: Storage) -> list[Register]:
-        if parameter not in self.words:
-            self.words[parameter] = [Register("i32") for _ in range(0, parameter.size, 4)]
-        return self.words[parameter]
-
-    def on_stack(self, storage: Storage) -> Address:
-        stack = self.e.function.stack
-        stack.append(
-            Variable(
-                f"stack.{len(stack)}", "local", -(-storage.size // 4) * 4, max(storage.align, 4)
-            )
-        )
-        return Address(Symbol(stack[-1].name, "i32"), 0, "local")
+    def deliver(
+        self, words: list[Operand], formals: list[Term], to: list[Term] | None = None
+    ) -> None:
+        """Cut words up as `formals` are, and write them to those, or else `to` others."""
+        start = 0
+        for formal, holder in zip(formals, formals if to is None else to):
+            end = start + word_count(formal)
+            if holder is not None:
+                self.frame.write(holder, words[start:end])
+            start = end
 
 
 class _Body:
@@ -107,6 +102,7 @@ class _Body:
         self.shared = shared
         self.e = shared.e
         self.registers = shared.registers
+        self.frame = shared.frame
         self.routine = routine
         self.returns_to = returns_to
         self.places: dict[Label, Stretch] = {}
@@ -125,8 +121,7 @@ class _Body:
                 line = statement.line
                 self.e.notes = {"line": line} if line else NO_NOTES
             try:
-                opcode = statement.name.partition(".")[0]
-                _CONTROL.get(opcode, _Body._operation)(self, statement)
+                _CONTROL.get(statement.name, _Body._operation)(self, statement)
             except SourceError:
                 raise
             except CompileError as error:
@@ -143,6 +138,8 @@ class _Body:
             return self.e.invert(self._predicate(term.predicate))
         if isinstance(term, Offset):
             base, _, space, _ = self._address(term.base)
+            if term.subscript and isinstance(term.base, Storage):
+                base = self._element(base, term.subscript, term.base.scalar_bytes)
             if term.bracketed:
                 return Address(base, term.offset, space, [*map(self._argument, term.coordinates)])
             return self.e.offset(self.e.bits(base), term.offset)
@@ -152,38 +149,29 @@ class _Body:
             raise CompileError("'_' can only be a destination")
         return term
 
+    def _element(self, base: Operand, subscript: Term, size: int) -> Operand:
+        index = self._address(subscript).base
+        index = fitted(self.e, index, type_of(base), sign=width_of(index) == 32)
+        return self.e.op("add", base, self.e.shift("shl", index, size.bit_length() - 1))
+
     def _address(self, term: Term) -> Address:
         if isinstance(term, Register):
             return Address(self.registers.read(term))
         if isinstance(term, int):
             return Address(constant(term, "i64"))
         if isinstance(term, Storage) and term.space in ("local", "param"):
-            return self._own_address(term)
+            return self.frame.address(term)
         if not isinstance(term, Storage | Free):
             raise CompileError("expected a register, a variable or a number")
         name = term if isinstance(term, Storage) else term.name
         if found := self.shared.surroundings.variable(name):
             return found
-        if term.name[0] == "%":
-            return Address(special_register(self.e, term.name[1:]))
         function = self.shared.surroundings.function(term.name, self.routine)
         if function and self.shared.calls:
             return Address(constant(self.shared.calls.pointer_to(function), "i64"))
+        if term.name[0] == "%":
+            return Address(special_register(self.e, term.name[1:]))
         raise CompileError(f"'{term.name}' is not defined")
-
-    def _own_address(self, storage: Storage) -> Address:
-        shared = self.shared
-        if storage in shared.addresses:
-            return shared.addresses[storage]
-        address = shared.on_stack(storage)
-        if storage.space == "local":
-            shared.addresses[storage] = address
-            return address
-        # The address of a function's parameter is that of a copy in local memory.
-        for index, word in enumerate(shared.words_of(storage)):
-            sources = [self.e.offset(address.base, 4 * index), self.registers.read(word)]
-            self.e.emit("store.local", (), sources, {"align": 4})
-        return address
 
     def _predicate(self, term: Term) -> Operand:
         value = self._argument(term)
@@ -192,6 +180,9 @@ class _Body:
         if not isinstance(value, Operand) or width_of(value) != 1:
             raise CompileError("expected a predicate")
         return value
+
+    def _value(self, term: Term, kind: str) -> Operand:
+        return Use(self.e, "mov", []).value(self._argument(term), kind)
 
     def _guard(self, statement: Instruction) -> Operand:
         return TRUE if statement.guard is None else self._predicate(statement.guard)
@@ -215,10 +206,12 @@ class _Body:
             raise CompileError(f"too few operands for '{name}'")
         targets = self._destinations(terms[0]) if meaning.writes else []
         terms = terms[meaning.writes - meaning.updates :]
-        if ".param" in name and self._access_call_parameter(statement, targets, terms):
-            return
-        if ".param" in name and not self.routine.is_kernel and name.startswith("ld"):
-            name = name.replace("::func", "").replace(".param", ".local")
+        if ".param" in name and terms:
+            place = terms[0].base if isinstance(terms[0], Offset) else terms[0]
+            if isinstance(place, Storage) and self.frame.in_registers(place):
+                self._access_call_parameter(statement, targets, terms)
+                return
+            name = _OWN_PARAMETER.sub(".local", name) if self._is_own(place, name) else name
         arguments = [self._argument(term) for term in terms]
         use = Use(self.e, name, arguments, len(targets), self.shared.fmad)
         if use.opcode in READS_CARRY:
@@ -269,44 +262,31 @@ class _Body:
                 )
             self.registers.write(register, value)
 
+    def _is_own(self, place: Term, name: str) -> bool:
+        """Whether `.param` means a call's parameter, which is in local memory, or a kernel's."""
+        if isinstance(place, Storage):
+            return place.space == "param" and self.frame.address(place).space == "local"
+        return name.startswith(("ld", "st")) and ("::func" in name or not self.routine.is_kernel)
+
     def _access_call_parameter(
         self, statement: Instruction, targets: list[Register | None], terms: list[Term]
-    ) -> bool:
-        """Translate an `ld.param` or `st.param`, unless it is of a kernel's parameter."""
-        place = terms[0] if terms else None
-        if not (isinstance(place, Offset) and isinstance(place.base, Storage)):
-            return False
-        if place.base.space != "param" or place.base in self.shared.addresses:
-            return False
-        e, words = self.e, self.shared.words_of(place.base)
-        use = Use(e, statement.name, [self._argument(term) for term in terms[1:]])
-        size, lanes = -(-bit_width(use.kind) // 8), lanes_of(use)
-        if not 0 <= place.offset <= 4 * len(words) - size * lanes or place.offset % size:
-            raise CompileError(f"this access does not fit in '{place.base.name}'")
-        guard, offsets = (
-            self._guard(statement),
-            range(place.offset, place.offset + size * lanes, size),
-        )
+    ) -> None:
+        place, use = terms[0], Use(self.e, statement.name, [*map(self._argument, terms[1:])])
+        assert isinstance(place, Offset) and isinstance(place.base, Storage)
+        parameter = place.base
+        use.require(use.opcode in ("ld", "st") and use.kind != "i1" and space_of(use) == "param")
+        size, guard = bit_width(use.kind) // 8, self._guard(statement)
+        offsets = range(place.offset, place.offset + size * lanes_of(use), size)
+        if not 0 <= place.offset < parameter.size:
+            raise CompileError(f"this access does not fit in '{parameter.name}'")
         if use.opcode == "st":
-            for at, value in zip(offsets, use.vector(0)):
-                self._write_if(guard, self._inserted(words, at, value))
+            use.require(len(values := use.vector(0)) == len(offsets))
+            for at, value in zip(offsets, values):
+                self._write_if(guard, self.frame.insert(parameter, at, value))
         else:
-            loaded = [self._extracted(words, at, use.kind) for at in offsets]
+            loaded = [self.frame.extract(parameter, at, use.kind) for at in offsets]
             self._write_if(guard, self._assigned(use, targets, loaded))
-        return True
-
-    def _extracted(self, words: list[Register], at: int, kind: str) -> Operand:
-        held = [self.registers.read(w) for w in words[at // 4 :][: -(-bit_width(kind) // 32)]]
-        if bit_width(kind) >= 32:
-            return self.e.pack(held, kind)
-        return self.e.unpack(held[0], kind)[at % 4 * 8 // bit_width(kind)]
-
-    def _inserted(self, words: list[Register], at: int, value: Operand) -> dict[Register, Operand]:
-        if width_of(value) >= 32:
-            return dict(zip(words[at // 4 :], self.e.unpack(value, "i32")))
-        pieces = self.e.unpack(self.registers.read(words[at // 4]), f"i{width_of(value)}")
-        pieces[at % 4 * 8 // width_of(value)] = self.e.bits(value)
-        return {words[at // 4]: self.e.pack(pieces, "i32")}
+        use.finish()
 
     # Control flow
 
@@ -348,131 +328,105 @@ class _Body:
         self.rolled = True
 
     def _indexed_branch(self, statement: Instruction) -> None:
-        labels, index = _targets(statement), next(iter(statement.operands), None)
-        if not labels or not isinstance(index, Register):
+        labels = _targets(statement)
+        if not labels or len(statement.operands) != 2:
             raise CompileError("this branch needs an index, and a table of labels that are defined")
         after = self._skip_unless(statement)
         cases: list[Operand | Stretch] = []
         for number, label in enumerate(labels[:-1]):
             cases += [i32(number), self._place(label)]
-        chosen = fitted(self.e, self.registers.read(index), "i32")
+        chosen = self._value(statement.operands[0], "i32")
         self.registers.leave("switch", chosen, self._place(labels[-1]), *cases)
         self.registers.enter(after)
 
     def _return(self, statement: Instruction) -> None:
+        if statement.operands:
+            raise CompileError("wrong number of operands for 'ret'")
         if self.returns_to:
             self._jump_if(self._guard(statement), self.returns_to)
         else:
             self._operation(statement._replace(name="exit"))
 
+    # Calls
+
     def _call(self, statement: Instruction) -> None:
-        terms, calls = list(statement.operands), self.shared.calls
-        results = terms.pop(0) if terms and isinstance(terms[0], list) else []
-        if calls is None:
+        if (calls := self.shared.calls) is None:
             raise CompileError("inline assembly cannot make calls")
-        if not terms or not isinstance(target := terms[0], Free | Register):
-            raise CompileError("a call needs a function, or a register that points to one")
-        arguments = terms[1] if len(terms) > 1 and isinstance(terms[1], list) else []
-        after = self._skip_unless(statement)
-        if isinstance(target, Register):
-            pointer = fitted(self.e, self.registers.read(target), "i64")
-            self._call_among(
-                calls, calls.candidates(arguments, results), pointer, arguments, results
-            )
-        elif not (callee := self.shared.surroundings.function(target.name, self.routine)):
-            self._call_driver(calls, target.name, arguments, results)
+        site, after = call_site(statement.operands), self._skip_unless(statement)
+        if isinstance(site.callee, Register):
+            self._call_among(calls, calls.candidates(site), self._value(site.callee, "i64"), site)
+        elif not (callee := self.shared.surroundings.function(site.callee.name, self.routine)):
+            self._call_driver(calls, site.callee.name, site)
         elif callee.is_kernel:
             raise CompileError(f"the kernel '{callee.name}' cannot be called")
         elif calls.is_recursive(callee) or len(self.shared.active) > _DEEPEST_INLINING:
-            pointer = constant(calls.pointer_to(callee), "i64")
-            self._call_among(calls, [callee], pointer, arguments, results)
+            self._call_among(calls, [callee], constant(calls.pointer_to(callee), "i64"), site)
         else:
             require_within(self.e.function.reg_count, KERNEL_VALUES, "values, with calls inlined,")
-            self._pass(arguments, [*callee.parameters], callee.name)
+            self.shared.deliver(
+                self._sent(site, callee, callee in calls.variadic), callee.parameters
+            )
             self.shared.run(callee, back := self.registers.new_stretch())
             self._continue_at(back)
-            self._pass([*callee.results], results, callee.name)
+            returned = [word for result in callee.results for word in self.frame.read(result)]
+            self.shared.deliver(returned, callee.results, site.results)
         self._continue_at(after)
 
     def _call_among(
-        self,
-        calls: CallGraph,
-        callees: list[Routine],
-        pointer: Operand,
-        arguments: Term,
-        results: Term,
+        self, calls: CallGraph, callees: list[Routine], pointer: Operand, site: CallSite
     ) -> None:
         if not callees:
             self.e.leave("trap")
             return
         model = callees[0]
-        sent = self.send(arguments, [*map(word_count, model.parameters)], model.name)
-        counts = [*map(word_count, model.results)]
-        words = [word for group in sent for word in group]
-        returned = emit_call(self.e, pointer, calls.callees(callees), words, ["i32"] * sum(counts))
-        self.receive(returned, counts, results, model.name)
+        words = self._sent(site, model, model in calls.variadic)
+        kinds = ["i32"] * sum(map(word_count, model.results))
+        returned = emit_call(self.e, pointer, calls.callees(callees), words, kinds)
+        self.shared.deliver(returned, model.results, site.results)
 
-    def _call_driver(self, calls: CallGraph, name: str, arguments: Term, results: Term) -> None:
-        e, signature = self.e, driver_signature(name)
-        sent = self.send(arguments, [bit_width(k) // 32 for k in signature.parameters], name)
-        values = [e.pack(words, kind) for words, kind in zip(sent, signature.parameters)]
-        returned = call_driver(e, calls.module, name, values)
-        for value in returned if results else ():
-            self.receive(e.unpack(value, "i32"), [width_of(value) // 32], results, name)
+    def _call_driver(self, calls: CallGraph, name: str, site: CallSite) -> None:
+        signature = driver_signature(name)
+        model = Routine(name, self.routine.tokens)
+        model.parameters = [*map(Register, signature.parameters)]
+        model.results = [*map(Register, signature.results if site.results else ())]
+        self.shared.deliver(self._sent(site, model), model.parameters)
+        values = [self._value(*pair) for pair in zip(model.parameters, signature.parameters)]
+        returned = call_driver(self.e, calls.module, name, values)
+        words = [word for value in returned for word in self.frame.words(value)]
+        self.shared.deliver(words, model.results, site.results)
 
-    def send(self, sources: Term, counts: list[int], callee: str) -> list[list[Operand]]:
-        """Each of `sources` as so many words."""
-        parcels = _parcels(counts)
-        self._pass(sources, [*parcels], callee)
-        return [[*map(self._word, self.shared.words_of(parcel))] for parcel in parcels]
-
-    def receive(self, words: list[Operand], counts: list[int], targets: Term, callee: str) -> None:
-        """The inverse of `send`."""
-        parcels = _parcels(counts)
-        held = (register for parcel in parcels for register in self.shared.words_of(parcel))
-        self._write_if(TRUE, dict(zip(held, words)))
-        self._pass([*parcels], targets, callee)
-
-    def _word(self, register: Register) -> Operand:
-        return self.e.bits(self.registers.read(register))
-
-    def _pass(self, sources: Term, targets: Term, callee: str) -> None:
-        if not (isinstance(sources, list) and isinstance(targets, list)):
-            raise CompileError("the arguments of a call go in parentheses")
-        if len(sources) != len(targets):
-            raise CompileError(f"wrong number of arguments or results for '{callee}'")
-        for source, target in zip(sources, targets):
-            if isinstance(source, Storage):
-                words = [self.registers.read(word) for word in self.shared.words_of(source)]
-                value = self.e.pack(words, f"i{32 * len(words)}") if words else i32(0)
+    def _sent(self, site: CallSite, callee: Routine, variadic: bool = False) -> list[Operand]:
+        """The words of all the callee's parameters."""
+        missing = len(callee.parameters) - len(site.arguments)
+        if not 0 <= missing <= variadic or len(site.results) != len(callee.results):
+            raise CompileError(f"wrong number of arguments or results for '{callee.name}'")
+        sent: list[Operand] = []
+        for argument, formal in zip([*site.arguments, 0], callee.parameters):
+            if isinstance(argument, Register | Storage | list):
+                words = self.frame.read(argument)
             else:
-                kind = target.kind if isinstance(target, Register) else "i64"
-                value = Use(self.e, "mov", []).value(self._argument(source), kind)
-            if isinstance(target, Register):
-                self.registers.write(target, fitted(self.e, value, target.kind))
-            elif isinstance(target, Storage) and (held := self.shared.words_of(target)):
-                pieces = self.e.unpack(fitted(self.e, value, f"i{32 * len(held)}"), "i32")
-                self._write_if(TRUE, dict(zip(held, pieces)))
+                kind = formal.kind if isinstance(formal, Register | Storage) else "i64"
+                kind = "i64" if kind == "i8" else kind  # an array of bytes
+                words = self.frame.words(self._value(argument, kind))
+            sent += padded(words, formal)
+        return sent
 
 
 _CONTROL: Final[dict[str, Callable[[_Body, Instruction], None]]] = {
-    "bra": _Body._branch,
-    "brx": _Body._indexed_branch,
-    "ret": _Body._return,
-    "call": _Body._call,
-    NOUNROLL: _Body._keep_rolled,
+    name + hint: translate
+    for name, translate in {
+        "bra": _Body._branch,
+        "brx.idx": _Body._indexed_branch,
+        "ret": _Body._return,
+        "call": _Body._call,
+        NOUNROLL: _Body._keep_rolled,
+    }.items()
+    for hint in ("", ".uni")
 }
 
 
-def _parcels(counts: list[int]) -> list[Storage]:
-    """Parameters that stand between a caller's and a callee's, which recursion makes the same."""
-    return [Storage("", "param", 4 * count, 4) for count in counts]
-
-
 def _label(term: Term) -> Label | None:
-    if not isinstance(term, Free):
-        return None
-    return next((scope[term.name] for scope in reversed(term.labels) if term.name in scope), None)
+    return term.label() if isinstance(term, Free) else None
 
 
 def _targets(statement: Instruction) -> list[Label]:
@@ -482,5 +436,5 @@ def _targets(statement: Instruction) -> list[Label]:
         _label(statement.operands[-1]) if opcode in ("bra", "brx") and statement.operands else None
     )
     labels = [_label(term) for term in label.targets] if label and opcode == "brx" else [label]
-    places = [label for label in labels if label and not label.targets]
+    places = [label for label in labels if label and not (label.targets or label.prototype)]
     return places if len(places) == len(labels) else []

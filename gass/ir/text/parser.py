@@ -10,6 +10,7 @@ from typing import Final, NoReturn, cast, get_args
 from gass.errors import CompileError, SourceError
 from gass.ir.function import (
     UNDEF,
+    AddressByte,
     Block,
     Function,
     History,
@@ -179,15 +180,22 @@ def _variable(line: _Line) -> Variable:
     line.expect("variable")
     variable = Variable(line.string(), cast(Space, line.expect(*get_args(Space))), 0, 1)
     while line.peek():
-        key = line.key("size", "align", "data", "pointer", *VARIABLE_FLAGS)
+        key = line.key("size", "align", "data", "pointer", "address_byte", *VARIABLE_FLAGS)
         if key == "data":
             try:
                 variable.data = bytes.fromhex(line.string())
             except ValueError:
                 line.fail("expected hexadecimal bytes")
         elif key == "pointer":
-            offset, _, name, _ = line.bounded(), line.expect(","), line.string(), line.expect(",")
-            variable.pointers.append((offset, name, line.number_()))
+            variable.pointers.append(_pointer(line))
+        elif key == "address_byte":
+            pointer, _, byte, _ = (
+                _pointer(line),
+                line.expect(","),
+                line.bounded(0, 7),
+                line.expect(","),
+            )
+            variable.address_bytes.append(AddressByte(*pointer, byte, bool(line.bounded(0, 1))))
         elif key in VARIABLE_FLAGS:
             setattr(variable, key, bool(line.bounded(0, 1)))
         else:
@@ -199,6 +207,11 @@ def _variable(line: _Line) -> Variable:
     if len(variable.data or b"") > variable.size:
         line.fail("the data is longer than the variable")
     return variable
+
+
+def _pointer(line: _Line) -> tuple[int, str, int]:
+    offset, _, name, _ = line.bounded(), line.expect(","), line.string(), line.expect(",")
+    return offset, name, line.number_()
 
 
 class _FunctionParser:
@@ -296,7 +309,7 @@ class _FunctionParser:
         token = line.peek()
         if token.lstrip("-")[:1].isdigit():
             return Imm(line.number_(), line.kind() if line.accept(":") else "")
-        if token in self.blocks:
+        if token in self.blocks and line.tokens[line.at + 1 : line.at + 2] != ["["]:
             return self.blocks[line.take()]
         if token.startswith("$"):
             return Name(line.take()[1:])

@@ -83,6 +83,8 @@ def _variable(variable: Variable) -> str:
         text += f' data="{variable.data.hex()}"'
     for offset, name, addend in variable.pointers:
         text += f" pointer={offset},{json.dumps(name)},{addend}"
+    for offset, name, addend, byte, generic in variable.address_bytes:
+        text += f" address_byte={offset},{json.dumps(name)},{addend},{byte},{int(generic)}"
     return text
 
 
