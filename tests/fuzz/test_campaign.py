@@ -26,7 +26,7 @@ def test_random_kernels_agree_with_the_cpu_on_every_target():
 def test_sm_90_has_kernels_for_a_whole_warpgroup():
     outcome = check_seeds(range(28, 30), "sm_90")
     assert not outcome.failures and outcome.coverage.rules["wgmma", "*"]
-    assert gpu.undecodable(outcome.modules, jobs=1) == []
+    assert gpu.undecodable(outcome.modules, jobs=1) == {}
 
 
 def test_batches_cover_the_seeds_and_keep_to_one_setting_each():
@@ -57,12 +57,12 @@ def test_saved_modules_come_back_and_nvdisasm_decodes_them(tmp_path):
     assert CliRunner().invoke(main, arguments).exit_code == 0
     (module,) = gpu.load(tmp_path)
     assert [module] == check_seeds(range(3), "sm_90", simulating=False).modules
-    assert gpu.undecodable([module], jobs=1) == []
+    assert gpu.undecodable([module], jobs=1) == {}
 
 
 @pytest.mark.gpu
 def test_random_kernels_on_the_gpu():
     arch = local_target().name
     modules = [m for seeds in batches(0, 200) for m in check_seeds(seeds, arch, False).modules]
-    assert gpu.undecodable(modules, jobs=4) == []
-    assert gpu.launch_all(modules) == (200, [])
+    launcher = gpu.Launcher(jobs=4)
+    assert launcher.launch(modules) == [] and launcher.launched.total() == 200

@@ -59,8 +59,9 @@ def launch_all(monkeypatch, modules, **mishaps):
     monkeypatch.setattr(driver, "call", Driver(mishaps))
     monkeypatch.setattr(driver, "find_gpu", lambda target: SimpleNamespace(device=0))
     monkeypatch.setattr(driver, "_primary_context", lambda device: None)
-    launched, failures = gpu.launch_all(modules)
-    return launched, [(failure.seed, failure.kind) for failure in failures]
+    launcher = gpu.Launcher()
+    failures = launcher.launch(modules)
+    return launcher.launched.total(), [(failure.seed, failure.kind) for failure in failures]
 
 
 def test_the_run_goes_on_after_a_fault_or_a_wrong_result(monkeypatch, modules):
@@ -70,4 +71,5 @@ def test_the_run_goes_on_after_a_fault_or_a_wrong_result(monkeypatch, modules):
 
 def test_a_hang_ends_the_run(monkeypatch, modules):
     monkeypatch.setattr(gpu, "_START_SECONDS", 0.1)
+    monkeypatch.setattr(gpu, "_MOST_HANGS", 1)
     assert launch_all(monkeypatch, modules, k0="hang") == (1, [(0, "hang")])

@@ -1,5 +1,7 @@
 """Each planted bug is caught, by a kernel that passes without it."""
 
+from itertools import chain
+
 import pytest
 
 from tools.fuzz.plants import PLANTS, hunt
@@ -19,6 +21,7 @@ KNOWN_SEEDS = {
     "scoreboards-across-blocks": 0,
     "stalls-across-blocks": 0,
 }
+WHEN_RUN = ["wrong result", "simulator fault", "deadlock", "false claim"]
 # These never get as far as running.
 CHECKERS = {
     "allocation-moves": "allocation checker",
@@ -30,7 +33,8 @@ CHECKERS = {
 @pytest.mark.parametrize("name", PLANTS)
 def test_a_planted_bug_is_caught(name):
     # A change to the compiler can move the bug to other kernels. Finding them is only slower.
-    failure = hunt(PLANTS[name], KNOWN_SEEDS[name], 1) or hunt(PLANTS[name], 0, 1000)
+    hunts = hunt(PLANTS[name], KNOWN_SEEDS[name], 1), hunt(PLANTS[name], 0, 1000)
+    failure = next(chain(*hunts), None)
     assert failure is not None
-    noticed_by = [CHECKERS[name]] if name in CHECKERS else ["wrong result", "simulator fault"]
+    noticed_by = [CHECKERS[name]] if name in CHECKERS else WHEN_RUN
     assert failure.kind in noticed_by

@@ -6,30 +6,33 @@ A seed fixes everything about a kernel, its settings included, so a failure need
 from __future__ import annotations
 
 import hashlib
+import os
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
 import gass
+from gass.compare import baseline
 from gass.cubin.image import Image
 from gass.cubin.reader import read_cubin
 from gass.isa.target import target_named
 from gass.sim import simulate
-from tools.fuzz import oracle, spell
 from tools.fuzz.coverage import Coverage
-from tools.fuzz.generate import generate
 from tools.fuzz.inputs import Bytes, inputs_for
-from tools.fuzz.program import BLOCK_THREADS, ROW, THREADS, Program
+from tools.fuzz.languages import LANGUAGES
+from tools.fuzz.program import ROW, IllFormedError, Program
 
 BATCH: Final = 20
 """So many seeds in a row share their settings, and so a module."""
 ARCHS: Final = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90")
+GPU_ARCH: Final = "sm_90"
 # LLVM's level and that of gass's passes. The less LLVM does, the odder the code that gass meets.
 _LEVELS: Final = ((0, 0), (1, 1), (2, 2), (2, 2), (0, 2), (0, 2))
-_RUNAWAY_SECONDS: Final = 5
+_RUNAWAY_SECONDS: Final = 20
 
 
 @dataclass(frozen=True)
@@ -37,47 +40,82 @@ class Settings:
     arch: str
     opt: int
     passes: int
+    language: str = "llvm"
+    compiler: str = "gass"
+    """Or "ptxas", to check the oracle."""
 
     @staticmethod
-    def of(seed: int, arch: str | None = None) -> Settings:
+    def of(
+        seed: int, arch: str | None = None, language: str = "llvm", compiler: str = "gass"
+    ) -> Settings:
         pick = random.Random(f"batch {seed // BATCH}")
-        levels, any_arch = pick.choice(_LEVELS), pick.choice(ARCHS)
-        return Settings(arch or any_arch, *levels)
+        (opt, passes), any_arch = pick.choice(_LEVELS), pick.choice(ARCHS)
+        if language != "llvm":  # half of these are kept for the GPU
+            opt, any_arch = passes, pick.choice([any_arch, GPU_ARCH])
+        return Settings(arch or any_arch, opt, passes, language, compiler)
 
     def __str__(self) -> str:
-        return f"{self.arch}, -O{self.opt}, passes of -O{self.passes}"
+        return f"{self.arch}, -O{self.opt}" + f", passes of -O{self.passes}" * (
+            self.opt != self.passes
+        )
+
+    @property
+    def label(self) -> str:
+        return self.language + " by ptxas" * (self.compiler == "ptxas")
 
     def program(self, seed: int) -> Program:
-        return generate(seed, target_named(self.arch).sm)
+        return LANGUAGES[self.language].generate(seed, target_named(self.arch).sm)
 
-    def compile(self, text: str, coverage: Coverage | None = None) -> gass.Module:
-        pipeline = gass.Pipeline(self.passes)
-        arch = "sm_90a" if "wgmma" in text or "setmaxnreg" in text else self.arch
-        if coverage is None:
-            return gass.compile(text, arch, self.opt, pipeline)
+    def source(self, programs: Sequence[Program]) -> str:
+        return LANGUAGES[self.language].spell(programs, self.arch)
+
+    def text(self, programs: Sequence[Program]) -> str:
+        """What the compiler is given."""
+        return LANGUAGES[self.language].front_end(self.source(programs), self.arch)
+
+    def compile(self, text: str) -> gass.Module:
+        return gass.compile(text, self._target(text), self.opt, gass.Pipeline(self.passes))
+
+    def cubin(self, text: str, coverage: Coverage) -> bytes:
+        if self.compiler == "ptxas":
+            return baseline.build(text.encode(), self._target(text)).cubin
         with coverage.counting_rules():
-            module = gass.compile(text, arch, self.opt, pipeline)
+            module = self.compile(text)
         coverage.count(module)
-        return module
+        return module.cubin
+
+    def _target(self, text: str) -> str:
+        return "sm_90a" if "wgmma" in text or "setmaxnreg" in text else self.arch
 
 
 @dataclass(frozen=True)
 class Failure:
+    label: str
     seed: int
     kind: str
     """What noticed: one of `_KINDS`, or "wrong result"."""
     detail: str
 
     def __str__(self) -> str:
-        return f"seed {self.seed}: {self.kind}: {self.detail}"
+        return f"{self.label} seed {self.seed}: {self.kind}: {self.detail}"
+
+
+class Launch(NamedTuple):
+    seed: int
+    grid: int
+    block: int
+    digest: str
+    """Of the right output."""
 
 
 @dataclass
 class Compiled:
-    """A module, and a digest of the right output of each kernel in it, by seed."""
+    """A module, and those of its kernels that have not failed yet."""
 
+    label: str
+    arch: str
     cubin: bytes
-    digests: dict[int, str]
+    launches: list[Launch]
 
 
 @dataclass
@@ -88,6 +126,9 @@ class Outcome:
 
 
 _KINDS: Final[list[tuple[type[Exception], str, str]]] = [
+    (IllFormedError, "", "ill-formed kernel"),
+    (gass.LaunchError, "the compiler claimed that", "false claim"),
+    (gass.LaunchError, "deadlock", "deadlock"),
     (gass.LaunchError, "", "simulator fault"),
     (gass.InternalError, "has a hazard", "hazard verifier"),
     (gass.InternalError, "allocat", "allocation checker"),
@@ -97,10 +138,10 @@ _KINDS: Final[list[tuple[type[Exception], str, str]]] = [
 ]
 
 
-def _failure(seed: int, error: Exception) -> Failure:
+def _failure(settings: Settings, seed: int, error: Exception) -> Failure:
     message = str(error).partition("\n")[0]
     kind = next(k for type_, text, k in _KINDS if isinstance(error, type_) and text in message)
-    return Failure(seed, kind, message if kind != "crash" else repr(error))
+    return Failure(settings.label, seed, kind, message if kind != "crash" else repr(error))
 
 
 def digest(out: Bytes) -> str:
@@ -112,67 +153,76 @@ def batches(first: int, count: int) -> list[range]:
     return [range(max(start, first), min(start + BATCH, first + count)) for start in starts]
 
 
-def check_seeds(seeds: range, arch: str | None = None, simulating: bool = True) -> Outcome:
+def check_seeds(
+    seeds: range,
+    arch: str | None = None,
+    simulating: bool = True,
+    language: str = "llvm",
+    compiler: str = "gass",
+) -> Outcome:
     """Check one of `batches`."""
-    settings = Settings.of(seeds[0], arch)
+    settings = Settings.of(seeds[0], arch, language, compiler)
     return check([settings.program(seed) for seed in seeds], settings, simulating)
 
 
 def check(programs: Sequence[Program], settings: Settings, simulating: bool = True) -> Outcome:
     outcome = Outcome()
-    _check(list(zip(programs, oracle.expected(programs))), settings, simulating, outcome)
+    # Validate the IR after each pass, and let the simulator assert what the analyses claimed.
+    with patch.dict(os.environ, GASS_VALIDATE="1"):
+        _check(programs, settings, simulating, outcome)
     outcome.coverage.kernels["checked"] = len(programs)
     return outcome
 
 
 def _check(
-    cases: list[tuple[Program, Bytes]], settings: Settings, simulating: bool, outcome: Outcome
+    programs: Sequence[Program], settings: Settings, simulating: bool, outcome: Outcome
 ) -> None:
     try:
-        module = settings.compile(spell.module([p for p, _ in cases]), outcome.coverage)
+        text = settings.text(programs)
+        rights = LANGUAGES[settings.language].expected(programs, text)
+        cubin = settings.cubin(text, outcome.coverage)
     except Exception as error:
-        if len(cases) == 1:
-            outcome.failures.append(_failure(cases[0][0].seed, error))
-        else:
-            known = len(outcome.failures)
-            for case in cases:
-                _check([case], settings, simulating, outcome)
-            if len(outcome.failures) == known:
-                outcome.failures.append(Failure(cases[0][0].seed, "whole batch", str(error)))
+        known, first, half = len(outcome.failures), programs[0].seed, len(programs) // 2
+        if not half:
+            outcome.failures.append(_failure(settings, first, error))
+            return
+        for some in (programs[:half], programs[half:]):
+            _check(some, settings, simulating, outcome)
+        if len(outcome.failures) == known:
+            outcome.failures.append(Failure(settings.label, first, "whole batch", str(error)))
         return
-    outcome.modules.append(Compiled(module.cubin, {p.seed: digest(out) for p, out in cases}))
-    if not simulating:
-        return
-    image = read_cubin(module.cubin)
-    for program, right in cases:
+    module, image = Compiled(settings.label, settings.arch, cubin, []), read_cubin(cubin)
+    outcome.modules.append(module)
+    for program, right in zip(programs, rights):
+        launch = Launch(
+            program.seed, program.threads // program.block, program.block, digest(right)
+        )
         try:
-            with outcome.coverage.watching_warps():
-                out = simulated(image, program.seed)
+            if simulating:
+                with outcome.coverage.watching_warps():
+                    out = simulated(image, launch)
         except Exception as error:
-            outcome.failures.append(_failure(program.seed, error))
+            outcome.failures.append(_failure(settings, program.seed, error))
         else:
-            if not np.array_equal(out, right):
-                outcome.failures.append(Failure(program.seed, "wrong result", _where(out, right)))
+            if simulating and not np.array_equal(out, right):
+                failure = Failure(settings.label, program.seed, "wrong result", _where(out, right))
+                outcome.failures.append(failure)
+            else:
+                module.launches.append(launch)
 
 
-def shape_of(image: Image, seed: int) -> tuple[int, int]:
-    """How many blocks a kernel runs in, and the threads in each."""
-    block, *_ = image.kernels[f"k{seed}"].required_threads or (BLOCK_THREADS,)
-    return THREADS // block, block
-
-
-def simulated(image: Image, seed: int) -> Bytes:
+def simulated(image: Image, launch: Launch) -> Bytes:
     """Warps that use a barrier run one at a time, so that a missing one shows."""
-    inputs, name = inputs_for(seed), f"k{seed}"
-    out, (grid, block) = inputs.out.copy(), shape_of(image, seed)
+    inputs, name = inputs_for(launch.seed), f"k{launch.seed}"
+    out = inputs.out.copy()
     simulate(
         image,
         name,
-        [grid],
-        [block],
+        [launch.grid],
+        [launch.block],
         inputs.arguments(out),
         timeout=_RUNAWAY_SECONDS,
-        perturb=seed,
+        perturb=launch.seed,
         lockstep=not image.kernels[name].barriers,
     )
     return out

@@ -1,6 +1,6 @@
 """Running compiled batches on a GPU, and keeping them in a folder until there is one.
 
-Nothing is launched until nvdisasm has decoded all of it. The launches happen in a child process,
+No module is launched until nvdisasm has decoded it. The launches happen in a child process,
 since a fault ruins its CUDA context and a hang must be ended from outside.
 """
 
@@ -8,12 +8,17 @@ from __future__ import annotations
 
 import json
 import lzma
+import math
 import multiprocessing
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+import time
+from collections import ChainMap, Counter, deque
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Final
@@ -24,10 +29,10 @@ import gass
 from gass.cubin.reader import read_cubin
 from gass.runtime import gpu as driver
 from tests.support.nvidia import tool
-from tools.fuzz.campaign import Compiled, Failure, digest, shape_of
+from tools.fuzz.campaign import Compiled, Failure, Launch, digest
 from tools.fuzz.inputs import inputs_for
 
-_FORMAT: Final = 1
+_FORMAT: Final = 2
 MODULES_PER_FILE: Final = 25
 _MODULES_PER_LISTING: Final = 12
 """nvdisasm is slow to start, and its time grows faster than its input."""
@@ -36,15 +41,18 @@ _START_METHOD: Final = "spawn"
 _START_SECONDS: Final = 60
 _KERNEL_SECONDS: Final = 10
 _MOST_FAULTS: Final = 10
+_MOST_HANGS: Final = 2
 
 
 def save(folder: Path, modules: Sequence[Compiled]) -> None:
     """Add a file to the folder. Seeds stand for the inputs, and digests for the outputs."""
-    index = {"format": _FORMAT, "modules": [[len(m.cubin), m.digests] for m in modules]}
-    data = b"".join([json.dumps(index).encode(), b"\n", *(module.cubin for module in modules)])
+    entries = [[m.label, m.arch, len(m.cubin), m.launches] for m in modules]
+    index = json.dumps({"format": _FORMAT, "modules": entries}).encode()
+    data = b"".join([index, b"\n", *(module.cubin for module in modules)])
     words = {"id": lzma.FILTER_LZMA2, "preset": 4, "lc": 0, "lp": 4, "pb": 4}  # of 16 bytes
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"{min(modules[0].digests)}.xz").write_bytes(lzma.compress(data, filters=[words]))
+    name = f"{modules[0].label}-{modules[0].launches[0].seed}.xz"
+    (folder / name).write_bytes(lzma.compress(data, filters=[words]))
 
 
 def load(folder: Path) -> Iterator[Compiled]:
@@ -53,17 +61,26 @@ def load(folder: Path) -> Iterator[Compiled]:
         index, start = json.loads(head), 0
         if index["format"] != _FORMAT:
             raise gass.GassError(f"{path} has format {index['format']}, not {_FORMAT}")
-        for size, digests in index["modules"]:
-            yield Compiled(cubins[start : start + size], {int(s): d for s, d in digests.items()})
+        for label, arch, size, launches in index["modules"]:
+            yield Compiled(
+                label, arch, cubins[start : start + size], [Launch(*x) for x in launches]
+            )
             start += size
 
 
-def undecodable(modules: Sequence[Compiled], jobs: int) -> list[str]:
-    """nvdisasm's complaints."""
-    starts = range(0, len(modules), _MODULES_PER_LISTING)
+def undecodable(modules: Sequence[Compiled], jobs: int) -> dict[int, Failure]:
+    """nvdisasm's complaints, by the module's place in the list."""
+
+    def complaints(start: int) -> dict[int, Failure]:
+        group = modules[start : start + _MODULES_PER_LISTING]
+        return {
+            at: Failure(module.label, module.launches[0].seed, "batch undecodable", said)
+            for at, module in enumerate(group if _decode(group) else (), start)
+            if (said := _decode([module]))
+        }
+
     with ThreadPoolExecutor(jobs) as pool:
-        groups = (modules[start : start + _MODULES_PER_LISTING] for start in starts)
-        return [complaint for complaint in pool.map(_decode, groups) if complaint]
+        return dict(ChainMap(*pool.map(complaints, range(0, len(modules), _MODULES_PER_LISTING))))
 
 
 def _decode(modules: Sequence[Compiled]) -> str | None:
@@ -78,23 +95,43 @@ def _decode(modules: Sequence[Compiled]) -> str | None:
     if done.returncode == 0 and not odd:
         return None
     said = done.stdout[max(0, odd.start() - 60) : odd.end() + 60] if odd else done.stderr[:300]
-    return f"seeds {min(modules[0].digests)} to {max(modules[-1].digests)}: {said.strip()}"
+    return said.strip() or "nvdisasm failed"
 
 
-def launch_all(modules: Sequence[Compiled]) -> tuple[int, list[Failure]]:
-    """How many kernels were launched, and which failed. A hang ends the run."""
-    pending = [(module.cubin, *entry) for module in modules for entry in module.digests.items()]
-    launched, faults, failures = 0, 0, []
-    while launched < len(pending) and faults < _MOST_FAULTS:
-        for verdict in _verdicts(pending[launched:]):
-            if verdict:
-                failures.append(Failure(pending[launched][1], *verdict))
-            launched += 1
-        faults = _MOST_FAULTS if failures and failures[-1].kind == "hang" else faults + 1
-    return launched, failures
+@dataclass
+class Launcher:
+    """It gives up after a few faults or hangs, each of which costs a new process."""
+
+    jobs: int = 1
+    deadline: float = math.inf
+    """By `time.monotonic`."""
+    launched: Counter[str] = field(default_factory=Counter)
+    """By label."""
+    _mishaps: Counter[str] = field(default_factory=Counter)
+
+    def _goes_on(self) -> bool:
+        worn = self._mishaps["GPU fault"] >= _MOST_FAULTS or self._mishaps["hang"] >= _MOST_HANGS
+        return not worn and time.monotonic() < self.deadline
+
+    def launch(self, modules: Sequence[Compiled]) -> list[Failure]:
+        refused = undecodable(modules, self.jobs) if self._goes_on() else {}
+        sound = (module for at, module in enumerate(modules) if at not in refused)
+        pending = deque((module, launch) for module in sound for launch in module.launches)
+        failures = list(refused.values())
+        while pending and self._goes_on():
+            with closing(_verdicts([(m.cubin, launch) for m, launch in pending])) as verdicts:
+                for verdict in verdicts:
+                    module, launch = pending.popleft()
+                    self.launched[module.label] += 1
+                    if verdict:
+                        failures.append(Failure(module.label, launch.seed, *verdict))
+                        self._mishaps[verdict[0]] += 1
+                    if not self._goes_on():
+                        break
+        return failures
 
 
-def _verdicts(kernels: list[tuple[bytes, int, str]]) -> Iterator[tuple[str, str] | None]:
+def _verdicts(kernels: list[tuple[bytes, Launch]]) -> Generator[tuple[str, str] | None, None, None]:
     """What one child says of each kernel, until one of them stops it."""
     context = multiprocessing.get_context(_START_METHOD)
     ours, theirs = context.Pipe(duplex=False)
@@ -117,7 +154,7 @@ def _verdicts(kernels: list[tuple[bytes, int, str]]) -> Iterator[tuple[str, str]
         child.join()
 
 
-def _launch_each(kernels: list[tuple[bytes, int, str]], verdicts: Connection) -> None:
+def _launch_each(kernels: list[tuple[bytes, Launch]], verdicts: Connection) -> None:
     call = driver.call
     try:
         device = driver.find_gpu(read_cubin(kernels[0][0]).target).device
@@ -125,11 +162,11 @@ def _launch_each(kernels: list[tuple[bytes, int, str]], verdicts: Connection) ->
     except gass.GassError as error:
         verdicts.send(error)
         return
-    sample = inputs_for(kernels[0][1])
+    sample = inputs_for(0)
     table, out = (int(call("cuMemAlloc", array.nbytes)) for array in (sample.table, sample.out))
     pointers = [address.to_bytes(8, "little") for address in (table, out, out)]
     loaded, module = None, None
-    for cubin, seed, right in kernels:
+    for cubin, (seed, grid, block, right) in kernels:
         inputs = inputs_for(seed)
         result = np.empty_like(inputs.out)
         values = [np.frombuffer(value, np.uint8) for value in pointers + inputs.by_value]
@@ -139,11 +176,9 @@ def _launch_each(kernels: list[tuple[bytes, int, str]], verdicts: Connection) ->
                 if loaded:
                     call("cuModuleUnload", module)
                 loaded, module = cubin, call("cuModuleLoadData", cubin)
-                image = read_cubin(cubin)
             function = call("cuModuleGetFunction", module, f"k{seed}".encode())
             for address, array in ((table, inputs.table), (out, inputs.out)):
                 call("cuMemcpyHtoD", address, array.ctypes.data, array.nbytes)
-            grid, block = shape_of(image, seed)
             shape = grid, 1, 1, block, 1, 1
             call("cuLaunchKernel", function, *shape, 0, 0, parameters.ctypes.data, 0)
             call("cuCtxSynchronize")

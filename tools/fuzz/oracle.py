@@ -19,7 +19,7 @@ import numpy as np
 from tools.fuzz import spell
 from tools.fuzz.collectives import COLLECTIVES, Group
 from tools.fuzz.inputs import SCALARS, Bytes, inputs_for
-from tools.fuzz.program import THREADS, Program
+from tools.fuzz.program import THREADS, IllFormedError, Program
 
 _MOST_ANSWERS: Final = 1024
 _LOAD_SCALARS: Final = "\n".join(
@@ -136,10 +136,6 @@ define float @odd_sum(double %a, double %b) {{
     f"define double @widen.{name}({name} %x) {{ %y = {cast} {name} %x to double ret double %y }}\n"
     for name, cast in {"half": "fpext", "float": "fpext", "double": "bitcast"}.items()
 )
-
-
-class IllFormedError(Exception):
-    """The program is at fault, not gass."""
 
 
 def _jit(text: str) -> Any:

@@ -10,6 +10,7 @@ import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Final
 from unittest.mock import patch
 
@@ -23,6 +24,8 @@ class Plant:
     target: str | tuple[str, str]
     """A function under `gass.passes`, or a selection rule's key."""
     wrong: Callable[..., Any]
+    language: str = "llvm"
+    """That of the kernels which are most likely to show it."""
 
     @contextmanager
     def planted(self) -> Iterator[None]:
@@ -94,12 +97,10 @@ PLANTS: Final = {
 }
 
 
-def hunt(plant: Plant, first: int, count: int) -> Failure | None:
-    """The first failure among these seeds that the plant is to blame for."""
+def hunt(plant: Plant, first: int, count: int, language: str | None = None) -> Iterator[Failure]:
+    """The failures among these seeds that the plant is to blame for."""
+    check = partial(check_seeds, language=language or plant.language)
     for seeds in batches(first, count):
         with plant.planted():
-            failures = check_seeds(seeds).failures
-        for failure in failures:
-            if not check_seeds(range(failure.seed, failure.seed + 1)).failures:
-                return failure
-    return None
+            failures = check(seeds).failures
+        yield from (f for f in failures if not check(range(f.seed, f.seed + 1)).failures)

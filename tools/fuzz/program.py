@@ -16,6 +16,7 @@ stays well defined when a child is replaced by any other value, which is all tha
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -29,6 +30,10 @@ ROW: Final = 512
 """A thread's bytes in `%out`: its region, then its results. One more row is for all to share."""
 
 
+class IllFormedError(Exception):
+    """The program is at fault, not gass."""
+
+
 @dataclass(eq=False, slots=True)
 class Node:
     code: str
@@ -40,6 +45,18 @@ class Node:
     """The oracle's template, where it differs."""
     removable: bool = True
     """Whether the program stays well defined if one of its children takes its place."""
+
+    def lines(self) -> Iterator[str]:
+        """Of a node whose children are all statements."""
+        for line in self.code.split("; ") if self.code else map(hole, range(len(self.children))):
+            if len(line) == 2 and line[0] == "%":
+                yield from self.children[ord(line[1]) - ord("a")].lines()
+            else:
+                yield line
+
+
+def hole(at: int) -> str:
+    return f"%{chr(ord('a') + at)}"
 
 
 def sequence(*statements: Node) -> Node:
@@ -61,6 +78,7 @@ class Program:
     max_registers: int | None
     block: int = BLOCK_THREADS
     """The threads in a block. Kernels for a warpgroup have all of them in one."""
+    threads: int = THREADS
 
     @property
     def name(self) -> str:

@@ -5,15 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from tools.fuzz.campaign import Failure, Settings, check
-from tools.fuzz.oracle import IllFormedError
-from tools.fuzz.program import Node, Program, literal, sequence
+from tools.fuzz.program import Node, Program, hole, literal, sequence
 
 
 def failure_of(program: Program, settings: Settings) -> Failure | None:
-    try:
-        return next(iter(check([program], settings).failures), None)
-    except IllFormedError:  # a jump out of a loop that has gone
-        return None
+    return next(iter(check([program], settings).failures), None)
 
 
 def reduce(program: Program, still_fails: Callable[[Program], bool]) -> None:
@@ -37,7 +33,7 @@ def reduce(program: Program, still_fails: Callable[[Program], bool]) -> None:
 
 
 def _holds_statement(parent: Node, at: int) -> bool:
-    return not parent.code or f"%{chr(ord('a') + at)}" in parent.code.split("; ")
+    return not parent.code or hole(at) in parent.code.split("; ")
 
 
 def _simpler(node: Node, is_statement: bool) -> Iterator[Node]:
