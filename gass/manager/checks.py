@@ -15,6 +15,7 @@ from gass.errors import CompileError
 from gass.ir.function import Block, Function, Symbol
 from gass.ir.validate import InvalidIRError, fail, validate
 from gass.isa.codec import RAW, Codec, codec_for
+from gass.isa.commands import is_command
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
 from gass.isa.operands import Operand
 from gass.passes.context import Context
@@ -59,6 +60,8 @@ def check_function(function: Function, context: Context) -> None:
     for block, instr in _instructions(function):
         if instr.op.islower() and instr.op != RAW:
             problem = _misshapen(instr)
+        elif is_command(instr) and "lower-commands" not in done:
+            continue  # its operands are loose words, which no form takes
         elif instr.op in _FITTED_LATER and _FITTED_LATER[instr.op] not in done:
             continue
         else:
