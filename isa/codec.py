@@ -2,8 +2,9 @@
 
 To encode, the operation, its modifiers and the shapes of its operands pick a layout, and each field
 adds its bits. To decode, the opcode and modifier bits pick a layout, which must account for every
-bit of the word. A word that no layout accounts for becomes a `raw` instruction that holds it, so
-`encode(decode(word))` is always `word`. Both choices are remembered, which makes them quick.
+bit of the word. A word that no layout accounts for, or whose registers are misaligned or overlap
+where they must not, becomes a `raw` instruction that holds it. So `encode(decode(word))` is always
+`word`. Both choices are remembered, which makes them quick.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from functools import cache
 from typing import Final
 
 from gass.errors import CompileError
-from gass.isa.fields import Choice, Field, Misfit, Mods, Register, natural_alignment, ones
+from gass.isa.fields import Choice, Field, Misfit, Mods, Overlap, Register, natural_alignment, ones
 from gass.isa.form import Form, read_mods, spell
 from gass.isa.forms import FORMS
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
@@ -54,6 +55,12 @@ class Codec:
         for form in self.forms:
             self._by_op.setdefault(form.op, []).append(form)
             self._by_operation.setdefault(form.opcode & _OPERATION, []).append(form)
+        self.protecting_ops = frozenset(
+            form.op
+            for form in self.forms
+            if any(type(src) is Register and src.overlap != "any" for src in form.srcs)
+        )
+        """No other operation has `protected_sources`."""
         self._choices = Memo[Form, list[Choice]](lambda form: form.choices(target))
         self._variants = Memo[Form, list[tuple[int, list[Field]]]](lambda f: list(f.variants()))
         self._by_name = Memo(self._layouts_named)
@@ -82,6 +89,14 @@ class Codec:
         """These registers, which are an operand of `instr`, start at a multiple of the result."""
         return self._alignments[instr.op, instr.mods, regs[0].kind, len(regs)]
 
+    def protected_sources(self, instr: Instr, overlap: Overlap) -> list[tuple[Reg, ...]]:
+        """The registers of each source that a result may overlap only in this way."""
+        if instr.op not in self.protecting_ops or not (layout := self._layout(instr)):
+            return []
+        operands = instr.defs + instr.srcs
+        chosen = (operands[at].regs for at, field in layout.protected if field.overlap == overlap)
+        return [regs for regs in chosen if not regs[0].fixed]
+
     def encode(self, instr: Instr, address: int = 0) -> int:
         """The word for `instr` at `address`. With no control code, it gets `Control()`."""
         try:
@@ -94,6 +109,8 @@ class Codec:
             word |= _ALWAYS if instr.guard is None else layout.guard_encoder[instr.guard]
             for encoder, operand in zip(layout.encoders, instr.defs + instr.srcs):
                 word |= encoder[operand]
+            if layout.protected:  # the encoders have checked the rest
+                layout.check_registers(instr.defs + instr.srcs)
             if layout.distance:
                 word |= layout.distance.reach(instr.srcs[-1], address)
         except Misfit as misfit:
@@ -102,6 +119,17 @@ class Codec:
 
     def decode(self, word: int, address: int = 0) -> Instr:
         """The instruction at `address`. A label is named after its address, in hexadecimal."""
+        if found := self.read(word, address):
+            layout, instr = found
+            try:
+                layout.check_registers(instr.defs + instr.srcs)
+                return instr
+            except Misfit:
+                pass
+        return Instr(RAW, srcs=[Imm(word)], control=decode_control(word))
+
+    def read(self, word: int, address: int = 0) -> tuple[Layout, Instr] | None:
+        """What a word spells, whether or not the machine allows its choice of registers."""
         control = decode_control(word)
         for layout in self._by_bits[word & self._modifier_masks[word & _OPCODE]]:
             if control is None or word & layout.fixed_mask != layout.fixed:
@@ -116,8 +144,18 @@ class Codec:
                 operands.append(Label(hex(place), place))
             guard = None if word & _GUARD == _ALWAYS else layout.guard_decoder[word & _GUARD]
             defs, srcs = operands[: layout.def_count], operands[layout.def_count :]
-            return Instr(layout.form.op, layout.mods, defs, srcs, guard, control=control)
-        return Instr(RAW, srcs=[Imm(word)], control=control)
+            return layout, Instr(layout.form.op, layout.mods, defs, srcs, guard, control=control)
+        return None
+
+    def violation(self, raw: Instr) -> str | None:
+        """The constraint on its operands that a word breaks, if that is why it is `raw`."""
+        if found := self.read(_raw_word(raw)):
+            layout, instr = found
+            try:
+                layout.check_registers(instr.defs + instr.srcs)
+            except Misfit as misfit:
+                return f"in {format_instr(instr, layout, False, None)}, {misfit}"
+        return None
 
     def decode_all(self, code: bytes) -> list[Instr]:
         """The instructions of a code section. Those that name one address share its label."""

@@ -10,14 +10,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from gass.isa.instruction import INSTRUCTION_BYTES
-from gass.isa.operands import FILE_SIZES, Const, Imm, Label, Name, Operand, physical, ref
+from gass.isa.operands import FILE_SIZES, Const, Imm, Label, Name, Operand, Reg, physical, ref
 
 Mods = tuple[str, ...]
 Width = int | Callable[[Mods], int]
 """How many registers an operand spans, which may depend on the instruction's modifiers."""
+Overlap = Literal["any", "exact", "none"]
+"""How a result may share registers with a source: freely, only by being the same, or not at all."""
 
 
 class Misfit(Exception):
@@ -176,6 +178,7 @@ class Register(Value):
     """A tuple has its natural alignment, up to this."""
     skew: int = 0
     """The register is this many past the stored index, and so is its alignment."""
+    overlap: Overlap = "any"
 
     @property
     def alignment(self) -> int:
@@ -207,17 +210,28 @@ class Register(Value):
         return (first.index - self.skew ^ self.flip) << self.at | super().encode(operand)
 
     def decode(self, bits: int) -> Operand:
-        operand = self.tuple_from(((bits & self._index_mask) >> self.at ^ self.flip) + self.skew)
+        """Even a misaligned tuple has a meaning, so that the codec can say what is wrong."""
+        operand = self._run_from(((bits & self._index_mask) >> self.at ^ self.flip) + self.skew)
         return ref(operand.regs, *self._modifiers(bits))
 
     def tuple_from(self, index: int) -> Operand:
+        operand = self._run_from(index)
+        self.check_alignment(operand.regs[0])
+        return operand
+
+    def check_alignment(self, first: Reg) -> None:
+        if (first.index - self.skew) % self.alignment and not first.fixed:
+            rule = (
+                f"they start at a multiple of {self.alignment}" + f", plus {self.skew}" * self.skew
+            )
+            raise Misfit(f"{first} is misaligned for {self.count} registers: {rule}")
+
+    def _run_from(self, index: int) -> Operand:
         first, count = physical(self.file, index), self.count
         if first.fixed and self.zero:
             return ref([first] * count)
         if not self.skew <= index <= FILE_SIZES[self.file] - count:
             raise Misfit(f"{first} is out of range" + f" for {count} registers" * (count > 1))
-        if (index - self.skew) % self.alignment:
-            raise Misfit(f"{first} is misaligned for {count} registers")
         return ref(physical(self.file, index + i) for i in range(count))
 
 

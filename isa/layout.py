@@ -71,6 +71,14 @@ class Layout:
         ]
         """The sources whose values, and not only their shapes, decide whether they fit."""
 
+        self.tuples = [
+            (index, field)
+            for index, field in enumerate(self.fields)
+            if isinstance(field, Register) and field.count > 1
+        ]
+        self.protected = [(index, field) for index, field in self.tuples if field.overlap != "any"]
+        """The sources that a result may not overlap freely."""
+
         self.tied: tuple[int, int] | None = None
         """Two sources that share their bits, and so must agree."""
         variable = guard_mask | CONTROL_MASK
@@ -98,6 +106,18 @@ class Layout:
             one, other = (self.encoders[index] for index in self.tied)
             if first != second and (one[first] ^ other[second]) & self.fields[self.tied[0]].mask:
                 raise Misfit(f"{first.regs[0]} and {second.regs[0]} must share one field")
+
+    def check_registers(self, operands: Sequence[Operand]) -> None:
+        """Refuse physical registers that have an encoding, but that the machine cannot use."""
+        for index, field in self.tuples:
+            field.check_alignment(operands[index].regs[0])
+        for index, field in self.protected:
+            source = operands[index].regs
+            for result in (operand.regs for operand in operands[: self.def_count]):
+                same = field.overlap == "exact" and result == source
+                if not (same or source[0].fixed or set(result).isdisjoint(source)):
+                    how = "partly overlap" if field.overlap == "exact" else "overlap"
+                    raise Misfit(f"the result {result[0]} must not {how} the source {source[0]}")
 
     def check_control(self, control: Control) -> None:
         """Refuse a control code that is legal in itself, but not on this instruction."""

@@ -14,7 +14,7 @@ from itertools import zip_longest
 
 from gass.errors import CompileError
 from gass.isa.codec import RAW, codec_for
-from gass.isa.fields import Misfit, Named, Value
+from gass.isa.fields import Misfit, Named, Register, Value
 from gass.isa.form import read_mods
 from gass.isa.instruction import INSTRUCTION_BYTES, Control
 from gass.isa.layout import Layout, encode_control
@@ -36,16 +36,29 @@ def field_bits(field, rng):
             bits &= ~(signs | field.select.mask)
             bits |= rng.getrandbits(128) & signs | rng.choice(list(field.select.names))
         try:
-            field.decode(bits)
+            operand = field.decode(bits)
+            if isinstance(field, Register):
+                field.check_alignment(operand.regs[0])
         except Misfit:
             continue
         return bits
 
 
+def operand_bits(layout, rng):
+    """Legal bits for all the operands together."""
+    while True:
+        word = 0
+        for field in (layout.guard, *layout.fields):
+            word = word & ~field.mask | field_bits(field, rng)  # the later of two tied fields wins
+        try:
+            layout.check_registers([decoder[word & mask] for mask, decoder in layout.decoders])
+        except Misfit:
+            continue
+        return word
+
+
 def sample_word(layout, rng):
-    word = layout.fixed
-    for field in (layout.guard, *layout.fields):
-        word = word & ~field.mask | field_bits(field, rng)  # the later of two tied fields wins
+    word = layout.fixed | operand_bits(layout, rng)
     scoreboards = {
         kind: rng.choice([None, rng.randrange(6)]) for kind in layout.form.scoreboards.split()
     }

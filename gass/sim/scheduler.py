@@ -19,7 +19,7 @@ from operator import attrgetter
 from typing import Final, NamedTuple, NoReturn
 
 from gass.errors import GassError, LaunchError
-from gass.isa.codec import codec_for
+from gass.isa.codec import RAW, codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES, Instr
 from gass.isa.target import RESERVED_REGISTERS
 from gass.sim.binding import Action, Binding, Reader, nothing
@@ -167,8 +167,11 @@ class Scheduler:
             step = Step(guard, nothing, TRANSFERS[instr.op](binding), waits)
         elif instr.op in OPERATIONS:
             step = Step(guard, OPERATIONS[instr.op](binding), None, waits)
+        elif instr.op == RAW:
+            violation = self._codec.violation(instr)
+            raise Fault(f"illegal operand: {violation}" if violation else "unknown instruction")
         else:
-            raise Fault("unknown instruction") if instr.op == "raw" else unmodelled(instr.op)
+            raise unmodelled(instr.op)
         binding.finish()
         if self._kernel.resizes:
             named = (reg for operand in (*instr.defs, *instr.srcs) for reg in operand.regs)

@@ -20,10 +20,10 @@ def check_legality(program: Program) -> Iterator[Hazard]:
     for index in program.reachable():
         if fault := _control_fault(program, index):
             yield program.hazard("illegal control code", fault, None, index)
-        elif program.instrs[index].op == RAW:
-            yield program.hazard(
-                "unknown instruction", "its effects cannot be checked", None, index
-            )
+        elif (instr := program.instrs[index]).op == RAW:
+            violation = program.codec.violation(instr)
+            kind = "illegal operand" if violation else "unknown instruction"
+            yield program.hazard(kind, violation or "its effects cannot be checked", None, index)
         count = resized.get(index, declared)
         for reg, _ in program.reads[index] + program.writes[index]:
             if reg.index >= count - RESERVED_REGISTERS and reg.kind == "R":

@@ -38,6 +38,7 @@ STEP = [
     RB(width=2, slot=2, select=choice(74, "ROW COL")),
     RC(width=2),
 ]
+TURING_A = RA(overlap="none")
 XOR_POPC, AND_POPC = [always("XOR.POPC", 80)], [always("AND.POPC", 78, 5)]
 
 
@@ -93,11 +94,12 @@ def _gmma(
     Four uniform registers hold the descriptors of A and of B in shared memory. If A is in
     registers, the first two are ignored.
     """
-    d, c = (field(width=_accumulators, max_alignment=8) for field in (D, RC))
+    d = D(width=_accumulators, max_alignment=4)
+    c = RC(width=_accumulators, max_alignment=4, overlap="exact")
     groups: list[list[Field]] = [[], [GROUP]]
     operands: dict[int, list[Field]] = {
         0x800: [UA(width=4, role="gdesc", select=both)],
-        0xC00: [a, UB(width=4, role="gdesc", select=b)],
+        0xC00: [a(overlap="none"), UB(width=4, role="gdesc", select=b)],
     }
     return [
         Form(op, opcode | kind, mods, [d], [*inputs, c, ACCUMULATE, *group], specific=True,
@@ -124,8 +126,8 @@ FORMS = [
                  scoreboards="read", since=90), BASE, UC, SIGNED_OFFSET),
     Form("MOVM", 0x23A, ["16.MT88"], [D], [RA]),
 
-    _mma("HMMA", "1688",  0,       [always("F16")], (2, 1, 2), since=75, before=80, a=RA),
-    _mma("HMMA", "1688",  0,       [F32],           (2, 1, 4), since=75, before=80, a=RA),
+    _mma("HMMA", "1688",  0,       [always("F16")], (2, 1, 2), since=75, before=80, a=TURING_A),
+    _mma("HMMA", "1688",  0,       [F32],           (2, 1, 4), since=75, before=80, a=TURING_A),
     _mma("HMMA", "1688",  0,       [always("F16")], (2, 1, 2), since=80),
     _mma("HMMA", "1688",  0,       [F32],           (2, 1, 4), since=80),
     _mma("HMMA", "1688",  0,       [F32, BF16],     (2, 1, 4), since=80),

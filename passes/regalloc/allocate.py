@@ -134,13 +134,16 @@ class _Attempt:
         """For the files that needed repair, where each value is at the top of each block."""
         self.products = [instr for instr in function.instrs() if instr.op in warpgroup.PRODUCTS]
         prepare(function)
-        self.ranges = Ranges(function, self.frequencies)
+        self.ranges = self._measure()
 
     def run(self) -> None:
         self._fit_predicates()
         self._fit_registers()
         self._assign()
         self._lower()
+
+    def _measure(self) -> Ranges:
+        return Ranges(self.function, self.frequencies, self.codec)
 
     def _reserve(self, reg: Reg) -> None:
         self.usable[reg.kind] &= ~(1 << reg.index)
@@ -209,13 +212,13 @@ class _Attempt:
         plan = SpillPlan(self.loops, self.ranges, file, target, recipes, backing is not None)
         SpillCode(self.function, plan, backing or MEMORY).insert()
         slide_spill_code(self.function, self.original, file, ceiling)
-        self.ranges = Ranges(self.function, self.frequencies)
+        self.ranges = self._measure()
 
     def _assign(self) -> None:
         function, ranges = self.function, self.ranges
         rivals = find_rivals(function, self.frequencies, self.timing)
         shadows = find_shadows(function, ranges, self.timing)
-        bundles = coalesce(function, ranges, rivals, self.codec)
+        bundles = coalesce(function, ranges, rivals)
         owned = (reg for product in self.products for reg in warpgroup.owned(product))
         floors = dict.fromkeys(owned, warpgroup.LOWEST_REGISTER)
         assigner = Assigner(bundles, ranges, rivals, shadows, floors)
@@ -234,8 +237,7 @@ class _Attempt:
             elif file in UNIFORM_FILES:
                 raise OutOfRegisters(file)
             else:
-                with_copies = Ranges(function, self.frequencies)
-                repair = Repair(with_copies, bundles, file, self.usable[file], homes, self.codec)
+                repair = Repair(self._measure(), bundles, file, self.usable[file], homes)
                 repair.run(function, self.loops.dominators, bans)
                 self.entry_places[file] = repair.at_entry
         for instr in function.instrs():

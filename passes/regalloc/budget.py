@@ -16,12 +16,19 @@ from gass.passes.context import Context
 
 MIN_REGISTERS: Final = 16
 """The lowest cap that leaves room for the stack pointer and a wide instruction's operands."""
+RAISED_CAP: Final = 24
+"""What a kernel gets in place of a lower cap that it cannot keep, as from ptxas."""
+FUNNEL: Final = "funnel"
+"""The note on a collective that may meet others through a funnel."""
+FUNNEL_REGISTERS: Final = 7
+"""Funnels are built after allocation, from registers that it has left."""
 
 
 def register_limit(function: Function, context: Context) -> int:
     """The hard cap on the register count, in the part of the kernel where it is highest."""
     resizes = filter(None, map(resizing.new_count, function.instrs()))
-    return min(MAX_REGISTERS, max([launch_limit(function, context), *resizes]))
+    most = min(MAX_REGISTERS, max([launch_limit(function, context), *resizes]))
+    return most - _set_aside(function)
 
 
 def block_limits(function: Function, context: Context) -> dict[Block, int]:
@@ -31,7 +38,16 @@ def block_limits(function: Function, context: Context) -> dict[Block, int]:
         for block, counts in counts_at_entry(function, start).items():
             resizes = filter(None, map(resizing.new_count, block.instrs))
             limits[block] = min(MAX_REGISTERS, *counts, *resizes)
-    return limits
+    aside = _set_aside(function)
+    return {block: limit - aside for block, limit in limits.items()}
+
+
+def _has_funnels(function: Function) -> bool:
+    return any(FUNNEL in instr.notes for instr in function.instrs())
+
+
+def _set_aside(function: Function) -> int:
+    return FUNNEL_REGISTERS if function.state != "physical" and _has_funnels(function) else 0
 
 
 def counts_at_entry(function: Function, start: int) -> dict[Block, frozenset[int]]:
@@ -51,10 +67,13 @@ def counts_at_entry(function: Function, start: int) -> dict[Block, frozenset[int
 
 def launch_limit(function: Function, context: Context) -> int:
     """The hard cap on the count that warps start with, from the launch bounds and from the user."""
-    caps = [cap for cap in (function.max_registers, context.max_registers) if cap is not None]
-    limit = min(MAX_REGISTERS, _limit_from_bounds(function, context), *caps)
-    if limit < MIN_REGISTERS:
-        raise CompileError(f"a cap of {limit} registers is too low: the least is {MIN_REGISTERS}")
+    own, users = function.max_registers or MAX_REGISTERS, context.max_registers
+    if users is not None and users < MIN_REGISTERS:
+        raise CompileError(f"a cap of {users} registers is too low: the least is {MIN_REGISTERS}")
+    own = own if own >= MIN_REGISTERS else RAISED_CAP
+    limit = min(MAX_REGISTERS, _limit_from_bounds(function, context), own, users or own)
+    if limit < MIN_REGISTERS + FUNNEL_REGISTERS and _has_funnels(function):
+        return RAISED_CAP
     return limit
 
 

@@ -3,7 +3,7 @@
 Wide results start as bundles. Every other wish that two values share a register is then tried in
 turn, the most frequently executed first, so that the copies that remain fall in cold code:
 
-- a guarded result and the value that it keeps;
+- a guarded result and the value that it keeps, or a result and a source that it may only replace;
 - a phi and each of its sources;
 - a wide source and its elements;
 - the steps of an accumulator, from its phi round the loop. No copy hangs on this, but it makes the
@@ -22,7 +22,6 @@ from math import inf
 from typing import Final
 
 from gass.ir.function import UNDEF, Block, Function, incoming
-from gass.isa.codec import Codec
 from gass.isa.instruction import Instr
 from gass.isa.operands import Reg, with_regs
 from gass.passes.regalloc.banks import Rivals, bank_pull, choose_banks
@@ -47,9 +46,9 @@ class _TupleUse:
     users: list[Instr] = field(default_factory=list)
 
 
-def coalesce(function: Function, ranges: Ranges, rivals: Rivals, codec: Codec) -> Bundles:
+def coalesce(function: Function, ranges: Ranges, rivals: Rivals) -> Bundles:
     """The bundles, once the function has the copies that they need."""
-    coalescer = _Coalescer(function, ranges, rivals, codec)
+    coalescer = _Coalescer(function, ranges, rivals)
     for block in function.blocks:
         coalescer.collect(block)
     wishes = sorted(coalescer.wishes, key=lambda wish: wish[:2])
@@ -65,11 +64,11 @@ def coalesce(function: Function, ranges: Ranges, rivals: Rivals, codec: Codec) -
 
 
 class _Coalescer:
-    def __init__(self, function: Function, ranges: Ranges, rivals: Rivals, codec: Codec) -> None:
+    def __init__(self, function: Function, ranges: Ranges, rivals: Rivals) -> None:
         self.function = function
         self.ranges = ranges
         self.rivals = rivals
-        self.codec = codec
+        self.codec = ranges.codec
         self.bundles = Bundles(ranges)
         self.banks: dict[Bundle, int] = {}
         self.wishes: list[tuple[float, int, Callable[[], object]]] = []
@@ -93,13 +92,14 @@ class _Coalescer:
                     )
             if instr.keep:
                 self._collect_ties(instr, point, frequency)
+            outlasting = self._collect_protected(instr, frequency)
             for source in instr.srcs:
                 if len(regs := source.regs) > 1 and regs[0].virtual:
                     use = recent.get(regs)
                     if use is None or point - use.end > _SHARING_REACH:
                         uses.append(use := _TupleUse(regs, point - 1, point))
                         recent[regs] = use
-                    use.end = point
+                    use.end = point + (regs in outlasting)
                     use.align = max(use.align, self.codec.alignment(instr, regs))
                     use.users.append(instr)
         may_copy_uniform = bool(uses) and writes_uniform(block)
@@ -126,6 +126,15 @@ class _Coalescer:
                 self.ties.append((instr, at, stand_in))
                 grant = partial(self._merge, result, kept.regs[0], frequency)
                 self.wishes.append((-frequency, _TIE, grant))
+
+    def _collect_protected(self, instr: Instr, frequency: float) -> list[tuple[Reg, ...]]:
+        """Gives the sources that must outlast the instruction."""
+        if instr.op not in self.codec.protecting_ops:
+            return []
+        for regs in self.codec.protected_sources(instr, "exact"):
+            for result, source in zip(instr.written(), regs):
+                self.wishes.append((-inf, _TIE, partial(self.bundles.merge, result, source)))
+        return self.codec.protected_sources(instr, "none")
 
     def _heir(self, value: Reg) -> Reg | None:
         """The result that corresponds to a value, in an instruction at which the value dies."""

@@ -3,7 +3,8 @@
 A *point* is a gap between instructions: one at the top of each block, where its phis take effect,
 and one after every other instruction. A value occupies a register at each point from its
 definition up to its last use, so a result may take the register of a source that dies. A result
-that nobody reads still occupies the one point after its instruction.
+that nobody reads still occupies the one point after its instruction, and so does a source that the
+machine lets no result overlap.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from collections.abc import Container, Iterator
 from itertools import accumulate
 
 from gass.ir.function import Block, Function
+from gass.isa.codec import Codec
 from gass.isa.instruction import Instr
 from gass.isa.operands import Reg
 from gass.passes.analysis.liveness import Liveness
@@ -21,7 +23,8 @@ Frequencies = dict[Block, float]
 
 
 class Ranges:
-    def __init__(self, function: Function, frequencies: Frequencies) -> None:
+    def __init__(self, function: Function, frequencies: Frequencies, codec: Codec) -> None:
+        self.codec = codec
         self.frequencies = frequencies
         self.liveness = Liveness(function)
         self.top: dict[Block, int] = {}
@@ -38,11 +41,15 @@ class Ranges:
         point = self.top[block] = self.points
         starts = dict.fromkeys(self.liveness.live_in[block], point)
         ends: dict[Reg, int] = {}
+        protecting_ops = self.codec.protecting_ops
         for instr in block.instrs:
             if instr.op != "phi":
                 point += 1
                 for reg in instr.read():
                     ends[reg] = point
+                if instr.op in protecting_ops:
+                    for regs in self.codec.protected_sources(instr, "none"):
+                        ends.update(dict.fromkeys(regs, point + 1))
             for operand in instr.defs:
                 for reg in operand.regs:
                     if reg.virtual:

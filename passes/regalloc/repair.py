@@ -20,7 +20,6 @@ from enum import Enum, auto
 from math import inf
 
 from gass.ir.function import UNDEF, Block, Function, incoming, phi_sources
-from gass.isa.codec import Codec
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Reg, physical
 from gass.passes.analysis.dominators import Dominators
@@ -75,14 +74,13 @@ class Repair:
     """Rewrites one register file to physical registers, leaving parallel copies and phis."""
 
     def __init__(
-        self, ranges: Ranges, bundles: Bundles, file: str, usable: int, homes: Homes, codec: Codec
+        self, ranges: Ranges, bundles: Bundles, file: str, usable: int, homes: Homes
     ) -> None:
         self.ranges = ranges
         self.bundles = bundles
         self.file = file
         self.usable = usable
         self.homes = homes
-        self.codec = codec
         self.ending: dict[int, list[Reg]] = {}
         self.claims: dict[int, list[int]] = {index: [] for index in members(usable)}
         """The points at which an owner arrives in each register, and insists on having it."""
@@ -247,7 +245,7 @@ class Repair:
             if not regs[0].virtual or regs[0].kind != self.file:
                 continue
             start = self.bundles.lane[regs[0]]
-            align = self.codec.alignment(instr, regs) if width > 1 else 1
+            align = self.ranges.codec.alignment(instr, regs) if width > 1 else 1
             new = _Group(start, start + width, align, list(regs))
             for old in [group for group in groups if any(reg in group.values for reg in regs)]:
                 groups.remove(old)

@@ -22,7 +22,7 @@ FACTORS: Final = {
     **{"s8": ("I", 8), "u8": ("I", 8), "s4": ("I", 4), "u4": ("I", 4)},
     **{"e4m3": ("Q", 8), "e5m2": ("Q", 8)},
 }
-_OPTIONS: Final = {"sat": "SAT", "xor": "XOR.POPC", "and": "AND.POPC"} | {
+_OPTIONS: Final = {"sat": "SAT", "rn": "", "xor": "XOR.POPC", "and": "AND.POPC"} | {
     mode: mode.upper() for mode in ("rz", "rm", "rp")
 }
 _SIZES: Final = {4: "", 8: "64", 16: "128"}
@@ -39,10 +39,11 @@ def dimensions(instr: Instr) -> list[int]:
 
 def type_mods(instr: Instr) -> str:
     """What follows the shape in the name of a multiplication."""
-    _, total, a, b, *options = instr.mods
+    total, a, b = instr.mods[1:4]
     types = {"H": [total, a * (a != "f16")], "Q": [total, a, b], "I": [a, b]}
     named = types.get(FACTORS[a][0], [])
-    return spelled(*named, *(_OPTIONS.get(option) for option in options)).upper()
+    options = (spelling for option, spelling in _OPTIONS.items() if option in instr.mods)
+    return spelled(*named, *options).upper()
 
 
 @rule("mma")
@@ -145,6 +146,7 @@ def _await_copies(s: Selector, instr: Instr) -> None:
 
 @rule("fence_async")
 def _fence_async(s: Selector, instr: Instr) -> None:
-    s.emit_for("", "MEMBAR.ALL.CTA" if instr.mods == ("shared",) else "MEMBAR.ALL.GPU")
-    for space in instr.mods or ("shared", "global"):
+    spaces = instr.mods[:1] or ("shared", "global")
+    s.emit_for("", "MEMBAR.ALL.CTA" if spaces == ("shared",) else "MEMBAR.ALL.GPU")
+    for space in spaces:
         s.emit_first("", [f"FENCE.VIEW.ASYNC.{space[0].upper()}"])

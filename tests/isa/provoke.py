@@ -25,8 +25,11 @@ def lines(arch):
             yield from ("".join(chosen).replace("\\", ",") for chosen in product(*options))
 
 
-def statement(line, number, uniform):
-    """`line` with its results stored, and its inputs loaded: from parameters if `uniform`."""
+def statement(line, number, uniform, outlives=lambda index: False, source=None):
+    """`line` with its results stored, and its inputs loaded: from parameters if `uniform`.
+
+    An input that `outlives` the line is stored too. `source(bits)` can stand in for the load.
+    """
     before, after, results = [], [], []
 
     def operand(found):
@@ -38,16 +41,19 @@ def statement(line, number, uniform):
         setup = f".reg .b{bits} {word}; " + f".reg .pred {name}; " * (kind == "p")
         if found[1] == "=":
             results.append(name)
-            after.append(f"selp.b32 {word}, 1, 0, {name}; " * (kind == "p"))
-            after.append(f"st.volatile.global.b{bits} [base+{at}], {word}; ")
         elif uniform(index):
             setup += f"ld.param.b{bits} {word}, [values+{at}]; "
+        elif source:
+            setup += f"mov.b{bits} {word}, {source(bits)}; "
         else:
             setup += f"ld.volatile.global.b{bits} {word}, [base+{at}]; "
+        if found[1] != "%" or outlives(index):
+            after.append(f"selp.b32 {word}, 1, 0, {name}; " * (kind == "p"))
+            after.append(f"st.volatile.global.b{bits} [base+{at}], {word}; ")
         before.append(setup + f"setp.gt.s32 {name}, {word}, 5; " * (found[0] == "%p"))
         return name
 
-    text = re.sub(r"%last|([%=])([hrlp])\b", operand, line) + ";" * (line[0] != "{")
+    text = re.sub(r"%last|([%=&])([hrlp])\b", operand, line) + ";" * (line[0] != "{")
     return f"{{ {''.join(before)}{text} {''.join(after)}}}"
 
 
@@ -75,12 +81,16 @@ INPUTS = {
 
 
 def provoked(arch, inputs, opt=3):
-    """The cubin, kept under build/ for the next run, for one of `INPUTS`."""
-    chosen = list(lines(arch))
-    key = f"{tool('ptxas')} {opt} {module(chosen, arch, INPUTS[inputs])[0]}"
+    """The cubin for one of `INPUTS`."""
+    return accepted(list(lines(arch)), lambda some: module(some, arch, INPUTS[inputs]), arch, opt)
+
+
+def accepted(chosen, write, arch, opt=3):
+    """A cubin, kept under build/, of the lines that ptxas accepts. `write` is like `module`."""
+    key = f"{tool('ptxas')} {opt} {write(chosen)[0]}"
     kept = _CACHE / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.cubin"
     while not kept.exists():
-        ptx, numbers = module(chosen, arch, INPUTS[inputs])
+        ptx, numbers = write(chosen)
         with tempfile.TemporaryDirectory() as folder:
             source, cubin = Path(folder, "in.ptx"), Path(folder, "out.cubin")
             source.write_text(ptx)
