@@ -8,7 +8,6 @@ import click
 
 from gass.asm.assembler import assemble
 from gass.cli.files import write_output
-from gass.errors import GassError
 
 
 @click.command("asm")
@@ -21,7 +20,4 @@ def command(file: Path, output: Path | None, arch: str | None, no_verify: bool) 
     assembly = assemble(file, arch, verify=not no_verify)
     for warning in assembly.warnings:
         click.echo(f"warning: {warning}", err=True)
-    output = output or file.with_suffix(".cubin")
-    if output.resolve() == file.resolve():
-        raise GassError(f"{output} is the input: choose another output with -o")
-    write_output(output, assembly.cubin)
+    write_output(output or file.with_suffix(".cubin"), assembly.cubin)

@@ -16,6 +16,10 @@ _KILLED_BY: Final = 128
 """Shells report a death by a signal as this plus the signal's number."""
 
 
+class UsageError(GassError):
+    """The command line is wrong."""
+
+
 def report(command: str, error: Exception | KeyboardInterrupt) -> int:
     """Tell the user whatever is worth telling, and give the exit status."""
     if isinstance(error, KeyboardInterrupt):
@@ -24,7 +28,7 @@ def report(command: str, error: Exception | KeyboardInterrupt) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains as it flushes at exit
         return _KILLED_BY + signal.SIGPIPE
     print(f"{command}: {_message(error)}", file=sys.stderr)
-    return 1
+    return 2 if isinstance(error, UsageError) else 1
 
 
 def _message(error: Exception) -> str:

@@ -9,6 +9,8 @@ import click
 
 import gass
 from gass.cli.failures import report
+from gass.cli.files import protecting_inputs
+from gass.cli.warnings import showing_warnings
 
 _COMMANDS: Final = (
     *("compile", "run", "asm", "disasm", "verify", "opt", "report", "compare", "tune"),
@@ -27,7 +29,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with protecting_inputs(), showing_warnings():
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise
         except (Exception, KeyboardInterrupt) as error:

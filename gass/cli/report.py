@@ -8,7 +8,7 @@ import click
 
 import gass
 from gass.cli.files import read_input, write_output
-from gass.cli.passes import make_pipeline, plugin_option
+from gass.cli.passes import make_pipeline, plugin_option, relaxed_atomics_option
 from gass.cubin.image import Image
 from gass.cubin.reader import is_cubin, read_cubin
 from gass.errors import GassError
@@ -33,6 +33,7 @@ from gass.isa.target import MAX_BLOCK_THREADS, TARGETS
 @click.option("-O", "opt", type=click.IntRange(0, 3), help="As for `gass compile`.")
 @click.option("--max-registers", type=int, metavar="N", help="As for `gass compile`.")
 @click.option("--fmad/--no-fmad", default=None, help="As for `gass compile`.")
+@relaxed_atomics_option
 @plugin_option
 def command(
     file: Path,
@@ -44,24 +45,23 @@ def command(
     opt: int | None,
     max_registers: int | None,
     fmad: bool | None,
+    relaxed_atomics: bool,
     plugins: tuple[str, ...],
 ) -> None:
     """Write an HTML page about LLVM IR, PTX, MIR, SASS text or any cubin."""
     from gass.report.page import render
 
     output = output or Path(f"{file.stem}.html")
-    if output.resolve() == file.resolve():
-        raise click.UsageError(f"the output would overwrite the input {output}")
     data = read_input(file)
     if is_cubin(data) or file.suffix in (".cubin", ".sass"):
-        if opt is not None or max_registers is not None or fmad is not None or plugins:
+        if (opt, max_registers, fmad) != (None, None, None) or relaxed_atomics or plugins:
             raise click.UsageError(f"{file} is already compiled, and takes no compiler options")
         if not is_cubin(data) and file.suffix == ".sass":
             data = gass.assemble(file, arch, verify=False).cubin  # the page shows any hazards
     elif arch is None and not is_mir(data):
         raise click.UsageError(f"Missing option '--arch'. Choose from: {', '.join(TARGETS)}")
     else:
-        data = _compile(file, arch, opt, max_registers, fmad, plugins)
+        data = _compile(file, arch, opt, max_registers, fmad, relaxed_atomics, plugins)
     try:
         page = render(file.name, _image(data, arch, kernel), block, shared_bytes)
     except GassError as error:
@@ -78,6 +78,7 @@ def _compile(
     opt: int | None,
     max_registers: int | None,
     fmad: bool | None,
+    relaxed_atomics: bool,
     plugins: tuple[str, ...],
 ) -> bytes:
     from gass.compiler import finish
@@ -85,7 +86,7 @@ def _compile(
     from gass.manager.runner import run_passes
     from gass.pipeline import passes_to_come
 
-    program = read_program(file, arch, opt, max_registers, fmad)
+    program = read_program(file, arch, opt, max_registers, fmad, relaxed_atomics=relaxed_atomics)
     pipeline = make_pipeline(program.module.history.opt, plugins)
     run_passes(program, passes_to_come(pipeline, program))
     return finish(program).cubin

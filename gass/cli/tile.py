@@ -23,9 +23,6 @@ def command(file: Path, **options: Any) -> None:
 
     request, data = Request(**options), read_input(file)
     try:
-        program = parse(decode(data))
-        if (output := request.destination(program.name)) and output.resolve() == file.resolve():
-            raise click.UsageError(f"the output would overwrite the input {output}")
-        request.compile(program, Options())
+        request.compile(parse(decode(data)), Options())
     except CompileError as error:
         raise CompileError(f"{file}: {error}") from error

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 import click
 
-from gass.cli.files import write_output
+from gass.cli.files import is_stdout, write_output
 from gass.cli.passes import split_names
 from gass.isa.target import TARGETS
 
@@ -163,18 +163,21 @@ class Request:
         for name, program in stages:
             if {name, _EVERY_PASS} & set(self.print_after):
                 click.echo(f"# after {name}\n{program}", err=True)
-        data, output = _emitted(kernel, self.emit or "cubin"), self.destination(kernel.program.name)
+        data, output = (
+            _emitted(kernel, self.emit or "cubin"),
+            self._destination(kernel.program.name),
+        )
         if output is None:
             click.echo(data, nl=False)
         else:
             write_output(output, data)
         click.echo(f"{kernel.schedule}\n\n{_how_to_launch(kernel)}", err=output is None)
 
-    def destination(self, name: str) -> Path | None:
+    def _destination(self, name: str) -> Path | None:
         """None is standard output."""
         if self.output is None and self.emit in (None, "cubin"):
             return Path(f"{name}.cubin")
-        return None if str(self.output) in ("-", "/dev/stdout") else self.output
+        return None if str(self.output) == "-" or is_stdout(self.output) else self.output
 
 
 def _emitted(kernel: Kernel, emit: str) -> bytes:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Final
 
 import click
 
-from gass.cli.files import read_input, write_output
+from gass.cli.files import check_outputs, is_stdout, read_input, write_output
+from gass.cli.passes import relaxed_atomics_option
 from gass.cli.run import parse_argument, parse_dimensions
 from gass.errors import GassError
 from gass.isa.target import TARGETS
@@ -42,6 +43,7 @@ _INTERRUPTED: Final = 130
 @click.option("--fresh", is_flag=True, help="Ignore any stored search.")
 @click.option("--max-registers", type=click.IntRange(1), help="As for `gass compile`.")
 @click.option("--fmad/--no-fmad", default=None, help="As for `gass compile`.")
+@relaxed_atomics_option
 def command(
     file: Path,
     arguments: tuple[str, ...],
@@ -59,6 +61,7 @@ def command(
     fresh: bool,
     max_registers: int | None,
     fmad: bool | None,
+    relaxed_atomics: bool,
 ) -> None:
     """Search for faster code, starting from LLVM IR, PTX or any cubin.
 
@@ -79,10 +82,11 @@ def command(
         raise click.UsageError("a launch needs both --grid and --block")
     if resume and fresh:
         raise click.UsageError("give --resume or --fresh, not both")
-    source = read_source(file, arch, max_registers, fmad)
+    source = read_source(file, arch, max_registers, fmad, relaxed_atomics)
     tuner = Tuner(launch, Options(budget, seed), _load_check(check) if check else None)
     tuner.folder = default_folder()
     tuner.start = "fresh" if fresh else "resume" if resume else "reuse"
+    check_outputs(output, plot)
     with _progress_bar() as tuner.progress:
         outcomes = tuner.tune(source, kernel)
 
@@ -90,7 +94,7 @@ def command(
     if plot:
         write_output(plot, draw([outcome.record for outcome in outcomes]).encode())
     for outcome in outcomes:
-        click.echo(outcome)
+        click.echo(outcome, err=is_stdout(output) or is_stdout(plot))
     if any(outcome.verdict and outcome.verdict.failure for outcome in outcomes):
         raise GassError(f"the winner failed its test, so {output} holds the untuned code")
     if outcomes[-1].interrupted:
