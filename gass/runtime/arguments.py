@@ -19,6 +19,8 @@ from numpy.typing import NDArray
 from gass.cubin.image import ADDRESS_BYTES, Kernel
 from gass.errors import LaunchError
 from gass.isa.tensor_maps import CHUNK, MAP_BYTES, Tiling
+from gass.runtime.gpu_arrays import DevicePointer as DevicePointer
+from gass.runtime.gpu_arrays import device_pointer
 from gass.runtime.tensor_map import TensorMap
 
 Array = NDArray[Any]
@@ -45,11 +47,6 @@ class HostPointer:
         return self.buffer.data[self.offset : self.offset + self.size]
 
 
-@dataclass(frozen=True)
-class DevicePointer:
-    address: int
-
-
 Value = bytes | HostPointer | DevicePointer
 
 
@@ -70,10 +67,10 @@ class Arguments:
                 if isinstance(arg, TensorMap):
                     _require_size("a tensor map", MAP_BYTES, param.size)
                     self.tilings[index] = arg.tiling
-                    if isinstance(arg.array, np.ndarray):
-                        self._arrays[index] = _checked_array(arg.array, ADDRESS_BYTES)
+                    if on_gpu := device_pointer(arg.array):
+                        values[index] = on_gpu
                     else:
-                        values[index] = DevicePointer(arg.array.__cuda_array_interface__["data"][0])
+                        self._arrays[index] = _checked_array(arg.array, ADDRESS_BYTES)
                 elif isinstance(arg, np.ndarray):
                     self._arrays[index] = _checked_array(arg, param.size)
                 else:
@@ -86,6 +83,9 @@ class Arguments:
                 raise LaunchError(f"the array of argument {index} is not aligned to {CHUNK} bytes")
         values |= self._pointers
         self.values = [values[index] for index in range(len(args))]
+        self.on_gpu = {
+            i: v for i, v in values.items() if isinstance(v, DevicePointer) and v.address
+        }
         self.buffers = list(dict.fromkeys(pointer.buffer for pointer in self._pointers.values()))
 
     def write_back(self) -> None:
@@ -99,7 +99,11 @@ class Arguments:
                 array[...] = data.view(array.dtype.newbyteorder("=")).reshape(array.shape)
         for index, array, data in copied:
             if not array.flags.writeable and not np.array_equal(_packed(array), data):
-                raise LaunchError(f"the kernel wrote to argument {index}, which is read-only")
+                raise wrote_read_only(index)
+
+
+def wrote_read_only(index: int) -> LaunchError:
+    return LaunchError(f"the kernel wrote to argument {index}, which is read-only")
 
 
 def _require_size(what: str, size: int, wanted: int) -> None:
@@ -134,23 +138,12 @@ def _by_value(arg: Any, size: int) -> Value:
     if arg is None:
         _require_size("a null pointer", ADDRESS_BYTES, size)
         return bytes(ADDRESS_BYTES)
-    pointer = _device_pointer(arg)
+    if (pointer := device_pointer(arg)) is None:
+        raise LaunchError(f"a {type(arg).__name__} is not a NumPy array, a GPU array or a number")
+    if not pointer.is_contiguous:
+        raise LaunchError("an array on the GPU must be C-contiguous")
     _require_size("an array's address", ADDRESS_BYTES, size)
     return pointer
-
-
-def _device_pointer(arg: Any) -> DevicePointer:
-    if getattr(arg, "requires_grad", False):
-        arg = arg.detach()  # PyTorch describes no tensor that it is tracking
-    interface = getattr(arg, "__cuda_array_interface__", None)
-    if interface is None:
-        raise LaunchError(f"a {type(arg).__name__} is not a NumPy array, a GPU array or a number")
-    expected = int(interface["typestr"][2:])
-    for extent, stride in reversed(list(zip(interface["shape"], interface.get("strides") or ()))):
-        if extent > 1 and stride != expected:
-            raise LaunchError("an array on the GPU must be C-contiguous")
-        expected *= extent
-    return DevicePointer(interface["data"][0])
 
 
 def _is_plain(array: Array) -> bool:

@@ -9,11 +9,20 @@ from functools import cache
 from typing import Any, Final
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gass.errors import LaunchError
 from gass.isa.target import TARGETS, Target
 from gass.isa.tensor_maps import CHUNK, MAP_BYTES, Tiling
-from gass.runtime.arguments import Arguments, Buffer, DevicePointer, HostPointer, Value
+from gass.runtime.arguments import (
+    Arguments,
+    Buffer,
+    DevicePointer,
+    HostPointer,
+    Value,
+    wrote_read_only,
+)
+from gass.runtime.cooperative import synchronises_grid
 from gass.runtime.tensor_map import tiling_of
 
 Dim3 = tuple[int, int, int]
@@ -61,9 +70,30 @@ class Gpu:
             session = Session(self, args, cleanup)
             function = session.load(cubin, name, shared_bytes)
             session.upload()
-            session.start(function, grid, block, shared_bytes)
-            call("cuCtxSynchronize")
+            with _guarding_read_only(args):
+                session.start(function, grid, block, shared_bytes)
+                call("cuCtxSynchronize")
             session.download()
+
+
+@contextmanager
+def _guarding_read_only(args: Arguments) -> Iterator[None]:
+    """A GPU has no way to forbid a write, so one is found afterwards, and undone."""
+    guarded = {index: array for index, array in args.on_gpu.items() if array.read_only}
+    before = {index: _fetch(array) for index, array in guarded.items() if array.span}
+    yield
+    written = [i for i, data in before.items() if not np.array_equal(data, _fetch(guarded[i]))]
+    for index in written:
+        call("cuMemcpyHtoD", guarded[index].address, before[index].ctypes.data, guarded[index].span)
+    if written:
+        call("cuCtxSynchronize")
+        raise wrote_read_only(min(written))
+
+
+def _fetch(array: DevicePointer) -> NDArray[np.uint8]:
+    data = np.empty(array.span, np.uint8)
+    call("cuMemcpyDtoH", data.ctypes.data, array.address, data.nbytes)
+    return data
 
 
 class Session:
@@ -76,6 +106,9 @@ class Session:
         cu = _driver()
         cleanup.enter_context(gpu.current())
         self._modules = cleanup.enter_context(ExitStack())
+        self._streams = {array.stream for array in args.on_gpu.values() if array.stream}
+        self._cooperative: set[int] = set()
+        """The loaded functions that synchronise their grid."""
         self.addresses: dict[Buffer, int] = {}
         for buffer in args.buffers:
             self.addresses[buffer] = int(call("cuMemAlloc", max(buffer.data.nbytes, 1)))
@@ -95,16 +128,23 @@ class Session:
         if shared_bytes:  # beyond 48 KiB, the driver wants to be asked
             limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             call("cuFuncSetAttribute", function, limit, shared_bytes)
+        if synchronises_grid(cubin, name):
+            self._cooperative.add(int(function))
         return function
 
     def upload(self) -> None:
         for address, data in self._copied:
             call("cuMemcpyHtoD", address, data.ctypes.data, data.nbytes)
+        for stream in self._streams:  # it may be another context's
+            call("cuStreamSynchronize", stream)
         call("cuCtxSynchronize")  # another stream may still be writing an array of the GPU's
 
     def start(self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int) -> None:
         params = self._table.ctypes.data if self._values else 0
-        call("cuLaunchKernel", function, *grid, *block, shared_bytes, 0, params, 0)
+        if int(function) in self._cooperative:
+            call("cuLaunchCooperativeKernel", function, *grid, *block, shared_bytes, 0, params)
+        else:
+            call("cuLaunchKernel", function, *grid, *block, shared_bytes, 0, params, 0)
 
     def download(self) -> None:
         for address, data in self._copied:
@@ -166,11 +206,19 @@ def _encode(address: int, tiling: Tiling) -> bytes:
 
 def _candidates(args: Arguments | None) -> Iterator[int]:
     cu = _driver()
-    for value in args.values if args else ():
-        if isinstance(value, DevicePointer) and value.address:
-            owner = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-            yield int(call("cuPointerGetAttribute", owner, value.address))
-            return
+    if args and args.on_gpu:
+        owner = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        (first, holder), *others = [
+            (index, int(call("cuPointerGetAttribute", owner, array.address)))
+            for index, array in args.on_gpu.items()
+        ]
+        for index, other in others:
+            if other != holder:
+                raise LaunchError(
+                    f"argument {first} is on GPU {holder}, but argument {index} is on GPU {other}"
+                )
+        yield holder
+        return
     status, current = cu.cuCtxGetDevice()
     if status == 0:
         yield int(current)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from gass.errors import LaunchError
 from gass.isa.tensor_maps import Tiling
+from gass.runtime.gpu_arrays import c_strides, device_pointer
 
 
 class TensorMap:
@@ -21,12 +21,11 @@ class TensorMap:
     """
 
     def __init__(self, array: Any, box: Sequence[int], swizzle: int = 0) -> None:
-        self.array = array.detach() if getattr(array, "requires_grad", False) else array
+        self.array = array
         if isinstance(array, np.ndarray):
             self.tiling = tiling_of(array.shape, array.itemsize, box, swizzle)
-        elif interface := getattr(self.array, "__cuda_array_interface__", None):
-            shape, itemsize = interface["shape"], int(interface["typestr"][2:])
-            self.tiling = tiling_of(shape, itemsize, box, swizzle, interface.get("strides"))
+        elif found := device_pointer(array):
+            self.tiling = tiling_of(found.shape, found.itemsize, box, swizzle, found.strides)
         else:
             raise LaunchError(f"a {type(array).__name__} is not a NumPy array or a GPU array")
 
@@ -51,7 +50,7 @@ def tiling_of(
         sides = tuple(map(operator.index, box))
     except TypeError:
         raise LaunchError(f"a tensor map's box is a tuple of integers, not {box!r}") from None
-    steps = [itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    steps = list(c_strides(tuple(shape), itemsize))
     if strides is not None:
         steps = [given if n > 1 else own for n, given, own in zip(shape, strides, steps)]
     if steps and steps[-1] != itemsize:
