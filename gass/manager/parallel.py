@@ -10,19 +10,17 @@ import io
 import multiprocessing
 import pickle
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
 from gass.ir.function import Block, Function
 from gass.isa.operands import Reg, physical
 from gass.manager.passes import Pass
+from gass.manager.processes import run_forked
 from gass.manager.program import Program
 from gass.manager.runner import blaming_gass, run_passes
-
-_inherited: list[tuple[Program, Sequence[Pass]]] = []
-"""In a worker, the job that it was forked with."""
 
 
 def run_in_parallel(program: Program, steps: Sequence[Pass], jobs: int) -> None:
@@ -38,20 +36,15 @@ def run_in_parallel(program: Program, steps: Sequence[Pass], jobs: int) -> None:
     if len(functions) < 2 or not rest or multiprocessing.current_process().daemon:
         run_passes(program, rest)
         return
-    fork, workers = multiprocessing.get_context("fork"), min(jobs, len(functions))
-    with (
-        blaming_gass(program, "compiling in parallel"),
-        ProcessPoolExecutor(workers, fork, _inherited.append, ((program, rest),)) as pool,
-    ):
-        finished = list(pool.map(_compile_kernel, range(len(functions))))
+    tasks = [partial(_compile_kernel, program, function, rest) for function in functions]
+    with blaming_gass(program, "compiling in parallel"):
+        finished = run_forked(tasks, jobs)
     functions[:] = map(_unpack, finished)
     for step in rest:
         program.record(step)
 
 
-def _compile_kernel(index: int) -> bytes:
-    program, steps = _inherited[-1]
-    function = program.module.functions[index]
+def _compile_kernel(program: Program, function: Function, steps: Sequence[Pass]) -> bytes:
     run_passes(replace(program, module=replace(program.module, functions=[function])), steps)
     file = io.BytesIO()
     _Packer(file).dump((function, [block.instrs for block in function.blocks]))

@@ -15,6 +15,7 @@ from time import monotonic
 from typing import Final
 
 from gass.cubin.reader import read_cubin
+from gass.errors import LaunchError
 from gass.isa.instruction import INSTRUCTION_BYTES
 from gass.passes.perturb.anneal import WORK, Annealer
 from gass.passes.perturb.model import kernel_cost
@@ -95,7 +96,7 @@ class Search:
             return None
         speed: float | None = self.record.speed
         if self.timer:
-            speed = self.timer.duel(self.original, self.record.best, *_CONFIRMATION)
+            speed = self._duel(self.original, self.record.best, _CONFIRMATION)
         return speed if speed and speed >= LEAST_GAIN else None
 
     def _try_settings(self) -> None:
@@ -175,9 +176,17 @@ class Search:
                     speeds[cubin] = speed
                     self._note(speed)
         if speeds and speeds[best := max(speeds, key=speeds.__getitem__)] > 1:
-            speed = self.timer.duel(self.record.best, best, *_PROMOTION)
+            speed = self._duel(self.record.best, best, _PROMOTION)
             if speed:
                 self._promote(best, speed)
+
+    def _duel(self, holder: bytes, rival: bytes, terms: tuple[int, float]) -> float | None:
+        assert self.timer
+        try:
+            return self.timer.duel(holder, rival, *terms)
+        except LaunchError:
+            self.record.faulted += 1
+            return None
 
     def _promote(self, cubin: bytes, speed: float) -> None:
         self.record.best, self.record.speed = cubin, self.record.speed * speed

@@ -53,6 +53,7 @@ class Source:
     arch: str
     max_registers: int | None = None
     fmad: bool | None = None
+    relaxed_atomics: bool = False
 
     def build(self, setting: Setting) -> bytes:
         pipeline = Pipeline()
@@ -62,7 +63,9 @@ class Source:
             pipeline.replace("schedule", setting.scheduler)
         cap = setting.max_registers or self.max_registers
         options = self.text, self.arch, setting.effort, pipeline
-        return compile(*options, max_registers=cap, fmad=self.fmad).cubin
+        return compile(
+            *options, max_registers=cap, fmad=self.fmad, relaxed_atomics=self.relaxed_atomics
+        ).cubin
 
     def rebuild(self, cubin: bytes, kernel: str, setting: Setting) -> bytes | None:
         """`cubin` with one kernel compiled anew, if this setting can compile it."""

@@ -48,10 +48,7 @@ class Timer:
 
         Each is loaded twice and they run as A B B A, so that neither gains by its turn or place.
         """
-        try:
-            times = self._start([holder, rival, rival, holder], rounds)()
-        except LaunchError:
-            return None
+        times = self._start([holder, rival, rival, holder], rounds)()
         speeds: list[float] = [(a + d) / (b + c) for a, b, c, d in zip(*times)]
         wins = sum(speed > 1 for speed in speeds)
         luck = sum(comb(rounds, k) for k in range(wins, rounds + 1)) / 2**rounds

@@ -174,7 +174,11 @@ class Tuner:
 
 
 def read_source(
-    source: object, arch: str | None, max_registers: int | None = None, fmad: bool | None = None
+    source: object,
+    arch: str | None,
+    max_registers: int | None = None,
+    fmad: bool | None = None,
+    relaxed_atomics: bool = False,
 ) -> bytes | Source:
     """A cubin's bytes, or else what to compile."""
     data, name = getattr(source, "cubin", source), "the cubin"
@@ -187,7 +191,7 @@ def read_source(
     if not (isinstance(data, bytes) and (is_cubin(data) or name.endswith(".cubin"))):
         if arch is None:
             raise GassError("name the target to compile for, such as sm_90")
-        return Source(source, arch, max_registers, fmad)
+        return Source(source, arch, max_registers, fmad, relaxed_atomics)
     try:
         target = read_cubin(data).target
     except GassError as error:
@@ -210,6 +214,7 @@ def tune(
     *,
     kernel: str | None = None,
     fmad: bool | None = None,
+    relaxed_atomics: bool = False,
     budget: float | None = None,
     seed: int = 0,
     check: Check | None = None,
@@ -223,5 +228,5 @@ def tune(
     if jobs < 1 or (budget is not None and not budget > 0):
         raise GassError("the budget and the number of jobs must be positive")
     tuner = Tuner(launch, Options(budget, seed, jobs=jobs), check, executor, default_folder())
-    outcomes = tuner.tune(read_source(source, arch, fmad=fmad), kernel)
+    outcomes = tuner.tune(read_source(source, arch, None, fmad, relaxed_atomics), kernel)
     return Tuned(outcomes[-1].cubin, "\n".join(map(str, outcomes)))

@@ -15,18 +15,21 @@ import sys
 import threading
 import uuid
 from collections.abc import Callable
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Final
 
 from gass.errors import GassError, LaunchError
+from gass.manager.processes import ChildDiedError, die_with
 from gass.tune.rigs import Rig
 
 _PATIENCE: Final = 120.0
 """Seconds, for a call whose length nobody can foresee."""
 _START_SECONDS: Final = 60.0
+_ATTEMPTS: Final = 2
+"""A child that is killed from outside says nothing about the build that it was running."""
 _PROTOCOL: Final = 5  # sends arrays without copying them first
-_CHILD: Final = "from gass.tune.workers import serve; serve()"
+_CHILD: Final = "from gass.tune.workers import serve; serve({parent})"
 
 
 class Workers:
@@ -68,28 +71,35 @@ class _Host:
     def __init__(self, rig: Rig) -> None:
         self._rig = rig
         self._child: subprocess.Popen[bytes] | None = None
+        self._starter = ThreadPoolExecutor(1)
+        """A child dies with the thread that started it, and an executor may retire its own."""
 
     def call(self, method: str, args: tuple[object, ...], seconds: float) -> object:
         if not self._rig.isolated:
             return _attempt(self._rig, method, args)
-        try:
-            result = self._ask_child(method, args, seconds)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            result = LaunchError("the process that ran the kernel died")
-        if isinstance(result, GassError):
-            self.stop()
+        for _ in range(_ATTEMPTS):
+            try:
+                result = self._ask_child(method, args, seconds)
+            except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+                assert self._child
+                result = ChildDiedError(self._child.wait())
+            if isinstance(result, GassError):
+                self.stop()
+            if not isinstance(result, ChildDiedError):
+                break
         return result
 
     def _ask_child(self, method: str, args: tuple[object, ...], seconds: float) -> object:
         if fresh := self._child is None:
             # In a session of its own it does not hear Ctrl-C, after which it still has work to do.
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-c", _CHILD],
+            self._child = self._starter.submit(
+                subprocess.Popen,
+                [sys.executable, "-P", "-c", _CHILD.format(parent=os.getpid())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 start_new_session=True,
-            )
+            ).result()
         assert self._child and self._child.stdin and self._child.stdout
         pickle.dump((self._rig if fresh else None, method, args), self._child.stdin, _PROTOCOL)
         self._child.stdin.flush()
@@ -129,8 +139,9 @@ def _attempt(rig: Rig, method: str, args: tuple[object, ...]) -> object:
         return error
 
 
-def serve() -> None:
+def serve(parent: int) -> None:
     """The child's life: answer calls until the worker goes away."""
+    die_with(parent)
     answers, rig = os.fdopen(os.dup(1), "wb"), None
     os.dup2(2, 1)  # a kernel may print
     with suppress(EOFError, BrokenPipeError):

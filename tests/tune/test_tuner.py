@@ -1,10 +1,14 @@
 """The search from end to end, with stand-ins for the GPU."""
 
 import json
+import operator
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -84,8 +88,15 @@ def test_a_fault_a_crash_or_a_hang_costs_only_itself():
         assert speeds == [None, pytest.approx(1, abs=0.11)]
         with pytest.raises(gass.LaunchError, match="in time"):
             workers.start("milliseconds", [b"hang"], 1, seconds=0.01)()
-        with pytest.raises(gass.LaunchError, match="died"):
+        with pytest.raises(gass.GassError, match=r"died \(exit status 1\)"):
             workers.call("milliseconds", [b"crash"], 1)
+
+
+def test_a_child_that_is_killed_between_calls_costs_no_candidate():
+    rig = SimpleNamespace(isolated=True, pid=os.getpid, add=operator.add)
+    with ThreadPoolExecutor(1) as pool, closing(Workers(pool, rig)) as workers:
+        os.kill(workers.call("pid"), signal.SIGKILL)
+        assert workers.call("add", 2, 3) == 5
 
 
 def test_a_dask_cluster_measures():
