@@ -18,6 +18,7 @@ HINTS: Final = frozenset(
     | {"likely", "unlikely", "uniform", "ca", "prefetch64", "prefetch128", "prefetch256"}
 )
 """Facts and permissions. Code that makes no use of them is still right."""
+_DEFAULTS: Final = {"atomic": {"relaxed"}, "cas": {"relaxed"}}
 
 
 def choice(mods: tuple[str, ...], options: Iterable[str], default: str = "") -> str:
@@ -44,7 +45,7 @@ def watch(instr: Instr) -> None:
     """Call this before a rule sees `instr`, and `require_honoured` afterwards."""
     if not HINTS.issuperset(instr.mods):
         instr.mods = mods = Watched(instr.mods)
-        mods.unread = set(mods) - HINTS
+        mods.unread = set(mods) - HINTS - _DEFAULTS.get(instr.op, set())
 
 
 def require_honoured(instr: Instr, emitted: Iterable[Instr]) -> None:

@@ -11,7 +11,6 @@ from gass.isa.logic import A, B
 from gass.isa.operands import NOT_PT, PT, RZ, URZ, Const, Imm, Name, Operand, ref
 from gass.isa.target import DATA_BANK, DRIVER_BANK, MAX_ACCESS_OFFSET
 from gass.passes.generic.rewriter import value_of
-from gass.passes.generic.variables import constant_offsets
 from gass.passes.select.integers import add, minus
 from gass.passes.select.selector import ZERO, Selector, Words, rule, spelled, word, word_count
 from gass.passes.select.wide import add_wide, compare_wide, subtract_wide
@@ -112,10 +111,19 @@ def _load_constant(s: Selector, instr: Instr, words: int) -> Words:
     (index,), offset = _split(s, instr.srcs[0], _MAX_BANK_OFFSET - start)
     if offset < 0:  # the index alone would lie past the data
         index, offset = s.one(instr.srcs[0]), 0
+    if index == ZERO and "bank" not in instr.notes and not _is_readable(s, instr, offset):
+        # It may stand where it never runs, and only a load with an index is sure to stay there.
+        index, offset = s.emit("MOV", Imm(offset)), 0
     if index == ZERO and _size(instr, 1) == "":
         return [Const(bank, start + offset + 4 * at) for at in range(words)]
     name = spelled("LDC", _size(instr, words))
     return s.emit_for("R" * words, name, Const(bank, start + offset), s.register(index))
+
+
+def _is_readable(s: Selector, load: Instr, offset: int) -> bool:
+    narrow = choice(load.mods, _NARROW)
+    size = int(narrow[1:]) // 8 if narrow else 4 * sum(map(word_count, load.defs))
+    return offset % min(size, 4) == 0 and offset < s.sizes[load.mods[0]] - max(size - 4, 0)
 
 
 @rule("store")
@@ -216,13 +224,8 @@ def _in_space(s: Selector, instr: Instr) -> Operand:
 
 def _in_window(s: Selector, address: Words, space: str) -> Operand:
     """A window ends with its contents: ordinary global memory may come straight after."""
-    if space == "constant":
-        offsets = constant_offsets(s.module).items()
-        size = max((at + s.module.variables[name].size for name, at in offsets), default=0)
-    else:
-        parameters = s.function.params if s.target.param_window_at else ()
-        size = max((param.offset + param.size for param in parameters), default=0)
-    if not size:
+    size = s.sizes[space]
+    if not size or (space == "param" and s.target.param_window_at is None):
         return NOT_PT
     offset = subtract_wide(s, address, _window(s, space))
     return compare_wide(s, "ult", offset, [word(size), ZERO])

@@ -12,6 +12,7 @@ from gass.errors import CompileError
 from gass.ir.edit import remove_unreachable
 from gass.ir.function import UNDEF, Block, Function, incoming, phi_sources
 from gass.ir.generic import type_of
+from gass.ir.modifiers import require_honoured, watch
 from gass.isa.instruction import NO_NOTES, Instr
 from gass.isa.operands import STACK_POINTER, Imm, Operand
 from gass.passes.context import Context
@@ -78,7 +79,10 @@ def _select(selector: Selector, instr: Instr) -> None:
     if apply is None:
         raise CompileError(f"no instruction does `{instr.name}` on {type_ or 'this target'}")
     selector.notes = {"line": instr.notes["line"]} if "line" in instr.notes else NO_NOTES
+    start = len(selector.out)
+    watch(instr)
     result = apply(selector, instr)
+    require_honoured(instr, selector.out[start:])
     words = [result] if isinstance(result, Operand) else list(result or ())
     for value in instr.defs:
         count = word_count(value)

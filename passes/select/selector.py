@@ -9,6 +9,7 @@ not know which forms exist. A predicate's word may be negated.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Final
 
 from gass.errors import CompileError
@@ -30,6 +31,7 @@ from gass.isa.operands import (
 from gass.isa.target import DRIVER_BANK
 from gass.passes.analysis.loops import Loops
 from gass.passes.analysis.uses import count_uses
+from gass.passes.generic.variables import constant_offsets
 
 Words = Sequence[Operand]
 Rule = Callable[["Selector", Instr], "Operand | Words | None"]
@@ -71,7 +73,7 @@ ZERO: Final = word(0)
 class Selector:
     def __init__(self, function: Function, module: Module) -> None:
         self.function = function
-        self.module = module
+        self._module = module
         self.target = module.target
         self.codec = codec_for(module.target)
         self.loops = Loops(function)
@@ -92,6 +94,15 @@ class Selector:
             for block in function.blocks
             for instr in block.instrs
             if instr.op in ("mul", "umulhi", "smulhi")
+        }
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        """How many bytes the constant and the param space hold."""
+        variables, offsets = self._module.variables, constant_offsets(self._module)
+        return {
+            "constant": max((at + variables[name].size for name, at in offsets.items()), default=0),
+            "param": max((p.offset + p.size for p in self.function.params), default=0),
         }
 
     # Looking at generic values

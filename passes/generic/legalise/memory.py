@@ -16,6 +16,7 @@ from gass.errors import CompileError
 from gass.ir.builder import Builder
 from gass.ir.function import Function
 from gass.ir.generic import bit_width, type_of
+from gass.ir.modifiers import choice
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand
 from gass.passes.context import Context
@@ -32,7 +33,7 @@ def split_accesses(function: Function, context: Context) -> None:
 
 def _split(b: Builder, instr: Instr) -> Results:
     values = instr.defs or instr.srcs[1:]
-    narrow = next((mod for mod in instr.mods if mod in NARROW_ACCESSES), "")
+    narrow = choice(instr.mods, NARROW_ACCESSES)
     types = [NARROW_ACCESSES[narrow]] if narrow else [type_of(value) for value in values]
     if padding := -sum(map(bit_width, types)) % 8:
         types.append(f"i{padding}")

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
+from itertools import chain
 
 from gass.ir.builder import Builder
 from gass.ir.edit import replace_uses
 from gass.ir.function import Function
+from gass.ir.modifiers import require_honoured, watch
 from gass.isa.instruction import NO_NOTES, Instr
 from gass.isa.operands import Operand, Reg
 
@@ -39,7 +41,7 @@ def rewrite(
             results = None
             if instr.op in ops:
                 b.notes = {"line": instr.notes["line"]} if "line" in instr.notes else NO_NOTES
-                results = rule(b, instr)
+                results = _apply(rule, b, instr)
             if results is None:
                 b.block.instrs.append(instr)
             else:
@@ -51,6 +53,16 @@ def rewrite(
         for successor in last.successors():
             successor.rename_predecessor(first, last)
     replace_uses(function, replaced)
+
+
+def _apply(rule: Rule, b: Builder, instr: Instr) -> Results:
+    block, blocks = b.block, b.function.blocks
+    old_instrs, old_blocks = len(block.instrs), len(blocks)
+    watch(instr)
+    results = rule(b, instr)
+    emitted = chain(block.instrs[old_instrs:], *(new.instrs for new in blocks[old_blocks:]))
+    require_honoured(instr, [instr] if results is None else emitted)
+    return results
 
 
 def rewrite_by_table(function: Function, rules: dict[str, Rule]) -> None:

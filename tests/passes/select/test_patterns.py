@@ -23,7 +23,7 @@ INPUTS = """%x:i32 = sreg.tid.x
 
 def selected(code, arch="sm_86", more=()):
     body = INPUTS + code.replace(";", "\n") + "\nstore.shared 0:i32, %r\nexit"
-    return after([*SELECT, *more], "generic", body, arch)
+    return after([*SELECT, *more], "generic", body, arch, "params=0:64")
 
 
 def work(function):
@@ -102,3 +102,10 @@ def test_a_carry_that_is_read_without_the_guard_keeps_its_select():
 def test_only_shared_values_use_the_uniform_datapath(source, shift):
     code = f"%b:i32 = sreg.{source}; %a:i32 = shl %b, 5:i32; %r:i32 = xor %a, %x"
     assert shift in names(selected(code, more=[use_uniform_registers]))
+
+
+@pytest.mark.parametrize("load", ["param 64", "param 2", "constant 0"])
+def test_a_fixed_address_outside_the_data_is_loaded_where_it_stands(load):
+    """As an operand it could be read early, on a path that never meant to."""
+    function = selected(f"%a:i32 = load.{load}:i32; %r:i32 = mul %a, %x")
+    assert work(function) == ["MOV", "LDC", "IMAD"]
