@@ -9,6 +9,8 @@ from gass.errors import CompileError
 
 WARP_SIZE: Final = 32
 MAX_BLOCK_THREADS: Final = 1024
+SMALL_PARAM_BYTES: Final = 4352
+"""The driver describes and places more bytes of parameters than this in another way."""
 MAX_REGISTERS: Final = 255
 RESERVED_REGISTERS: Final = 2
 """The hardware keeps the last two of a kernel's registers for its program counter."""
@@ -74,9 +76,15 @@ class Target:
     stack_pointer_at: int = 0x28
     dynamic_shared_size_at: int = 0x2C
     max_static_shared: int = 48 << 10
-    max_param_bytes: int = 4096
+    max_param_bytes: int = SMALL_PARAM_BYTES
+    large_params_at: int = 0x1A80
+    """Where the parameters start if they take more than `SMALL_PARAM_BYTES`."""
     max_constant_bytes: int = 64 << 10
     max_local_bytes: int = 512 << 10
+
+    def params_start(self, size: int) -> int:
+        """Where a kernel's parameters start, if they take `size` bytes in all."""
+        return self.params_at if size <= SMALL_PARAM_BYTES else self.large_params_at
 
     def resident_warps(self, registers: int) -> int:
         """How many warps of a kernel with this register count fit on a multiprocessor."""
@@ -133,6 +141,8 @@ _SM_90 = replace(
     shared_per_multiprocessor=228 << 10,
     max_shared_per_block=227 << 10,
     params_at=0x210,
+    large_params_at=0x210,
+    max_param_bytes=32764,
     descriptor_at=0x208,
     shared_window_at=None,
     constant_window_at=0xD0,

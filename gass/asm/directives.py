@@ -47,6 +47,7 @@ class KernelText:
     kernel: Kernel
     function: Function
     names: dict[str, Named] = field(default_factory=dict)
+    param_names: list[str] = field(default_factory=list)
     labels: dict[str, Block] = field(default_factory=dict)
     body: list[tuple[Line, int | Block]] = field(default_factory=list)
     """In order: the start of each block, and each instruction by where it starts in its line."""
@@ -265,6 +266,10 @@ class Directives:
     def _leave_kernel(self) -> None:
         if self._region is not None:
             raise self._region.error("this .schedule has no .endschedule")
+        if text := self._text:
+            start = self.image.target.params_start(text.kernel.param_bytes)
+            for name, param in zip(text.param_names, text.kernel.params):
+                text.names[name] = words_at(DRIVER_BANK, start + param.offset, param.size)
         self._text = self._variable = self._data = None
 
     def _require_kernel(self, cursor: Cursor) -> KernelText:
@@ -299,7 +304,8 @@ class Directives:
         taken = [(param.offset, param.size) for param in text.kernel.params]
         offset, size = _place(options, taken, target.params_at, room, cursor), options["size"]
         text.kernel.params.append(Parameter(offset, size))
-        text.names[name] = words_at(DRIVER_BANK, target.params_at + offset, size)
+        text.param_names.append(name)
+        text.names[name] = Named(())  # where the parameters start depends on how large they all are
 
     def _registers(self, file: str, text: KernelText, cursor: Cursor) -> None:
         def one() -> None:

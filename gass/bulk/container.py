@@ -16,7 +16,8 @@ from gass.bulk.jit import Array
 from gass.cubin.image import Image, Kernel
 from gass.cubin.writer import write_cubin
 from gass.errors import InternalError
-from gass.isa.target import Target
+from gass.isa.target import SMALL_PARAM_BYTES, Target
+from gass.limits import require_within
 
 _STUB: Final = bytes(128)
 _WORD: Final = struct.Struct("<Q")
@@ -29,6 +30,7 @@ _SYMBOL_TABLE: Final = 3  # its section's index
 
 def cubin_with_room(target: Target, kernel: Kernel, code_bytes: int) -> tuple[Array, Array]:
     """The cubin's bytes, and the view of them that the code must fill."""
+    require_within(kernel.param_bytes, SMALL_PARAM_BYTES, "bytes of parameters")
     small = bytearray(write_cubin(Image(target, {kernel.name: replace(kernel, code=_STUB)})))
 
     def word(at: int) -> int:

@@ -66,6 +66,8 @@ class Code(IntEnum):
     EXIT_INSTR_OFFSETS = 0x1C
     REGCOUNT = 0x2F
     INDIRECT_BRANCH_TARGETS = 0x34
+    SW2861232_WAR = 0x35
+    SW_WAR = 0x36
     RESERVED_SMEM_USED = 0x41
     KPARAM_INFO_V2 = 0x45
     SYSCALL_OFFSETS = 0x46
@@ -77,8 +79,17 @@ MANAGED_CODES: Final = frozenset(Code) - {
     Code.CTAIDZ_USED,
     Code.RESERVED_SMEM_USED,
     Code.REG_RECONFIG,
+    Code.SW2861232_WAR,
+    Code.SW_WAR,
 }
 """The attributes that the writer makes from an image's fields. Any others are passed through."""
+WORKAROUNDS: Final[dict[int, list[tuple[int, int, bytes]]]] = {
+    75: [(Format.SIZED, Code.SW_WAR, b"\1\0\0\0")],
+    80: [(Format.FLAG, Code.SW2861232_WAR, b"")],
+    86: [(Format.FLAG, Code.SW2861232_WAR, b"")],
+    90: [(Format.SIZED, Code.SW_WAR, b"\x08\0\0\0")],
+}
+"""What ptxas 13.0 puts on every kernel, by target. A kernel's own attribute takes its place."""
 INLINE_BYTES: Final[dict[int, int]] = {Format.FLAG: 0, Format.BYTE: 1, Format.HALF: 2}
 
 

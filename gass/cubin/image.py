@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from gass.cubin.container import Code
-from gass.ir.function import Parameter, Variable
+from gass.ir.function import Parameter, Variable, param_bytes
 from gass.isa.target import Target
 
 KERNEL_BANK: Final = 2
@@ -50,7 +50,7 @@ class Kernel:
 
     @property
     def param_bytes(self) -> int:
-        return max((param.offset + param.size for param in self.params), default=0)
+        return param_bytes(self.params)
 
     @property
     def resizes(self) -> bool:

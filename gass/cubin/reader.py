@@ -33,6 +33,8 @@ _SPACES: Final[dict[str, Space]] = {
 _WHOLE: Final = (container.ADDRESS_RELOCATION, container.POINTER_RELOCATION)
 _INSTRUCTION_NOTES: Final = {0x1D, 0x28, 0x29, 0x31, 0x39, 0x44, 0x55}
 """Lists of S2Rs, warp-wide instructions, mbarrier instructions, partly used loads and spills."""
+_UNKNOWN_STACK: Final = 0xFFFFFFFF
+"""ptxas's stack size for a kernel with recursion."""
 _ABI_7_SPECIFIC: Final = 0x800
 _ABI_7_BARRIERS_SHIFT: Final = 20
 """CUDA 12 counts a kernel's barriers in its section's flags, and CUDA 13 in an attribute."""
@@ -163,6 +165,8 @@ class _Reader:
         functions = self.members.get((text, "STT_FUNC"), ())
         kernel.subroutines = {symbol.value: symbol.name for symbol in functions if symbol.value}
         _read_kernel_info(kernel, self._contents(container.KERNEL_INFO + name))
+        implied = container.WORKAROUNDS.get(target.sm, ())
+        kernel.attributes = [each for each in kernel.attributes if each not in implied]
         _require(kernel.param_bytes <= target.max_param_bytes, "too many bytes of parameters")
         _check_offsets(kernel)
         return kernel
@@ -177,7 +181,7 @@ class _Reader:
             if code == Code.REGCOUNT:
                 _require(value <= MAX_REGISTERS, "too many registers")
                 kernel.registers = value
-            else:
+            elif value != _UNKNOWN_STACK:
                 _require(value <= image.target.max_local_bytes, "too large a stack")
                 kernel.stack_bytes = max(kernel.stack_bytes, value)
 
@@ -245,7 +249,8 @@ def _read_kernel_info(kernel: Kernel, info: bytes) -> None:
                 _, ordinal, offset, size = struct.unpack("<IHHI", payload)
                 params[ordinal] = Parameter(offset, size >> container.PARAM_SIZE_SHIFT)
             case Code.KPARAM_INFO_V2:
-                raise CompileError(f"unsupported: '{kernel.name}' has over 4 KiB of parameters")
+                _, ordinal, offset, size, _ = struct.unpack("<I4H", payload)
+                params[ordinal] = Parameter(offset, size)
             case Code.NUM_BARRIERS:
                 (kernel.barriers,) = payload
             case Code.MAXREG_COUNT:

@@ -2,6 +2,9 @@
 
 The driver forgives much that it should not: a kernel that lacks its register count, its stack size
 or its parameter table loads without an error and then misbehaves. So all are always written.
+
+gass leaves out ptxas's other notes: the API's version, CRS_STACK_SIZE, WMMA_USED, and the offsets
+of warp-wide, cooperative-group and mbarrier instructions. On sm_90, kernels run right without them.
 """
 
 from __future__ import annotations
@@ -17,7 +20,7 @@ from gass.cubin.elf import ALLOC, INFO_LINK, NOBITS, PROGBITS, SYMBOLS, WRITE, S
 from gass.cubin.image import ADDRESS_BYTES, Image, Kernel
 from gass.errors import CompileError
 from gass.ir.function import Variable
-from gass.isa.target import MAX_BLOCK_THREADS, MAX_REGISTERS, Target
+from gass.isa.target import MAX_BLOCK_THREADS, MAX_REGISTERS, SMALL_PARAM_BYTES, Target
 from gass.limits import ALIGNMENT, DATA_BYTES, VARIABLE_BYTES, require_within
 
 _OS_ABI: Final = 0x41
@@ -169,13 +172,22 @@ def _module_info(image: Image, numbers: _Numbers) -> bytes:
 
 
 def _kernel_info(image: Image, kernel: Kernel, numbers: _Numbers) -> Iterator[bytes]:
+    given = {code for _, code, _ in kernel.attributes}
+    for attribute in container.WORKAROUNDS.get(image.target.sm, ()):
+        if attribute[1] not in given:
+            yield pack_attribute(*attribute)
+    total = kernel.param_bytes
     for ordinal, param in enumerate(kernel.params):
-        size = param.size << container.PARAM_SIZE_SHIFT | _IN_CONSTANT_BANK
-        yield _words(Code.KPARAM_INFO, 0, param.offset << 16 | ordinal, size)
+        place = param.offset << 16 | ordinal
+        if total > SMALL_PARAM_BYTES:
+            yield _words(Code.KPARAM_INFO_V2, 0, place, param.size)
+        else:
+            size = param.size << container.PARAM_SIZE_SHIFT | _IN_CONSTANT_BANK
+            yield _words(Code.KPARAM_INFO, 0, place, size)
     if kernel.params:
         bank = numbers[container.KERNEL_PARAMS + kernel.name]
-        yield _half(Code.CBANK_PARAM_SIZE, kernel.param_bytes)
-        yield _words(Code.PARAM_CBANK, bank, kernel.param_bytes << 16 | image.target.params_at)
+        yield _half(Code.CBANK_PARAM_SIZE, total)
+        yield _words(Code.PARAM_CBANK, bank, total << 16 | image.target.params_start(total))
     yield _words(Code.EXIT_INSTR_OFFSETS, *kernel.exits)
     if kernel.barriers:
         yield pack_attribute(Format.BYTE, Code.NUM_BARRIERS, bytes([kernel.barriers]))
@@ -195,7 +207,7 @@ def _kernel_info(image: Image, kernel: Kernel, numbers: _Numbers) -> Iterator[by
 def _kernel_sections(image: Image, kernel: Kernel, numbers: _Numbers) -> dict[str, Section]:
     target, text = image.target, container.TEXT + kernel.name
     info = b"".join(_kernel_info(image, kernel, numbers))
-    bank = bytes(target.params_at + kernel.param_bytes)
+    bank = bytes(target.params_start(kernel.param_bytes) + kernel.param_bytes)
     owner = numbers[kernel.name] | (kernel.registers << 24 if target.sm < 90 else 0)
     sections = {
         container.KERNEL_INFO: Section(_INFO, INFO_LINK, info, SYMBOLS, text),

@@ -24,7 +24,7 @@ Every block ends with a terminator, and no branch leads to the entry block.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple
 
@@ -149,6 +149,10 @@ class Parameter:
 
     offset: int
     size: int
+
+
+def param_bytes(params: Iterable[Parameter]) -> int:
+    return max((param.offset + param.size for param in params), default=0)
 
 
 @dataclass(slots=True, eq=False)

@@ -108,8 +108,10 @@ class Loader:
 
     def _driver_bank(self, values: list[bytes], dynamic_shared: int) -> bytes:
         launch, target, windows = self._launch, self._launch.target, self._memory.windows
+        size = launch.kernel.param_bytes
+        params_at = target.params_start(size)
         # Code may read a whole word to get at the last parameter's bytes.
-        bank = bytearray(junk(target.params_at + -(-launch.kernel.param_bytes // 8) * 8))
+        bank = bytearray(junk(params_at + -(-size // 8) * 8))
         for at, layout, *fields in (
             (target.block_dim_at, "<3I", *launch.block),
             (target.grid_dim_at, "<3I", *launch.grid),
@@ -118,6 +120,8 @@ class Loader:
             (target.multiprocessors_at, "<I", 1),
             (target.grid_id_at, "<Q", 1),
             (target.reserved_shared_at and target.reserved_shared_at[0], "<I", 0),
+            (target.graph_at, "<Q", 0),
+            (target.block_shared_at, "<I", target.shared_per_multiprocessor),
             (target.descriptor_at, "<Q", DESCRIPTOR),
             (target.shared_window_at, "<Q", windows["shared"]),
             (target.local_window_at, "<Q", windows["local"]),
@@ -126,11 +130,12 @@ class Loader:
             if at is not None:
                 struct.pack_into(layout, bank, at, *fields)
         for param, value in zip(launch.kernel.params, values):
-            start = target.params_at + param.offset
+            start = params_at + param.offset
             bank[start : start + param.size] = value
         if target.param_window_at is not None:  # the same bytes, at a generic address
             address, place = self._memory.allocate(len(bank))
-            struct.pack_into("<Q", bank, target.param_window_at, address + target.params_at)
+            first = address + params_at
+            struct.pack_into("<2Q", bank, target.param_window_at, first, first + size - 1)
             self._contents.append((place, bytes(bank)))
         return bytes(bank)
 

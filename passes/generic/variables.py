@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Final
 
+from gass.errors import CompileError
 from gass.ir.builder import Builder
-from gass.ir.function import Function, Module, Symbol, Variable
+from gass.ir.function import Function, Module, Symbol, Variable, param_bytes
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand
 from gass.isa.target import ADDRESS_BANK
@@ -29,14 +30,17 @@ def constant_offsets(module: Module) -> dict[str, int]:
 
 
 def address_slots(module: Module) -> list[str]:
-    """The global variables and the driver's functions, in their order in the address bank."""
-    return [name for name, v in module.variables.items() if v.space in ("global", "driver")]
+    """The global variables and the driver's functions, in their order in the address bank.
+
+    Readers put last those that only the host uses, so only they go without if the bank is full.
+    """
+    names = [name for name, v in module.variables.items() if v.space in ("global", "driver")]
+    return names[: module.target.max_constant_bytes // _ADDRESS_BYTES]
 
 
 def place_variables(function: Function, context: Context) -> None:
     module, target = context.module, context.target
-    parameters = max((param.offset + param.size for param in function.params), default=0)
-    require_within(parameters, target.max_param_bytes, "bytes of parameters")
+    require_within(param_bytes(function.params), target.max_param_bytes, "bytes of parameters")
     if not any(instr.op in _TENSOR_MAP_USERS for instr in function.instrs()):
         _copy_exposed_parameters(function)
     used = {s.name: None for i in function.instrs() for s in i.srcs if type(s) is Symbol}
@@ -60,6 +64,8 @@ def place_variables(function: Function, context: Context) -> None:
         if name in used:
             at = Imm(slot * _ADDRESS_BYTES, "i32")
             addresses[name] = compute("load", ("constant",), "i64", at, bank=ADDRESS_BANK, align=8)
+    if left := [variable.name for variable in outside if variable.name not in addresses]:
+        raise CompileError(f"the module has too many variables: no room for '{left[0]}'")
 
     if stack:
         # The stack pointer is only 16-aligned: a stricter object is rounded up at run time.
@@ -91,7 +97,7 @@ def _copy_exposed_parameters(function: Function) -> None:
         remove_dead_code(function)
     if not any(map(converts, function.instrs())):
         return
-    size = _round_up(max((p.offset + p.size for p in function.params), default=0), 4)
+    size = _round_up(param_bytes(function.params), 4)
     function.stack.append(Variable("stack.parameters", "local", size, _STACK_ALIGN))
     copy = Symbol(function.stack[-1].name, "i32")
     for block in function.blocks:
@@ -101,13 +107,31 @@ def _copy_exposed_parameters(function: Function) -> None:
             word = b.emit("load.param", Imm(offset, "i32"), to="i32", notes={"align": 4})
             b.effect("store.local", b.add(copy, offset), word, notes={"align": 4})
         for instr in original:
-            if not converts(instr):
+            if instr.op == "in_space" and instr.mods[0] in ("param", "local", "global"):
+                _ask_as_of_parameters(b, instr, copy, size)
+            elif not converts(instr):
                 b.append(instr)
             elif instr.op == "to_generic":
                 b.append(Instr(instr.op, ("local",), instr.defs, [b.add(copy, instr.srcs[0])]))
             else:
                 local = b.emit("from_generic.local", instr.srcs[0], to="i32")
                 b.append(Instr("sub", (), instr.defs, [local, copy]))
+
+
+def _ask_as_of_parameters(b: Builder, query: Instr, copy: Symbol, size: int) -> None:
+    """The copy counts as the parameters do: in their space and in global memory, but not local."""
+    (space,), (address,) = query.mods, query.srcs
+    local = b.emit("in_space.local", address, to="i1")
+    offset = b.sub(b.emit("from_generic.local", address, to="i32"), copy)
+    in_copy = b.emit("and", local, b.icmp("ult", offset, size), to="i1")
+    if space == "param":
+        b.append(Instr("copy", (), query.defs, [in_copy]))
+    elif space == "local":
+        b.append(Instr("xor", (), query.defs, [local, in_copy]))
+    else:
+        b.append(
+            Instr("or", (), query.defs, [b.emit("in_space.global", address, to="i1"), in_copy])
+        )
 
 
 def _place_shared(

@@ -1,5 +1,6 @@
 """The reader against ptxas's cubins, and the writer against NVIDIA's tools."""
 
+import io
 import random
 import re
 import struct
@@ -7,8 +8,12 @@ import subprocess
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
 import pytest
+from elftools.elf.elffile import ELFFile
 
+import gass
+from gass.cubin.container import unpack_attributes
 from gass.cubin.image import Image, Kernel
 from gass.cubin.reader import read_cubin
 from gass.cubin.writer import write_cubin
@@ -135,7 +140,7 @@ def test_names_a_target_that_it_does_not_know():
     ("change", "message"),
     [
         ({"registers": 256}, "256 registers"),
-        ({"params": [Parameter(0, 5000)]}, "5000 bytes of parameters"),
+        ({"params": [Parameter(0, 50000)]}, "50000 bytes of parameters"),
         ({"shared_bytes": 1 << 20}, "static shared memory"),
         ({"stack_bytes": 1 << 20}, "local memory"),
         ({"required_threads": (64, 32, 1)}, "2048 threads"),
@@ -159,3 +164,61 @@ def test_variables_keep_their_alignment_and_their_own_addresses():
     )
     assert list(image.variables) == ["byte", "nothing", "wide"]
     assert image.variables["wide"] == Variable("wide", "global", 32, 256, b"abc" + bytes(29))
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+def test_kernels_have_the_workaround_attributes_that_ptxas_gives_all(arch):
+    def workarounds(cubin):
+        with ELFFile(io.BytesIO(cubin)) as file:
+            info = file.get_section_by_name(".nv.info.empty").data()
+        return [each for each in unpack_attributes(info) if each[1] in (0x35, 0x36)]
+
+    ours = gass.compile(PTX, arch).cubin
+    assert workarounds(ours) == workarounds(vendor_cubin(arch))
+    assert workarounds(write_cubin(read_cubin(ours))) == workarounds(ours)
+
+
+def large_parameters(size):
+    """The kernel adds two words of an array, and a parameter that comes after it."""
+    return f""".version 8.1\n.target sm_75\n.address_size 64
+    .entry k(.param .u64 out, .param .align 4 .b8 array[{size}], .param .u32 n) {{
+    .reg .b64 p, q; .reg .b32 a, b;
+    ld.param.u32 a, [n]; mov.u64 p, array; mad.wide.u32 p, a, 4, p; ld.param.u32 b, [p];
+    add.u32 a, a, b; ld.param.u32 b, [array+{size - 4}]; add.u32 a, a, b;
+    ld.param.u64 q, [out]; st.global.u32 [q], a; }}"""
+
+
+def assert_adds_parameters(cubin, size, device):
+    out, last = np.zeros(1, "u4"), size // 4 - 1
+    array = (np.arange(last + 1, dtype="u4") * 3).tobytes()
+    gass.launch(cubin, "k", 1, 1, [out, array, np.uint32(last - 1)], device=device)
+    assert out[0] == 4 * (last - 1) + 3 * last
+
+
+@pytest.mark.parametrize("size", [4340, 4344, 32752])
+@pytest.mark.parametrize("arch", ["sm_90"])
+def test_large_parameters_are_placed_as_ptxas_places_them(arch, size):
+    def layout(cubin):
+        dump = run_tool("cuobjdump", cubin, "-elf")
+        described = re.findall(r"(EIATTR_KPARAM_INFO\w*)\s.*\s.*(Ordinal.*)", dump)
+        return sorted(described), re.search(r"EIATTR_PARAM_CBANK\s.*\s.* (0x\w+)", dump)[1]
+
+    ours, theirs = gass.compile(large_parameters(size), arch), ptxas(large_parameters(size), arch)
+    assert layout(ours.cubin) == layout(theirs)
+    assert gass.assemble(ours.sass).cubin == ours.cubin
+    for cubin in (ours.cubin, theirs):
+        assert_adds_parameters(cubin, size, "sim")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", [4340, 4344, 32752])
+def test_the_driver_passes_large_parameters(size):
+    from gass.runtime.gpu import local_target
+
+    assert_adds_parameters(gass.compile(large_parameters(size), local_target().name), size, "gpu")
+
+
+def test_reads_a_kernel_whose_stack_has_no_bound():
+    text = PTX + ".func f() { .local .b32 x; st.volatile.u32 [x], 1; call f; }"
+    text += ".visible .entry deep() { call f; }"
+    assert read_cubin(ptxas(text, "sm_90", "-O0")).kernels["deep"].stack_bytes < 1024

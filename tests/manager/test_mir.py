@@ -73,6 +73,38 @@ def test_a_call_into_the_driver_resumes_after_every_pass(arch):
         assert_resumes(text, cubin)
 
 
+COMMANDS = """.version 8.7\n.target sm_90\n.address_size 64
+.const .u32 pair[2], second = pair + 4;
+.entry k(.param .u64 from) {
+  .shared .align 16 .b8 tile[64];
+  .shared .align 8 .b64 barrier;
+  .reg .b64 p;
+  ld.param.u64 p, [from];
+  mbarrier.init.shared.b64 [barrier], 1;
+  cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [tile], [p], 64, [barrier];
+}"""
+
+
+def test_commands_resume_after_every_pass():
+    texts, cubin = stages_of(read_program(COMMANDS, "sm_90"))
+    for text in texts.values():
+        assert_resumes(text, cubin)
+
+
+def test_any_name_and_any_number_read_back():
+    text = f"""gass-mir 1\ntarget sm_86\n
+function "k" generic
+function:
+  %0:i4096 = copy {1 << 4095:#x}:i4096 {{"my note"=1}}
+  jump keep
+keep:
+  exit\n"""
+    assert read_program(text, None).text() == text
+    machine = text.split("function:")[0].replace("generic", "machine")
+    machine += "a:\n  jump c\nc:\n  %0:R = MOV c[0][0x0]\n  exit\n"
+    assert read_program(machine, None).text() == machine
+
+
 SMALL = [c for c in cases("core", "sm_86") if c.ir("sm_86").stat().st_size < 12_000]
 
 

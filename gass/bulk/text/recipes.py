@@ -13,6 +13,7 @@ from gass.bulk.jit import Array
 from gass.bulk.operations import CODES, F32, I32, MAX_SOURCES, POINTER, PREDICATE
 from gass.errors import GassError
 from gass.ir.function import Parameter
+from gass.isa.target import SMALL_PARAM_BYTES
 
 MAX_OPERANDS: Final = 4
 NAME, INTEGER, FLOAT = b"%?~"
@@ -84,6 +85,8 @@ def lay_out(sizes: Iterable[int]) -> list[Parameter]:
     for size in sizes:
         params.append(Parameter(end + -end % size, size))
         end = params[-1].offset + size
+    if end > SMALL_PARAM_BYTES:
+        raise OutsideSubsetError(f"there are over {SMALL_PARAM_BYTES} bytes of parameters")
     return params
 
 

@@ -272,7 +272,7 @@ class _Body:
         self, statement: Instruction, targets: list[Register | None], terms: list[Term]
     ) -> None:
         place, use = terms[0], Use(self.e, statement.name, [*map(self._argument, terms[1:])])
-        assert isinstance(place, Offset) and isinstance(place.base, Storage)
+        assert isinstance(place, Offset) and isinstance(place.base, Storage)  # else it is exposed
         parameter = place.base
         use.require(use.opcode in ("ld", "st") and use.kind != "i1" and space_of(use) == "param")
         size, guard = bit_width(use.kind) // 8, self._guard(statement)

@@ -21,9 +21,9 @@ _SPACES: Final = {
     **{f".{name}": name for name in ("reg", "global", "shared", "local", "param")},
     ".const": "constant",
 }
-STARTS: Final = frozenset({*_SPACES, ".align", ".attribute"})
+STARTS: Final = frozenset({*_SPACES, ".align", ".attribute", ".tex"})
 """The words that can start a declaration."""
-_OPAQUE: Final = (".texref", ".samplerref", ".surfref")
+_OPAQUE: Final = (".tex", ".texref", ".samplerref", ".surfref")
 _BYTE_MASKS: Final = {0xFF << 8 * byte: byte for byte in range(8)}
 
 

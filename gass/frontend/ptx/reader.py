@@ -22,7 +22,7 @@ from gass.ir.edit import remove_unreachable
 from gass.ir.function import Function, Module, Symbol
 from gass.isa.target import Target
 
-_CLUSTER_DIRECTIVES: Final = (".explicitcluster", ".maxclusterrank", ".blocksareclusters")
+_SHAPE_OF_CLUSTERS: Final = (".reqnctapercluster", ".explicitcluster")
 _LEAST_REGISTER_CAP: Final = 16
 """No code fits in fewer. ptxas, too, raises a lower `.maxnreg` to what it can meet."""
 
@@ -119,8 +119,9 @@ class _Program:
 
 
 def _read_launch_bounds(function: Function, directives: dict[str, list[int]]) -> None:
-    for name, numbers in directives.items():
-        if name in _CLUSTER_DIRECTIVES or (name == ".reqnctapercluster" and set(numbers) != {1}):
+    lone_blocks = set(directives.get(".reqnctapercluster", ())) == {1}  # as with no clusters
+    for name in directives:
+        if "cluster" in name and not (lone_blocks and name in _SHAPE_OF_CLUSTERS):
             raise CompileError(f"clusters are not supported ('{name}' on '{function.name}')")
     function.max_threads = block_shape(directives.get(".maxntid", []))
     function.required_threads = block_shape(directives.get(".reqntid", []))

@@ -68,7 +68,8 @@ class _Line:
         self.tokens = [m[0] for m in self.matches]
         self.at = 0
         for at, token in enumerate(self.tokens) if len(text) > DIGITS else ():
-            if token[0] != '"' and re.search(rf"\d{{{DIGITS + 1}}}", token):
+            is_bits = token.startswith("0x") and len(token) - 2 <= INTEGER_BITS // 4
+            if token[0] != '"' and not is_bits and re.search(rf"\d{{{DIGITS + 1}}}", token):
                 self.fail(f"a number may have at most {DIGITS} digits", back=-at)
 
     def fail(self, message: str, back: int = 1) -> NoReturn:
@@ -113,7 +114,7 @@ class _Line:
             self.fail("expected a quoted name")
 
     def key(self, *known: str) -> str:
-        key = self.expect(*known) if known else self.take()
+        key = self.expect(*known)
         self.expect("=")
         return key
 
@@ -142,7 +143,7 @@ def parse_module(text: str, places: dict[object, int] | None = None) -> Module:
     module = Module(TARGETS[lines[1].expect(*TARGETS)])
     lines[1].finish()
 
-    starts = [at for at, line in enumerate(lines) if line.peek() == "function"] + [len(lines)]
+    starts = [at for at, line in enumerate(lines) if _starts_function(line)] + [len(lines)]
     for line in lines[2 : starts[0]]:
         if line.accept("history"):
             module.history = _history(line)
@@ -157,6 +158,10 @@ def parse_module(text: str, places: dict[object, int] | None = None) -> Module:
             parser.header.fail("another function has this name", back=parser.header.at - 1)
         module.functions.append(parser.parse(lines[start + 1 : end]))
     return module
+
+
+def _starts_function(line: _Line) -> bool:
+    return line.peek() == "function" and line.tokens[1:] != [":"]
 
 
 def _history(line: _Line) -> History:
@@ -284,12 +289,14 @@ class _FunctionParser:
         op, *mods = line.take().split(".")
         if not op.isidentifier():
             line.fail("expected an operation")
-        srcs = [] if line.peek() in ("", "keep", "{", "<") else self._operands(line)
+        has_sources = line.peek() not in ("", "keep", "{", "<") or line.peek() in self.blocks
+        srcs = self._operands(line) if has_sources else []
         keep = self._operands(line) if line.accept("keep") else []
         notes: dict[str, int | str] = {}
         if line.accept("{"):
             while not line.accept("}"):
-                key = line.key()
+                key = line.string() if line.peek().startswith('"') else line.take()
+                line.expect("=")
                 notes[key] = line.string() if line.peek().startswith('"') else line.number_()
         control = Control() if line.accept("<") else None
         while control is not None and not line.accept(">"):

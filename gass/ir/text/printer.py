@@ -58,10 +58,15 @@ def print_instr(instr: Instr) -> str:
     if instr.keep:
         parts.append("keep " + ", ".join(map(_operand, instr.keep)))
     if instr.notes:
-        parts.append("{" + " ".join(f"{k}={json.dumps(v)}" for k, v in instr.notes.items()) + "}")
+        parts.append("{" + " ".join(_note(*note) for note in instr.notes.items()) + "}")
     if instr.control is not None:
         parts.append(_control(instr.control))
     return " ".join(parts)
+
+
+def _note(key: str, value: int | str) -> str:
+    name = key if key.isascii() and key.isidentifier() else json.dumps(key)
+    return f"{name}={json.dumps(int(value) if isinstance(value, bool) else value)}"
 
 
 def _history(history: History) -> str:
