@@ -51,11 +51,15 @@ def _add_blocks(function: Function, loops: Loops) -> bool:
         latches = [source for source, origin in sources.items() if origin in heads]
         if len(entries) > 1 or len(entries[0].successors()) > 1:
             before[block].append(merge_edges(function, entries, block))
-        if len(latches) > 1:
-            after[next(reversed(heads.blocks))].append(merge_edges(function, latches, block))
+        after[next(reversed(heads.blocks))] += _single_latch(function, latches, block)
     count = len(function.blocks)
     function.blocks = [new for b in function.blocks for new in (*before[b], b, *after[b])]
     return len(function.blocks) > count
+
+
+def _single_latch(function: Function, latches: list[Block], header: Block) -> list[Block]:
+    """The block that stands for several latches, if there are several."""
+    return [merge_edges(function, latches, header)] if len(latches) > 1 else []
 
 
 def _dedicate_exits(

@@ -32,7 +32,7 @@ from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.waits import FULL_MASK
 from gass.passes.context import Context
 from gass.passes.control.reductions import first_unused
-from gass.passes.machine.warp_syncs import FUNNEL, FUNNEL_REGISTERS
+from gass.passes.regalloc.budget import FUNNEL
 
 _SCRATCH: Final = physical("P", 0)
 
@@ -58,8 +58,6 @@ class _Site:
 def build_funnels(function: Function, context: Context) -> None:
     if not any(FUNNEL in instr.notes for instr in function.instrs()):
         return
-    assert function.max_registers is not None
-    function.max_registers += FUNNEL_REGISTERS
     registers = _free_registers(function)
     spare = physical("UR", first_unused(function, "UR"))
     for sites in _cut_out_sites(function, registers, spare, context).values():
@@ -178,7 +176,7 @@ def _take_results(collective: Instr, registers: _Registers) -> list[Instr]:
 def _shared_collective(rivals: list[Instr], registers: _Registers) -> list[Instr]:
     """The collective on the funnel's registers. Predicates come and go through the scratch one."""
     model = rivals[0]
-    shared = Instr(model.op, model.mods)
+    shared = Instr(model.op, model.mods, notes={FUNNEL: model.notes[FUNNEL]})
     before: list[Instr] = []
     after: list[Instr] = []
     for source, carriers in zip(model.srcs, _carriers(model, registers)):

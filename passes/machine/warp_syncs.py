@@ -10,11 +10,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable
-from typing import Final
 
-from gass.errors import CompileError
 from gass.ir.function import Block, Function
-from gass.isa import resizing
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand
@@ -23,12 +20,7 @@ from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.analysis.waits import FULL_MASK
 from gass.passes.context import Context
 from gass.passes.machine.lane_groups import separate_groups
-from gass.passes.regalloc.budget import MIN_REGISTERS, register_limit
-
-FUNNEL: Final = "funnel"
-"""The note that numbers each set of rivals."""
-FUNNEL_REGISTERS: Final = 7
-"""How many registers the allocator must leave for a funnel to pass its operands in."""
+from gass.passes.regalloc.budget import FUNNEL
 
 
 def full_sync(context: Context) -> Instr:
@@ -45,8 +37,6 @@ def settle_warp_syncs(function: Function, context: Context, uniformity: Uniformi
         for sync in uniformity.rivals
     }
     partial = uniformity.divergence.partial
-    if funnels:
-        _leave_funnel_registers(function, context)
     exclusive: dict[Block, list[tuple[Instr, Instr]]] = defaultdict(list)
     for block, syncs in uniformity.syncs.items():
         spelled: dict[Instr, list[Instr]] = {}
@@ -69,15 +59,6 @@ def settle_warp_syncs(function: Function, context: Context, uniformity: Uniformi
         block.instrs = [new for instr in block.instrs for new in spelled.get(instr, (instr,))]
     if exclusive:
         separate_groups(function, exclusive)
-
-
-def _leave_funnel_registers(function: Function, context: Context) -> None:
-    if resizing.any_resize(function.instrs()):
-        raise CompileError("with setmaxnreg, a collective's lanes must all come to one instruction")
-    function.max_registers = register_limit(function, context) - FUNNEL_REGISTERS
-    if function.max_registers < MIN_REGISTERS:
-        least = MIN_REGISTERS + FUNNEL_REGISTERS
-        raise CompileError(f"collectives that may meet across branches need {least} registers")
 
 
 def _make_private(reduction: Instr) -> None:

@@ -65,7 +65,7 @@ def test_constants_are_not_read_for_a_trip_that_never_comes(arch):
     assert run(body, arch)[:32] == [200, 707, 102, 824] * 8
 
 
-@pytest.mark.parametrize("cap", [None, 24])
+@pytest.mark.parametrize("cap", [None, 16])
 def test_lanes_that_left_a_loop_vote_with_those_still_in_it(arch, cap):
     body = f"""
         top: {TRUE} {COUNT} setp.lt.u32 %p, %i, %n; add.u32 %i, %i, 1; @%p bra top;
