@@ -107,7 +107,7 @@ class Session:
         cleanup.enter_context(gpu.current())
         self._modules = cleanup.enter_context(ExitStack())
         self._streams = {array.stream for array in args.on_gpu.values() if array.stream}
-        self._cooperative: set[int] = set()
+        self._cooperative: list[Any] = []
         """The loaded functions that synchronise their grid."""
         self.addresses: dict[Buffer, int] = {}
         for buffer in args.buffers:
@@ -129,7 +129,7 @@ class Session:
             limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             call("cuFuncSetAttribute", function, limit, shared_bytes)
         if synchronises_grid(cubin, name):
-            self._cooperative.add(int(function))
+            self._cooperative.append(function)
         return function
 
     def upload(self) -> None:
@@ -141,7 +141,7 @@ class Session:
 
     def start(self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int) -> None:
         params = self._table.ctypes.data if self._values else 0
-        if int(function) in self._cooperative:
+        if function in self._cooperative:
             call("cuLaunchCooperativeKernel", function, *grid, *block, shared_bytes, 0, params)
         else:
             call("cuLaunchKernel", function, *grid, *block, shared_bytes, 0, params, 0)
