@@ -39,7 +39,7 @@ def _shift(scope: Scope, statement: Statement) -> Parts:
 @rule(INSTRUCTIONS, "fadd", "fsub", "fmul")
 def _float(scope: Scope, statement: Statement) -> Parts:
     contract = "contract" if scope.options.fmad or allows(statement, "contract") else ""
-    name = f"{statement.opcode}.{scope.ftz(statement.type.kind)}.{contract}"
+    name = f"{statement.opcode}.{scope.ftz(statement.type.kind, True)}.{contract}"
     return scope.lanewise(statement, lambda a, b: scope.op(name, a, b), packed=True)
 
 

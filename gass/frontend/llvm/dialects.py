@@ -30,7 +30,7 @@ def retargeted(codes: list[str], mask: Mask) -> tuple[str, list[str]]:
         for what, quoted in _TARGET.findall(code):
             value = mask.unquote(quoted)
             if what == "datalayout":
-                layout = layout or value
+                layout = layout or value.replace("-A5", "")  # NVPTX lowers only generic allocas
             elif value and not value.startswith("nvptx64"):
                 raise SourceError(f"the target triple is '{value}'; gass needs {TRIPLE}", index)
     header = f'target datalayout = "{layout or _DEFAULT_LAYOUT}" target triple = "{TRIPLE}"\n'
@@ -69,7 +69,7 @@ def define_old_atomics(text: str) -> str:
         operands = f"{pointer} %address, {type_} %value"
         update = f'atomicrmw {_OLD_ATOMICS[operation]} {operands} syncscope("device") monotonic'
         body = f"  %old = {update}\n  ret {type_} %old\n"
-        return f"define internal {type_} {name}({operands}) {{\n{body}}}"
+        return f"define internal {type_} {name}({operands}) alwaysinline {{\n{body}}}"
 
     return _HIDDEN_DECLARATION.sub(defined, text) if _HIDDEN_ATOMIC in text else text
 
@@ -98,8 +98,9 @@ def in_older_spelling(code: str, mask: Mask) -> str:
         elif match["literal"]:
             return _hexadecimal(_literal_bits(match["literal"], kind), kind)
         elif match["denormals"]:
-            flushes = "preservesign" in match["denormals"]
-            return mask.hide('"denormal-fp-math-f32"="preserve-sign"') if flushes else ""
+            mode = match["denormals"].rpartition("float:")[2].strip().replace("|", ",")
+            mode = mode.replace("preservesign", "preserve-sign").replace("ivezero", "ive-zero")
+            return mask.hide(f'"denormal-fp-math-f32"="{mode}"')
         return match[0]
 
     return _NEWER.sub(respell, code)

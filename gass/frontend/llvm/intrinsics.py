@@ -29,6 +29,7 @@ _DIRECT: Final = {
     **{"floor": ("fround.rm", 1), "ceil": ("fround.rp", 1), "trunc": ("fround.rz", 1)},
 }
 _ON_PAIRS: Final = frozenset({"fabs", "fma", "fmin", "fmax"})
+_ON_HALVES: Final = frozenset({"fma", "fmin", "fmax", "fminimum", "fmaximum"})
 _NEVER_FLUSH: Final = frozenset({"fabs", "copysign"})
 
 
@@ -40,25 +41,26 @@ def _family(call: Statement, position: int = 1) -> str:
 @rule(CALLS, *(f"llvm.{name}" for name in _DIRECT))
 def _direct(scope: Scope, call: Statement) -> Parts:
     op, count = _DIRECT[_family(call)]
-    name = op if op in _NEVER_FLUSH else f"{op}.{scope.ftz(call.type.kind)}"
+    name = op if op in _NEVER_FLUSH else f"{op}.{scope.ftz(call.type.kind, op in _ON_HALVES)}"
     return scope.lanewise(call, lambda *srcs: scope.op(name, *srcs[:count]), op in _ON_PAIRS)
 
 
-@rule(CALLS, "llvm.assume", "llvm.lifetime", "llvm.dbg", "llvm.donothing", "llvm.sideeffect")
+@rule(CALLS, "llvm.assume", "llvm.lifetime.start", "llvm.lifetime.end", "llvm.sideeffect")
 @rule(CALLS, "llvm.experimental.noalias.scope.decl", "llvm.invariant.end", "llvm.prefetch")
 @rule(CALLS, "llvm.invariant.start", "llvm.stacksave", "llvm.stackrestore", "llvm.var.annotation")
-@rule(CALLS, "llvm.fake.use", "llvm.pseudoprobe", "llvm.debugtrap")
+@rule(CALLS, "llvm.fake.use", "llvm.pseudoprobe", "llvm.donothing")
 def _hint(scope: Scope, call: Statement) -> Parts:
     return [Imm(0, kind) for kind in call.type.parts]
 
 
 @rule(CALLS, "llvm.expect", "llvm.ssa.copy", "llvm.arithmetic.fence", "llvm.annotation")
 @rule(CALLS, "llvm.launder.invariant.group", "llvm.strip.invariant.group", "llvm.ptr.annotation")
+@rule(CALLS, "llvm.expect.with.probability")
 def _identity(scope: Scope, call: Statement) -> Parts:
     return scope.parts(call.operands[0])
 
 
-@rule(CALLS, "llvm.trap", "llvm.ubsantrap")
+@rule(CALLS, "llvm.trap", "llvm.ubsantrap", "llvm.debugtrap")
 def _trap(scope: Scope, call: Statement) -> Parts:
     scope.leave("trap")
     return []
@@ -116,7 +118,10 @@ def _three_way_compare(scope: Scope, call: Statement) -> Parts:
 # Across a vector's lanes. LLVM's loop vectoriser brings these into code that had no vectors.
 
 
-@rule(CALLS, "llvm.vector.reduce")
+_REDUCING: Final = "add mul and or xor smin smax umin umax fadd fmul fmin fmax fminimum fmaximum"
+
+
+@rule(CALLS, *(f"llvm.vector.reduce.{name}" for name in _REDUCING.split()))
 def _reduce(scope: Scope, call: Statement) -> Parts:
     lanes = [lane for operand in call.operands for lane in scope.lanes(operand)]
     name = f"{_family(call, 3)}.{scope.ftz(call.type.kind)}"
@@ -182,7 +187,7 @@ _APPROXIMATED: Final = {
 @rule(CALLS, *(f"llvm.{name}" for name in _APPROXIMATED))
 def _approximated(scope: Scope, call: Statement) -> Parts:
     name, before, after = _APPROXIMATED[_family(call)]
-    if call.type.kind == "f32" and _family(call) != "exp2" and not allows(call, "afn"):
+    if _family(call) != "exp2" and not allows(call, "afn"):
         raise CompileError(f"{call.callee[1:]} is supported only with `afn`: call libdevice")
 
     def compute(x: Operand) -> Operand:

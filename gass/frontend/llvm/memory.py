@@ -280,6 +280,7 @@ class _Transfer:
 
 
 @rule(CALLS, "llvm.memcpy", "llvm.memmove", "llvm.memset")
+@rule(CALLS, "llvm.memcpy.inline", "llvm.memset.inline")
 def _block_operation(scope: Scope, call: Statement) -> Parts:
     transfer, length = _Transfer(scope, call), scope.scalar(call.operands[2])
     step, overlaps = min(call.align, _WIDEST_ACCESS), "memmove" in call.callee

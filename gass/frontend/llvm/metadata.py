@@ -26,10 +26,13 @@ def module_flags(code: str, mask: Mask) -> dict[str, str]:
 
 
 def annotations(code: str, mask: Mask) -> list[tuple[str, str]]:
-    """Each annotation that LLVM has not turned into an attribute: its subject, and its key."""
+    """Each annotation that LLVM has not turned into an attribute: its subject, and its key.
+
+    One whose value is zero says nothing.
+    """
     return [
         (mask.restore(subject[0]), mask.unquote(key))
         for node in _listed(code, "nvvm.annotations")
         if (subject := re.search(f"@{NAME}", node))
-        for key in re.findall(r'!("\d+")', node)
+        for key in re.findall(r'!("\d+")(?!, i\d+ 0\b)', node)
     ]

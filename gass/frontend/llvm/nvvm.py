@@ -35,7 +35,10 @@ _ROUND: Final = r"(r[nzmp])"
 _MODS: Final = r"((?:\.(?:ftz|sat|relu|satfinite))*)"
 _BYTE_FLOATS: Final = r"(e4m3x2|e5m2x2)"
 
-_ORDERED: Final = r"(?:\.relaxed)?\.scope\.\w+\.space\.\w+"
+_ORDERED: Final = (
+    r"(\.relaxed)?\.scope(\.\w+)\.space\.\w+"  # a cluster's shared memory is its block's
+)
+_RESTRICTED: Final = r"\.(acquire|release)\.sync_restrict\.space\.(\w+)\.scope\.cluster"
 
 
 class _Row(NamedTuple):
@@ -82,7 +85,8 @@ ROWS: Final = [
     _Row(r"vote\.(all|any|uni|ballot)", "vote.{0}"),
     _Row(r"match\.(any|all)\.sync\.(i32|i64)p?", "match.{0}.sync.{1}", (1, 0)),
     _Row(r"redux\.sync\.u(min|max)", "redux.sync.{0}.u32"),
-    _Row(r"redux\.sync\.(\w+)", "redux.sync.{0}.s32"),
+    _Row(r"redux\.sync\.(add|min|max|and|or|xor)", "redux.sync.{0}.s32"),
+    _Row(r"pm\.event\.mask", "pmevent.mask"),
     _Row(r"griddepcontrol\.(.*)", "griddepcontrol.{0}"),
     # Tensor cores
     _Row(
@@ -92,14 +96,21 @@ ROWS: Final = [
     _Row(r"((?:ld|st|mov)matrix\..*\.b16)(?:\.p\w+)?", "{0}"),
     _Row(r"(wgmma\.\w+)\.sync\.aligned", "{0}"),
     _Row(r"cp\.async\.(commit|wait)\.(group|all)", "cp.async.{0}_{1}"),
-    _Row(r"fence\.proxy\.async(\.global)?", "fence.proxy.async{0}"),
+    _Row(r"fence\.proxy\.(async|async\.global|alias)", "fence.proxy.{0}"),
+    _Row(r"fence\.proxy\.tensormap_generic\.(\w+\.\w+)", "fence.proxy.tensormap::generic.{0}"),
+    _Row(r"fence\.sc\.cluster", "fence.sc.cluster"),
+    _Row(rf"fence{_RESTRICTED}", "fence.{0}.sync_restrict::shared::{1}.cluster"),
+    _Row(
+        rf"fence\.proxy\.async_generic{_RESTRICTED}",
+        "fence.proxy.async::generic.{0}.sync_restrict::shared::{1}.cluster",
+    ),
     _Row(r"fence\.proxy\.async\.shared_(\w+)", "fence.proxy.async.shared::{0}"),
     _Row(r"(setmaxnreg\.\w+)\.sync\.aligned\.u32", "{0}"),
     # Memory
-    _Row(rf"mbarrier\.(arrive)(\.expect\.tx)?{_ORDERED}", "mbarrier.{0}{1}.b64"),
-    _Row(rf"mbarrier\.arrive\.drop(\.expect\.tx)?{_ORDERED}", "mbarrier.arrive_drop{0}.b64"),
-    _Row(rf"mbarrier\.(expect|complete)\.tx{_ORDERED}", "mbarrier.{0}_tx.b64"),
-    _Row(rf"mbarrier\.(\w+)\.wait(\.parity)?(?:\.tl)?{_ORDERED}", "mbarrier.{0}_wait{1}.b64"),
+    _Row(rf"mbarrier\.(arrive)(\.expect\.tx)?{_ORDERED}", "mbarrier.{0}{1}{2}{3}.b64"),
+    _Row(rf"mbarrier\.arrive\.drop(\.expect\.tx)?{_ORDERED}", "mbarrier.arrive_drop{0}{1}{2}.b64"),
+    _Row(rf"mbarrier\.(expect|complete)\.tx{_ORDERED}", "mbarrier.{0}_tx{1}{2}.b64"),
+    _Row(rf"mbarrier\.(\w+)\.wait(\.parity)?(?:\.tl)?{_ORDERED}", "mbarrier.{0}_wait{1}{2}{3}.b64"),
     _Row(r"fence\.mbarrier_init\..*", "fence.mbarrier_init"),
     _Row(r"cp\.async\.bulk\.(commit|wait)\.group(\.read)?", "cp.async.bulk.{0}_group{1}"),
     _Row(r"prefetch\.tensormap\.p\d+", "prefetch.tensormap"),
@@ -216,6 +227,8 @@ def _copy_bulk(scope: Scope, call: Statement) -> Parts:
     arguments: list[Argument] = [*addresses]
     far = -1 if match["load"] or rank else 0
     arguments[far] = addresses[far]._replace(coordinates=numbers if rank else ())
+    if any(not isinstance(group, Imm) or group.value for group in options[4:]):
+        raise CompileError(f"the CTA group of {call.callee[1:]} is not supported")
     if match["load"]:
         mods = "shared::cluster.global.mbarrier::complete_tx::bytes"
         mods += ".multicast::cluster" * (len(options) > 2 and options[2] != FALSE)

@@ -13,7 +13,10 @@ from functools import cached_property
 from typing import Final
 
 from gass.errors import CompileError
+from gass.frontend.llvm.attributes import require_known_keywords
 from gass.frontend.llvm.layout import VOID, Layout, Type
+from gass.frontend.llvm.masking import NAME, Mask
+from gass.frontend.llvm.metadata import annotations
 from gass.frontend.llvm.syntax import (
     Argument,
     Attributes,
@@ -25,15 +28,17 @@ from gass.frontend.llvm.syntax import (
 )
 
 _TOKEN = re.compile(r'[%@!c$]?"[^"]*"|[^\s,()\[\]{}<>="]+|[()\[\]{}<>]')
-_NAME: Final = r'(?:"[^"]*"|[-\w.$]+)'
-_NAMED_LINE = re.compile(rf"^([%@!]{_NAME}|attributes #\d+) = (.*)", re.MULTILINE)
-_HEADER = re.compile(rf"^define ([^@\n]*)(@{_NAME})(.*)\{{$", re.MULTILINE)
-_EXPORTED_DATA = re.compile(
-    r"(?!private|internal|extern)(?:\w+ )*addrspace\([14]\) (?:\w+ )?(?:global|constant) "
-    r'(?:"[^"]*"|[^@"]+)*+'
+_NAMED_LINE = re.compile(rf"^([%@!]{NAME}|attributes #\d+) = (.*)", re.MULTILINE)
+_HEADER = re.compile(rf'^define( (?:"[^"]*"|[^@"\n])*+)(@{NAME})(.*)\{{$', re.MULTILINE)
+_KERNEL = re.compile(r"(?: \w+)* ptx_kernel ")
+_KEPT_DATA = re.compile(
+    r"(?!private |extern\w+ |appending |available_externally )(?:\w+ )*?"
+    r"(?:addrspace\((?![35]\))\d+\) (?:\w+ )?)?(?:global|constant) "
 )
-_GLOBAL_NAME = re.compile(rf"(@{_NAME})(\(?)")
-_LABEL = re.compile(_NAME)
+_EXPORTED_ALIAS = re.compile(rf"(?!private |internal )(?:\w+ )*?(?:alias|ifunc) .*(@{NAME})")
+_GLOBAL_NAME = re.compile(rf'(@{NAME})(\(?)|"[^"]*"')
+_LABEL = re.compile(NAME)
+_ARGUMENT_LABEL = re.compile(r'("[^"]*")|/\*.*?\*/')
 _END: Final = "\n"
 
 _BINARY: Final = (
@@ -68,16 +73,27 @@ class Source:
         """For each word met so far, whether it is something other than the start of a type."""
 
     def kernels(self) -> Iterator[str]:
-        return (name for name, header in self._headers.items() if "ptx_kernel " in header[1])
+        return (name for name, header in self._headers.items() if _KERNEL.match(header[1]))
 
-    def exported_data(self) -> Iterator[str]:
-        """The variables that the host may look up, less those that hold addresses."""
-        return (name for name, line in self._lines.items() if _EXPORTED_DATA.fullmatch(line))
+    def host_symbols(self) -> Iterator[str]:
+        """The variables that the host may look up, and any other names for them or for kernels."""
+        for name, line in self._lines.items():
+            if name[0] != "@" or name.startswith("@llvm."):
+                continue
+            alias = _EXPORTED_ALIAS.match(line)
+            if _KEPT_DATA.match(line) or (alias and alias[1] not in self.positions):
+                yield name
+
+    @cached_property
+    def managed(self) -> set[str]:
+        mask = Mask()
+        metadata = mask.hide(self._text[self._text.find("\n!nvvm.annotations = ") :])
+        return {name for name, key in annotations(metadata, mask) if key == "managed"}
 
     @cached_property
     def positions(self) -> dict[str, int]:
         """Of the functions other than kernels."""
-        names = (name for name, header in self._headers.items() if "ptx_kernel " not in header[1])
+        names = (name for name, header in self._headers.items() if not _KERNEL.match(header[1]))
         return {name: position for position, name in enumerate(names)}
 
     @cached_property
@@ -107,8 +123,8 @@ class Source:
 
     def function(self, name: str) -> Definition:
         header = self._headers[name]
-        groups = (self._lines[f"attributes {n}"] for n in re.findall(r" (#\d+)", header[3]))
-        attributes = dict(re.findall(r'"([^"]*)"="([^"]*)"', " ".join(groups)))
+        groups = (self._lines[f"attributes {n}"] for n in _TOKEN.findall(header[3]) if n[0] == "#")
+        attributes = dict(re.findall(r'"([^"]*)"(?:="([^"]*)")?', " ".join(groups)))
         definition = Definition(name, _Parser(self, header[3]).arguments(), attributes)
         body = self._text[header.end() + 1 : self._text.index("\n}", header.end())]
         # An entry block without a name takes the number after the last unnamed argument's.
@@ -119,8 +135,8 @@ class Source:
                 if named := _LABEL.match(line):
                     label = "%" + named[0]
             elif line[2] != " ":  # debug records are indented further
-                if " /* " in line and '"' not in line:  # LLVM labels some constant arguments
-                    line = re.sub(r"/\*.*?\*/", "", line)
+                if "/* " in line:  # LLVM labels some constant arguments
+                    line = _ARGUMENT_LABEL.sub(r"\1", line)
                 if line[-1] == "[":
                     while not (case := next(lines)).startswith("  ]"):
                         line += case
@@ -164,6 +180,7 @@ class _Parser:
             if word not in known:
                 known[word] = word != "(" and not _TYPE_START.match(word)
             if not known[word]:
+                require_known_keywords(words)
                 return words
             words.append(word)
             self.at += 1
@@ -269,9 +286,12 @@ class _Parser:
                 or word in _VALUE_WORDS
                 or word[:2] == 'c"'
             ):
+                require_known_keywords(found)
                 return found
             self.at += 1
             found[word] = int(self.next()) if word == "align" else None
+            if word == "alignstack":
+                found[word] = int(self.tokens[self.at + 1])
             if word == "byval":
                 self.at += 1
                 found[word] = self.type()
@@ -290,12 +310,13 @@ class _Parser:
 
     def variable(self) -> Global:
         tokens = self.tokens
-        words = self.keywords()
-        if "alias" in words or "ifunc" in words:
+        if "alias" in tokens or "ifunc" in tokens:
             raise CompileError("aliases are not supported")
+        words = self.keywords()
         number = int(tokens[tokens.index("addrspace") + 2]) if "addrspace" in words else 1
         type_ = self.type()
         initialiser = None if {"external", "extern_weak"} & {*words} else self.value(type_)
+        require_known_keywords(tokens[self.at :])
         constant = "constant" in words and "externally_initialized" not in words
         space = self.source.layout.pointer(number).space
         return Global(space, type_, self.alignment(type_.align), constant, initialiser)
@@ -381,6 +402,7 @@ class _Parser:
             made.type = made.operands[1].type
         made.align = self.alignment()
         made.flags += self.tokens[self.at : -1]
+        require_known_keywords(made.flags)
 
     def phi(self, made: Statement) -> None:
         made.type = self.type()
@@ -404,6 +426,7 @@ class _Parser:
         if self.accept("asm"):
             while self.tokens[self.at][0] != '"':
                 made.flags.append(self.next())
+            require_known_keywords(made.flags)
             text, constraints = (unescaped(self.next()).decode(errors="replace") for _ in range(2))
             made.asm = text, constraints
         else:

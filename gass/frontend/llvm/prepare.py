@@ -13,8 +13,9 @@ from typing import Final
 
 from gass.errors import CompileError, SourceError
 from gass.frontend.encoding import decode
-from gass.frontend.llvm import dialects, libdevice, maths, worker
+from gass.frontend.llvm import attributes, dialects, libdevice, maths, worker
 from gass.frontend.llvm.masking import NAME, Mask
+from gass.isa.driver import DRIVER_FUNCTIONS
 from gass.isa.target import Target
 from gass.limits import INTEGER_BITS, VALUE_SCALARS, require_within
 
@@ -47,7 +48,11 @@ def optimise(text: str, target: Target, opt: int, warn: Callable[[str], None]) -
     if not re.search(r"^define[^@]* ptx_kernel ", code, re.MULTILINE):
         raise CompileError("no kernel: mark one `ptx_kernel`, or list it in !nvvm.annotations")
     _check_type_sizes(code)
-    code = _mark_convergent(_inline_everything(code, mask), mask)
+    attributes.check_module(code, mask)
+    # Inlined code takes its caller's denormal mode. If the modes differ, LLVM picks what to inline.
+    force = len(set(attributes.denormal_modes(code, mask))) < 2
+    code = _inline_everything(_resolve_linkage(code), mask, force=force)
+    code = _mark_convergent(_with_generic_allocas(code), mask)
     code = _fence_bfloats(maths.with_library_calls(maths.with_approximate_roots(code, mask)))
     if library := libdevice.definitions_for(code):
         library = mask.restore(_inline_everything(mask.hide(library), mask, "linkonce_odr"))
@@ -111,6 +116,52 @@ def _located(message: str, source: int) -> SourceError:
     return SourceError("invalid IR: " + " ".join(lines[:2])[:200], source)
 
 
+_HOST_WRITES = re.compile(
+    r"^(@\S+ =) (?:internal|linkonce(?:_odr)?)(?= .* externally_initialized )", re.MULTILINE
+)
+_WEAK_REFERENCE = re.compile(
+    r"^(?:(@\S+) = extern_weak (?!.*addrspace\(3\) (?:global|constant))"
+    rf"|declare[^@\n]* extern_weak [^@\n]*(@{NAME})).*",
+    re.MULTILINE,
+)
+
+
+def _resolve_linkage(code: str) -> str:
+    """Nothing more will be linked, but the host may use what the kernels do not."""
+    code = _HOST_WRITES.sub(r"\1", code)
+    absent: set[str] = set()
+
+    def dropped(line: re.Match[str]) -> str:
+        name = line[1] or line[2]
+        if name[1:] in DRIVER_FUNCTIONS or name.startswith(("@__nv_", "@llvm.")):
+            return line[0]
+        absent.add(name)
+        return ""
+
+    code = _WEAK_REFERENCE.sub(dropped, code) if " extern_weak " in code else code
+    return (
+        re.sub(f"@{NAME}", lambda n: "null" if n[0] in absent else n[0], code) if absent else code
+    )
+
+
+_LOCAL_ALLOCA = re.compile(r"^  (%\S+) = (alloca .*, align \d+), addrspace\(5\)(.*)", re.MULTILINE)
+_LOCAL_LIFETIME = re.compile(r"^  .*call void @llvm\.lifetime\.\w+\.p5\(.*", re.MULTILINE)
+
+
+def _with_generic_allocas(code: str) -> str:
+    """NVPTX's own lowering of an `alloca` in the local space leaves pointers of the wrong type."""
+
+    def cast(match: re.Match[str]) -> str:
+        name, alloca, rest = match.groups()
+        generic = f"%gass.alloca.{match.start()}"
+        local = f"addrspacecast ptr {generic} to ptr addrspace(5)"
+        return f"  {generic} = {alloca}{rest}\n  {name} = {local}"
+
+    if ", addrspace(5)" not in code:
+        return code
+    return _LOCAL_LIFETIME.sub("", _LOCAL_ALLOCA.sub(cast, code))  # these take only an `alloca`
+
+
 _DEFINITION = re.compile(
     r"^define(?: (?:private|internal|available_externally|linkonce|weak)(?:_odr)?)?"
     r"(?: dso_local)?(?: hidden| protected)?(?: dllexport)?(?P<head> [^@\n]*)"
@@ -121,7 +172,7 @@ _ATTRIBUTE_GROUP = re.compile(r"^attributes #\d+ = \{.*", re.MULTILINE)
 _COMDAT = re.compile(r" comdat(?:\([^)]*\))?(?=.*\{$)", re.MULTILINE)
 
 
-def _inline_everything(code: str, mask: Mask, linkage: str = "internal") -> str:
+def _inline_everything(code: str, mask: Mask, linkage: str = "internal", force: bool = True) -> str:
     """Have every device function inlined and then dropped, and every kernel kept."""
     targets = "|".join(map(mask.quote, ("target-cpu", "target-features")))
 
@@ -129,7 +180,7 @@ def _inline_everything(code: str, mask: Mask, linkage: str = "internal") -> str:
         head, signature, tail = match.group("head", "signature", "tail")
         if " ptx_kernel " in head:
             return f"define{head}{signature}{tail}"
-        return f"define {linkage}{head}{signature} alwaysinline{tail}"
+        return f"define {linkage}{head}{signature}{' alwaysinline' * force}{tail}"
 
     def allow(group: re.Match[str]) -> str:
         allowed = re.sub(rf' (?:noinline|optnone|(?:{targets})="\d+")(?= )', "", group[0])

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Final, TypeVar
 
 from gass.frontend.emitter import Emitter
+from gass.frontend.llvm.attributes import flushed_types
 from gass.frontend.llvm.layout import Type
 from gass.frontend.llvm.parser import Source
 from gass.frontend.llvm.provenance import base_name, pointer_roots
@@ -24,7 +25,7 @@ _R = TypeVar("_R", bound=Rule)
 INSTRUCTIONS: Final[dict[str, Rule]] = {}
 """How to translate each opcode."""
 CALLS: Final[dict[str, Rule]] = {}
-"""How to translate a call, by the callee's name, less any trailing components."""
+"""How to translate a call, by the callee's name, less any types at its end."""
 
 
 def rule(table: dict[str, Rule], *names: str) -> Callable[[_R], _R]:
@@ -57,9 +58,8 @@ class Scope(Emitter):
         self.options = module.history
         self.pays_for_fences = False
         """Whether `relaxed_atomics` would save any, here or in a callee."""
-        denormals = definition.attributes.get("denormal-fp-math", "")
-        denormals = definition.attributes.get("denormal-fp-math-f32", denormals)
-        self.flushes = denormals.startswith("preserve-sign")
+        self._flushed = flushed_types(definition.attributes)
+        self.flushes = "f32" in self._flushed
         self.values: dict[str, Parts] = {}
         self.by_value: dict[str, Operand] = {}
         """Each `byval` argument's address in the param space."""
@@ -116,8 +116,9 @@ class Scope(Emitter):
         results = [compute(*row) for row in zip(*columns)]
         return results if packed else self.from_lanes(results, type_)
 
-    def ftz(self, kind: str) -> str:
-        return "ftz" if self.flushes and kind == "f32" else ""
+    def ftz(self, kind: str, on_halves: bool = False) -> str:
+        """`on_halves` says that the hardware has the operation for f16, and can flush there."""
+        return "ftz" if kind in self._flushed and (kind == "f32" or on_halves) else ""
 
     def root(self, pointer: Value) -> str:
         name = base_name(pointer)

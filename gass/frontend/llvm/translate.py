@@ -16,6 +16,7 @@ from gass.frontend.calls import link_calls
 from gass.frontend.emitter import i32
 from gass.frontend.kernels import add_parameter, block_shape
 from gass.frontend.llvm import arithmetic, calls, intrinsics, memory, nvvm  # noqa: F401 (their rules)
+from gass.frontend.llvm.allocas import check_allocas
 from gass.frontend.llvm.layout import Type
 from gass.frontend.llvm.parser import Source
 from gass.frontend.llvm.scope import CALLS, INSTRUCTIONS, Parts, Rule, Scope, rule, undefined
@@ -30,6 +31,7 @@ from gass.isa.target import Target
 
 _STRONG_BIAS: Final = 50
 """How many times likelier one way of a branch must be, for the branch to say so."""
+_MANGLED_TYPE: Final = re.compile(r"(?:[av]\d+)*(?:b?f|[ip])\d+|sl?_\w*")
 _COSTLY_FENCES: Final = (
     "seq_cst atomics need fences, which are slow. If these are CUDA's atomicAdd and its kin, "
     "which need none, give --relaxed-atomics (relaxed_atomics=True)"
@@ -55,7 +57,7 @@ def translate_module(
             raise CompileError(f"in '{function.name}': {error}") from None
         module.functions.append(function)
         fenced += [function.name] * scope.pays_for_fences
-    for name in source.exported_data():
+    for name in source.host_symbols():
         variables.symbol(name)
     if fenced:
         others = f" and {len(fenced) - 1} more" if fenced[1:] else ""
@@ -90,17 +92,21 @@ def _read_launch_bounds(function: Function, attributes: dict[str, str]) -> None:
 
 def _read_argument(scope: Scope, argument: Argument) -> None:
     name, type_, attributes = argument
+    forced = attributes.get("alignstack")  # what the "align" annotation becomes
     if isinstance(held := attributes.get("byval"), Type):
         stated = attributes.get("align")
         align = max(held.align, stated if isinstance(stated, int) else 1)
+        align = forced if isinstance(forced, int) else align
         scope.by_value[name] = i32(add_parameter(scope.function, scope.target, held.size, align))
         return
     if "noalias" in attributes:
         scope.objects[name] = f"param.{len(scope.function.params)}"
         if "readonly" in attributes:
             scope.read_only.add(name)
-    offset = i32(add_parameter(scope.function, scope.target, type_.size, type_.align))
-    scope.values[name] = memory.load(scope, "param", offset, type_, {"align": type_.align})
+    as_bytes = type_.form != "scalar" or type_.size > 8 or type_.kind in ("f16", "bf16")
+    align = forced if as_bytes and isinstance(forced, int) else type_.align
+    offset = i32(add_parameter(scope.function, scope.target, type_.size, align))
+    scope.values[name] = memory.load(scope, "param", offset, type_, {"align": align})
 
 
 class _Body:
@@ -116,6 +122,7 @@ class _Body:
     def translate(self) -> None:
         scope, function = self.scope, self.scope.function
         order = self._reverse_postorder()
+        check_allocas(self.statements, order)
         self.blocks[order[0]] = scope.block
         for label in order:
             self._declare_phis(label)
@@ -226,6 +233,9 @@ def _call(scope: Scope, call: Statement) -> Parts:
 
 @cache
 def _rule_for(name: str) -> Rule | None:
+    """A name may end in types. Only NVVM's rules read the rest of a name for themselves."""
     while name and name not in CALLS:
-        name = name.rpartition(".")[0]
+        name, _, last = name.rpartition(".")
+        if not (name.startswith("llvm.nvvm") or _MANGLED_TYPE.fullmatch(last)):
+            return None
     return CALLS.get(name)

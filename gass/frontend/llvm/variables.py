@@ -87,7 +87,10 @@ class Variables:
         if name in self._known:
             return self._known[name]
         plain = plain_name(name)
-        found = self._source.variable(name)
+        try:
+            found = self._source.variable(name)
+        except CompileError as error:
+            raise CompileError(f"the variable '{plain}': {error}") from None
         if found.space not in ("global", "shared", "constant"):
             raise CompileError(f"the variable '{plain}' is in the {found.space} space")
         variable = Variable(plain, cast(Space, found.space), found.type.size, found.align)
@@ -99,6 +102,9 @@ class Variables:
             if found.space == "shared":
                 raise CompileError(f"the shared variable '{plain}' cannot have an initial value")
             self._unfilled.append((variable, found.initialiser))
+        variable.managed = name in self._source.managed
+        if variable.managed and found.space != "global":
+            raise CompileError(f"the managed variable '{plain}' is in the {found.space} space")
         if found.constant:
             self.read_only.add(name)
         self._known[name] = self._module.variables[plain] = variable
@@ -150,4 +156,6 @@ class Variables:
             return "", addend + number
         if not self._source.defines_variable(name := str(value.form)):
             return "", addend + self.pointer_to(name)
-        return self._declare(name).name, addend
+        if (pointee := self._declare(name)).space == "shared":
+            raise CompileError(f"'{holder}' holds the address of a shared variable")
+        return pointee.name, addend
