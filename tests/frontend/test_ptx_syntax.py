@@ -100,6 +100,7 @@ PROGRAMS = {
     ".func (.reg .b32 y) next(.reg .b32 x)\n.global .u32 v; @@ call (r), next, (r); @@" + _NEXT: 6,
     "@@ .func (.reg .b32 y) next(.reg .b32 x); call (r), next, ((1 + 1) * 2); @@" + _NEXT: 5,
     _NEXT + ".func (.reg .b32 y) too(.reg .b32 x); .alias too, next; @@ call (r), too, (r);": 6,
+    ".extern .func (.param .b32 x) unused(.param .b32 x); @@ .reg .b32;": 5,
     _NEXT + "@@ call (_), next, (r);": 5,
     _NEXT + "@@ mov.u64 d0, next; P: .calltargets next; call (r), d0, (r), P;": 6,
     _NEXT + ".global .u32 T[] = {next}; @@ ld.global.u32 d0, [T]; call (r), d0, (r), T;": 6,

@@ -48,21 +48,22 @@ class Declarations:
     def statement(self, linkage: str = "") -> list[Term]:
         """Declare all up to the semicolon."""
         type_, declared = self._type(linkage), []
-        while True:
+        more = self._tokens.peek() != ";"
+        while more:
             declared += self._declarator(type_)
-            if not self._tokens.accept(","):
-                self._tokens.expect(";")
-                return declared
+            more = self._tokens.accept(",")
+        self._tokens.expect(";")
+        return declared
 
     def parameters(self) -> list[Term]:
-        """A list in parentheses, if there is one."""
+        """A list in parentheses, if there is one. A prototype's may repeat a name."""
         tokens, parameters = self._tokens, []
         if tokens.accept("(") and not tokens.accept(")"):
             while True:
                 start, type_ = tokens.at, self._type()
                 if type_.space not in ("param", "reg"):
                     raise tokens.error("a parameter must be .param or .reg", start)
-                parameters.append(self._single(tokens.name(), type_))
+                parameters.append(self._single(tokens.name(), type_, may_repeat=True))
                 if not tokens.accept(","):
                     break
             tokens.expect(")")
@@ -132,14 +133,16 @@ class Declarations:
             raise tokens.error(f"a range may have at most {VALUE_SCALARS} variables")
         return [self._scopes.lookup(f"{name}{number}") for number in range(count)]
 
-    def _single(self, name: str, type_: _Type) -> Term:
+    def _single(self, name: str, type_: _Type, may_repeat: bool = False) -> Term:
         tokens, named_at, extents = self._tokens, self._tokens.at - 1, []
         while type_.space != "reg" and tokens.accept("["):
             extents.append(0 if tokens.peek() == "]" else max(read_integer(tokens), 0))
             tokens.expect("]")
         declared = self._make(type_, extents, name)
         earlier = self._scopes.declare(name, declared)
-        if earlier is not declared and not (_is_external(earlier) or _is_external(declared)):
+        if earlier is not declared and not (
+            may_repeat or any(map(_is_external, (earlier, declared)))
+        ):
             raise tokens.error(f"'{name}' is defined twice", named_at)
         if tokens.accept("="):
             initialisable = type_.space in ("global", "constant") and type_.linkage != ".extern"
