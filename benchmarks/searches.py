@@ -8,7 +8,7 @@ from time import perf_counter
 
 import gass
 from benchmarks.turns import SharedRig, turn
-from benchmarks.variants import require_legal
+from benchmarks.variants import meaning, require_legal
 from gass.runtime.stopwatch import ROUNDS
 from gass.tune import Launch
 from gass.tune.search import Options
@@ -99,10 +99,11 @@ class Workshop:
     def _start(self, case, start):
         if start == "ptxas":
             return nvidia.baseline_of(case, self.arch)
-        source = Source(case.ir(self.arch), case.target(self.arch), fmad=case.fmad)
+        same = meaning(case, self.arch)
+        source = Source(case.ir(self.arch), case.target(self.arch), **same)
         if start == "ir":
             return source
-        return gass.compile(source.text, source.arch, int(start[1]), fmad=case.fmad).cubin
+        return gass.compile(source.text, source.arch, int(start[1]), **same).cubin
 
 
 def speed(times, build, base):

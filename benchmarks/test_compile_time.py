@@ -9,7 +9,7 @@ from time import perf_counter
 import pytest
 
 from benchmarks.reporting import report, reported
-from benchmarks.variants import MAIN, build, options
+from benchmarks.variants import MAIN, build, meaning
 from tests.support import corpus
 
 _ARCH = "sm_90"
@@ -40,7 +40,7 @@ def test_compile_time(benchmark, name, record):
     case = corpus.case(name)
     rounds = [[_milliseconds(build, case, _ARCH, side) for side in MAIN] for _ in range(_ROUNDS)]
     samples = dict(zip(MAIN, zip(*rounds)))
-    flags = [f"--{name.replace('_', '-')}" for name, on in options(case, _ARCH).items() if on]
+    flags = [f"--{name.replace('_', '-')}" for name, on in meaning(case, _ARCH).items() if on]
     job = case.ir(_ARCH), case.target(_ARCH), *flags
     found = {
         "milliseconds": {side: median(its) for side, its in samples.items()},

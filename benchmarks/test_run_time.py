@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.reporting import TIMED_CASES, report, reported
-from benchmarks.variants import MAIN, options
+from benchmarks.variants import MAIN, meaning
 from benchmarks.workers import JobError
 from gass.runtime.stopwatch import ROUNDS, summarise
 
@@ -11,7 +11,7 @@ from gass.runtime.stopwatch import ROUNDS, summarise
 @reported("run time")
 @pytest.mark.parametrize("name", TIMED_CASES)
 def test_run_time(benchmark, name, case, gpu, rig, record):
-    setting = gpu | {"relaxed_atomics": options(case, gpu["arch"])["relaxed_atomics"]}
+    setting = gpu | {"relaxed_atomics": meaning(case, gpu["arch"])["relaxed_atomics"]}
     try:
         samples = rig.milliseconds(name, MAIN, ROUNDS)
     except JobError as error:

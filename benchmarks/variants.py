@@ -18,7 +18,7 @@ def lesser_variants(case):
     return (*ALTERNATIVES, *["-O1"] * ("core" in case.tags))
 
 
-def options(case, arch):
+def meaning(case, arch):
     """What makes gass give a case the meaning that the baseline gives it."""
     return {"fmad": case.fmad, "relaxed_atomics": baseline.relaxes_atomics(arch)}
 
@@ -31,7 +31,7 @@ def build(case, arch, variant):
     pipeline = gass.Pipeline(opt)
     if variant in ALTERNATIVES:
         pipeline.replace(ALTERNATIVES[variant].role, variant)
-    return as_build(gass.compile(source, target, opt, pipeline, **options(case, arch)))
+    return as_build(gass.compile(source, target, opt, pipeline, **meaning(case, arch)))
 
 
 def require_legal(cubins):

@@ -80,8 +80,6 @@ def command(
         raise click.UsageError(f"Missing option '--arch'. Choose from: {', '.join(TARGETS)}")
     if output is None and emit == "cubin":
         output = Path(f"{files[0].stem}.cubin")
-    if output and output.resolve() in [file.resolve() for file in files]:
-        raise click.UsageError(f"the output would overwrite the input {output}")
     plain = emit != "mir" and stack_bytes is None and not any(options.values())
     if arch and (module := _in_bulk(files, arch, opt, max_registers, plain, verbose)):
         _deliver(module, output, emit, started if verbose else None)

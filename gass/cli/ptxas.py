@@ -9,15 +9,14 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple, NoReturn
 
 import gass
-from gass.cli.failures import report
-from gass.cli.files import read_input, write_output
+from gass.cli.failures import UsageError, report
+from gass.cli.files import check_outputs, protecting_inputs, read_input, write_output
 from gass.errors import CompileError, GassError
 from gass.frontend.encoding import is_ptx
 from gass.integrations import job
@@ -40,6 +39,7 @@ class _Flag(NamedTuple):
 _ANY: Final = "(?s).+"
 _BOOLEAN: Final = "true|false"
 _IGNORED: Final = "Accepted; no effect."
+_NEEDS_FALLBACK: Final = f"Relocatable code: an error, unless {_FALLBACK} is set."
 _FLAGS: Final = (
     _Flag("--gpu-name", "-arch", r"\w+", "The GPU generation, such as sm_90a. Required."),
     _Flag("--output-file", "-o", _ANY, "Where to write.  [default: elf.o]"),
@@ -60,26 +60,28 @@ _FLAGS: Final = (
     _Flag("--return-at-end", "-ret-end", "", _IGNORED),
     _Flag("--register-usage-level", "-regUsageLevel", "[0-9]|10", _IGNORED),
     _Flag("--allow-expensive-optimizations", "-allow-expensive-optimizations", _BOOLEAN, _IGNORED),
+    _Flag("--regAllocOptLevel", "-regAllocOptLevel", "[0-9]", _IGNORED),
+    _Flag("--split-compile", "-split-compile", "[0-9]{1,9}", _IGNORED),
+    _Flag("--Ofast-compile", "-Ofc", "0|min|mid|max", _IGNORED),
+    _Flag("--compile-only", "-c", "", _NEEDS_FALLBACK),
+    _Flag("--extensible-whole-program", "-ewp", "", _NEEDS_FALLBACK),
     _Flag("--make-cuda-root", "", _ANY, "Make this folder a CUDA_ROOT for XLA, and exit."),
     _Flag("--version", "-V", "", "Show the version, and exit."),
     _Flag("--help", "-h", "", "Show this message, and exit."),
 )
 _BY_NAME: Final = {name: flag for flag in _FLAGS for name in (flag.long, flag.short) if name}
+_FOR_LINKING: Final = {flag.long for flag in _FLAGS if flag.help is _NEEDS_FALLBACK}
 
 _Options = dict[str, str]
 """Each flag that was given, by its long name, and its value."""
 
 
-class _UsageError(GassError):
-    pass
-
-
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
-        sys.exit(_run(sys.argv[1:] if arguments is None else arguments))
+        with protecting_inputs():
+            sys.exit(_run(sys.argv[1:] if arguments is None else arguments))
     except (Exception, KeyboardInterrupt) as error:
-        status = report("gass-ptxas", error)
-        sys.exit(2 if isinstance(error, _UsageError) else status)
+        sys.exit(report("gass-ptxas", error))
 
 
 def _run(arguments: Sequence[str]) -> int:
@@ -108,11 +110,11 @@ def _parse(arguments: Sequence[str]) -> tuple[_Options, list[str]]:
             continue
         name, equals, value = re.sub(r"^(-[Om])(?=\d)", r"\1=", word).partition("=")
         if (flag := _BY_NAME.get(name)) is None:
-            raise _UsageError(f"the option {name} is not supported; see --help")
+            raise UsageError(f"the option {name} is not supported; see --help")
         if flag.value and not equals:
             value = next(words, "")
         if not re.fullmatch(flag.value, value):
-            raise _UsageError(f"{name} cannot be {value!r}" if value else f"{name} needs a value")
+            raise UsageError(f"{name} cannot be {value!r}" if value else f"{name} needs a value")
         options[flag.long] = value
     return options, files
 
@@ -136,12 +138,13 @@ def _fallback() -> str:
 
 def _compile(options: _Options, files: list[str], arguments: Sequence[str]) -> int:
     output = options.get("--output-file", "elf.o")
-    if os.path.realpath(output) in map(os.path.realpath, files):
-        raise _UsageError(f"the output would overwrite the input {output}")
     if _fallback() and not os.environ.get(job.LOG):
-        raise _UsageError(f"{_FALLBACK} needs {job.LOG} too: callers hide what ptxas prints")
+        raise UsageError(f"{_FALLBACK} needs {job.LOG} too: callers hide what ptxas prints")
     work = _job(options, files)
+    check_outputs(output, os.environ.get(job.LOG))
     try:
+        if linked := sorted(_FOR_LINKING & options.keys()):
+            raise CompileError(f"{linked[0]} asks for relocatable code, which gass does not make")
         module = work.run()
     except GassError as error:
         if not _fallback():
@@ -164,11 +167,11 @@ def _job(options: _Options, files: list[str]) -> job.Job:
     if "--input-as-string" in options:
         sources.append(os.fsencode(options["--input-as-string"]))
     if not sources:
-        raise _UsageError("no input file; see --help")
+        raise UsageError("no input file; see --help")
     for source in sources:
         _check_language(source)
     if "--gpu-name" not in options:
-        raise _UsageError("--gpu-name is missing")
+        raise UsageError("--gpu-name is missing")
     entry = re.search(rb"\.entry\s+([\w$]+)", sources[0])
     return job.Job(
         name=entry[1].decode() if entry else "module",
@@ -192,12 +195,17 @@ def _check_language(source: bytes) -> None:
 
 
 def _run_ptxas(arguments: Sequence[str]) -> int:
+    from gass.manager.processes import ChildDiedError, run_tool  # slow to import
+
     # Without the variable, a "ptxas" that is gass again fails, and does not call itself for ever.
     environment = {name: value for name, value in os.environ.items() if name != _FALLBACK}
     try:
-        return subprocess.call([_fallback(), *arguments], env=environment)
+        status = run_tool([_fallback(), *arguments], env=environment).returncode
     except OSError as error:
         raise GassError(f"cannot run {_FALLBACK}={_fallback()}: {error.strerror}") from None
+    if status < 0:
+        raise ChildDiedError(status)
+    return status
 
 
 def _warnings(module: gass.Module, options: _Options) -> Iterator[str]:

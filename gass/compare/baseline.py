@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import shutil
-import subprocess
 import sysconfig
 import tempfile
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from gass.frontend.llvm.masking import Mask
 from gass.frontend.llvm.maths import with_approximate_roots
 from gass.frontend.llvm.prepare import linked_text
 from gass.frontend.llvm.server import EXACT_LIBDEVICE
+from gass.manager.processes import run_tool
 
 _WHEELS: Final = Path(sysconfig.get_path("purelib"), "nvidia", "cu13", "bin")
 _PACKAGES: Final = {"ptxas": "nvcc"}
@@ -44,7 +44,7 @@ def tool(name: str) -> str:
 
 
 def ptxas_version() -> str:
-    said = subprocess.run([tool("ptxas"), "--version"], capture_output=True, text=True).stdout
+    said = run_tool([tool("ptxas"), "--version"], capture_output=True, text=True).stdout
     return found[1] if (found := re.search(r"V(\d[\d.]*)", said)) else "unknown"
 
 
@@ -79,7 +79,7 @@ def ptxas(ptx: str, arch: str, *flags: str) -> Build:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "in.ptx").write_text(ptx)
         command = [tool("ptxas"), f"-arch={arch}", "-v", *flags, "in.ptx", "-o", "out.cubin"]
-        done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+        done = run_tool(command, capture_output=True, text=True, cwd=folder)
         if done.returncode:
             raise GassError(f"ptxas failed: {'; '.join(done.stderr.splitlines()[:3])}")
         spills = {name: int(size) for name, size in _SPILLS.findall(done.stderr)}

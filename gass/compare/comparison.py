@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import multiprocessing
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from dataclasses import asdict, dataclass
 from functools import partial
 from math import prod
@@ -20,6 +17,7 @@ from gass.compare.figures import as_build, figures_of
 from gass.compare.results import first_difference
 from gass.cubin.reader import read_cubin
 from gass.errors import GassError
+from gass.manager.processes import ChildDiedError, run_forked
 from gass.manager.reading import read_program
 from gass.runtime.gpu import NoGpuError
 from gass.runtime.stopwatch import Stopwatch, summarise
@@ -89,13 +87,12 @@ def _timed(build: Callable[[], Build]) -> tuple[Build, float]:
 def _build_baseline(file: Path, arch: str, fmad: bool | None, relaxed: bool) -> tuple[Build, float]:
     """In a process of its own, since LLVM aborts on what it cannot compile."""
     build = partial(baseline.build, file.read_bytes(), arch, fmad, relaxed)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        try:
-            return pool.submit(_timed, build).result()
-        except BrokenProcessPool:
-            raise GassError(f"{file}: LLVM's NVPTX back end gave up on this input") from None
-        except (GassError, RuntimeError) as error:
-            raise GassError(f"{file}: the baseline cannot compile this: {error}") from None
+    try:
+        return run_forked([partial(_timed, build)])[0]
+    except ChildDiedError as error:
+        raise GassError(f"{file}: LLVM's NVPTX back end gave up on this input: {error}") from None
+    except (GassError, RuntimeError) as error:
+        raise GassError(f"{file}: the baseline cannot compile this: {error}") from None
 
 
 def _run(

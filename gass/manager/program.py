@@ -75,6 +75,8 @@ class Program:
         except SourceError as error:
             raise CompileError(f"{self.names[error.source]}{where}: {error}") from None
         except GassError as error:
-            kinds = (k for k in (InternalError, PipelineError) if isinstance(error, k))
-            kind = next(kinds, CompileError)
+            kinds = (
+                k for k in (InternalError, PipelineError, CompileError) if isinstance(error, k)
+            )
+            kind = next(kinds, GassError)
             raise kind(f"{', '.join(self.names)}{where}: {error}") from error.__cause__

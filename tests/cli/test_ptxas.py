@@ -67,6 +67,8 @@ def squared(path="OUT"):
         ("-lineinfo -v --gpu-name=sm_90a IN -o OUT", FUSED),
         ("-lineinfo -suppress-debug-info --fmad=false -v --gpu-name=sm_90a IN -o OUT", UNFUSED),
         ("-g -v --opt-level 0 '' --gpu-name=sm_90a IN -o OUT", FUSED),
+        ("-lineinfo -v --regAllocOptLevel=2 --gpu-name=sm_90a IN -o OUT", FUSED),
+        ("-split-compile=2 -arch=sm_90a -m64 --Ofast-compile=max IN -o OUT", FUSED),
         ("IN -o OUT -arch=sm_90a --warn-on-spills", FUSED),
         ("IN -o OUT -arch=sm_90a --warn-on-spills -O0 --generate-line-info --device-debug", FUSED),
         ("-arch sm_90a -m64 -O 3 -fmad false -maxrregcount 32 --output-file=OUT IN", UNFUSED),
@@ -106,7 +108,8 @@ def test_resources_and_spills_are_reported_in_ptxas_words(ptxas):
     ("line", "ptx", "status", "message"),
     [
         ("IN -o OUT -arch=sm_86 --def-load-cache=cg", SQUARE, 2, "--def-load-cache is not supp"),
-        ("IN -o OUT -arch=sm_86 -c", SQUARE, 2, "-c is not supported"),
+        ("IN -o OUT -arch=sm_86 -c", SQUARE, 1, "--compile-only asks for relocatable code"),
+        ("IN -o OUT -arch=sm_86 -ewp", SQUARE, 1, "asks for relocatable code"),
         ("IN -o OUT -arch=sm_86 -O4", SQUARE, 2, "-O cannot be '4'"),
         ("IN -o OUT -arch=sm_86 -m32", SQUARE, 2, "-m cannot be '32'"),
         ("IN -o OUT -arch=sm_86 -v=1", SQUARE, 2, "-v cannot be '1'"),

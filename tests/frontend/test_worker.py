@@ -54,8 +54,9 @@ def killed_while_optimising(monkeypatch, number):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_child_that_is_killed_fails_the_compile(monkeypatch, number):
-    with pytest.raises(CompileError, match=f"killed by signal {int(number)}"):
+    with pytest.raises(gass.GassError, match=f"killed by signal {int(number)}") as caught:
         killed_while_optimising(monkeypatch, number)
+    assert not isinstance(caught.value, CompileError)  # on which a tuner would skip a candidate
 
 
 def test_doing_without_a_crashed_optimiser_is_mentioned(monkeypatch):

@@ -31,7 +31,7 @@ HONOURED: Final = {
         nvvm.maxntid nvvm.reqntid nvvm.minctasm nvvm.maxnreg nvvm.cluster_dim
         denormal-fp-math denormal-fp-math-f32 nvptx-f32ftz no-builtins no-builtin-*""",
     "module flag": "nvvm-reflect-ftz nvvm-reflect-prec-sqrt",
-    "annotation": "managed",
+    "annotation": "kernel managed",
     "metadata": "nvvm.annotations",
     "variable": "llvm.used llvm.compiler.used",
     "operand bundle": "",
@@ -48,7 +48,7 @@ IGNORED: Final = {
             dead_on_unwind dead_on_return memory mustprogress willreturn noreturn norecurse
             nocallback nofree nosync nounwind speculatable nocreateundeforpoison
             nodivergencesource allocalign allockind allocptr allocsize vscale_range
-            unnamed_addr local_unnamed_addr""",
+            unnamed_addr local_unnamed_addr argmemonly inaccessiblememonly""",
         "attribute": """
             nvvm.grid_constant uniform-work-group-size unsafe-fp-math approx-func-fp-math
             no-infs-fp-math no-nans-fp-math no-signed-zeros-fp-math no-trapping-math

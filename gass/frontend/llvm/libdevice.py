@@ -69,8 +69,6 @@ def _contents(path: str) -> tuple[str, dict[str, str], str]:
     """The library's types; each function and variable, by name; its attributes and metadata."""
     try:
         text = worker.ask("disassemble", Path(path).read_bytes())
-    except worker.StoppedError:
-        raise
     except (OSError, CompileError) as error:
         raise CompileError(f"cannot read {path}: {str(error).splitlines()[-1]}") from None
     found = list(_ENTITY.finditer(text))

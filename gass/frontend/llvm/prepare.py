@@ -86,8 +86,6 @@ def _text(source: bytes, index: int) -> str:
         return text
     try:
         return worker.ask("disassemble", source)
-    except worker.StoppedError:
-        raise
     except CompileError as error:
         raise SourceError(f"damaged bitcode: {str(error).splitlines()[-1]}", index) from None
 

@@ -49,7 +49,7 @@ class CrashedError(CompileError):
         return f"LLVM gave up on this input: {self.last_words}"
 
 
-class StoppedError(CompileError):
+class StoppedError(GassError):
     """LLVM's process was killed from outside, which says nothing about the input."""
 
 
@@ -84,7 +84,7 @@ class _Child:
             data += more
         return data
 
-    def cause_of_death(self, allowance: Allowance) -> CompileError:
+    def cause_of_death(self, allowance: Allowance) -> GassError:
         if (status := self.process.wait()) == -signal.SIGPROF:
             limit = f"it was stopped at its limit of {allowance.seconds:.0f} s"
             return CompileError(f"LLVM gave up on this input: {limit}")
