@@ -5,7 +5,7 @@ import pytest
 from gass.isa.operands import negated
 from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.machine.reconverge import reconverge
-from gass.passes.machine.warp_syncs import FUNNEL
+from gass.passes.regalloc.budget import FUNNEL
 from tests.support.flow_text import Flow, random_graph
 
 
