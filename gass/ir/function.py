@@ -140,7 +140,7 @@ class Variable:
     """The addresses inside `data` that are not whole generic ones."""
 
     def pointees(self) -> list[str]:
-        return [held[1] for held in (*self.pointers, *self.address_bytes)]
+        return [name for _, name, _ in self.pointers] + [p.pointee for p in self.address_bytes]
 
 
 @dataclass(frozen=True, slots=True)
