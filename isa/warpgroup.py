@@ -19,7 +19,7 @@ COUNTER: Final = Name("gsb0")
 MOST_GROUPS: Final = 7
 """The greatest number that a wait can leave in flight."""
 LOWEST_REGISTER: Final = 24
-"""ptxas never gives a multiplication a register below this one."""
+"""ptxas gives a multiplication no register below this one. The hardware accepts them."""
 DESCRIPTOR_ROOM: Final = 18
 """The uniform registers to leave free for the descriptors of the next few multiplications."""
 AFTER_WAIT: Final = "after_wait"
@@ -58,6 +58,11 @@ def groups_left(instr: Instr) -> int | None:
     count = instr.srcs[1]
     assert isinstance(count, Imm)
     return count.value
+
+
+def release_held(instr: Instr) -> None:
+    """Take from a fence or a wait the sources that it has only to keep their values allocated."""
+    instr.srcs = instr.srcs[: 0 if is_fence(instr) else 2]
 
 
 def closes_group(instr: Instr) -> bool:

@@ -31,7 +31,6 @@ from gass.isa.target import DRIVER_BANK, Target
 from gass.passes.analysis.driver_calls import has_returning_calls, is_returning_call
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.context import Context
-from gass.passes.control.reductions import first_unused
 from gass.passes.regalloc.files import MEMORY, WORD_BYTES
 from gass.passes.regalloc.moves import Mover, ParallelCopy
 
@@ -75,10 +74,15 @@ def lower_calls(function: Function, context: Context) -> None:
 
 
 def _shift_uniform_registers(function: Function) -> None:
-    """Move them all above the callee's. A kernel that a call can only end may do without."""
-    count, shift = first_unused(function, "UR"), driver.SCRATCH_UNIFORM_REGISTERS
-    if count + shift <= FILE_SIZES["UR"]:
-        names = {physical("UR", index): physical("UR", index + shift) for index in range(count)}
+    """Move them all above the callee's. A kernel that a call can only end may do without.
+
+    Those of commands are there already.
+    """
+    shift = driver.SCRATCH_UNIFORM_REGISTERS
+    used = {r for i in function.instrs() for r in (*i.written(), *i.read()) if r.kind == "UR"}
+    low = [reg for reg in used if reg.index < shift]
+    names = {r: physical("UR", r.index + shift) for r in low if r.index + shift < FILE_SIZES["UR"]}
+    if len(names) == len(low) and used.isdisjoint(names.values()):
         for instr in function.instrs():
             instr.rename_defs(names)
             instr.rename_uses(names)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from gass.errors import CompileError
 from gass.ir.function import Function
 from gass.isa.instruction import Instr
-from gass.isa.operands import STACK_POINTER, physical
+from gass.isa.operands import FILE_SIZES, STACK_POINTER, Reg, physical
 
 
 def first_unused(function: Function, file: str) -> int:
@@ -18,13 +18,21 @@ def first_unused(function: Function, file: str) -> int:
     return 1 + max((reg.index for reg in (STACK_POINTER, *used) if reg.kind == file), default=-1)
 
 
+def spare_uniform_register(function: Function) -> Reg:
+    """One that nothing uses, of which the allocator leaves a few: the next, or else the last."""
+    used = {reg for instr in function.instrs() for reg in (*instr.written(), *instr.read())}
+    indices = first_unused(function, "UR"), *reversed(range(FILE_SIZES["UR"]))
+    spares = (physical("UR", index) for index in indices)
+    if spare := next((reg for reg in spares if not reg.fixed and reg not in used), None):
+        return spare
+    raise CompileError("no uniform register is left for a reduction in divergent code")
+
+
 def lower_reductions(function: Function) -> None:
     private = {i for i in function.instrs() if i.op == "REDUX" and i.defs[0].regs[0].kind == "R"}
     if not private:
         return
-    spare = physical("UR", first_unused(function, "UR"))
-    if spare.fixed:
-        raise CompileError("no uniform register is left for a reduction in divergent code")
+    spare = spare_uniform_register(function)
     for block in function.blocks:
         instrs, block.instrs = block.instrs, []
         for instr in instrs:

@@ -25,7 +25,7 @@ def settle_products(function: Function, context: Context) -> None:
         return
     for instr in function.instrs():
         if instr.op == "WARPGROUP":
-            del instr.srcs[0 if warpgroup.is_fence(instr) else 2 :]  # the values that it held
+            warpgroup.release_held(instr)
         elif instr.op in warpgroup.PRODUCTS and instr.guard is not None:
             instr.srcs[warpgroup.descriptor_position(instr) + 1], instr.guard = instr.defs[0], None
     for flight in flights(function):

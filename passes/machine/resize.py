@@ -2,6 +2,9 @@
 
 It starts with exactly as many registers as it may have, since the block's pool holds only what its
 warps release. Each release is made the first thing in a block, so that every block has one limit.
+
+The counts are only a matter of speed, so they are ignored where they cannot be kept, as by ptxas:
+if nothing bounds the count to start from, or if the driver's functions would have to run with them.
 """
 
 from __future__ import annotations
@@ -13,29 +16,32 @@ from gass.isa.instruction import Instr
 from gass.passes.analysis.driver_calls import has_returning_calls
 from gass.passes.context import Context
 from gass.passes.regalloc.budget import counts_at_entry, launch_limit
+from gass.passes.regalloc.concessions import ignore_resizes
 
 
 def delimit_register_counts(function: Function, context: Context) -> None:
     if not resizing.any_resize(function.instrs()):
         return
-    caps = function.max_registers, context.max_registers
-    if not any((*caps, function.required_threads, function.max_threads)):
-        raise CompileError("setmaxnreg needs a count to start from: give maxnreg or launch bounds")
-    if has_returning_calls(function):
-        raise CompileError("a kernel with setmaxnreg cannot call printf, malloc or free")
-    function.max_registers = launch_limit(function, context) // resizing.STEP * resizing.STEP
+    has_cap = function.max_registers or context.max_registers
+    has_bounds = function.required_threads or function.max_threads
+    if not (has_cap or has_bounds) or has_returning_calls(function):
+        ignore_resizes(function, context)
+        return
+    start = launch_limit(function, context) // resizing.STEP * resizing.STEP
     function.blocks = [new for old in function.blocks for new in _cut(function, old)]
-    for block, counts in counts_at_entry(function, function.max_registers).items():
+    for block, counts in counts_at_entry(function, start).items():
         for instr in block.instrs:
-            if wanted := resizing.new_count(instr):
-                _check(instr, wanted, counts)
-
-
-def _check(instr: Instr, wanted: int, counts: frozenset[int]) -> None:
-    if resizing.is_release(instr) and wanted > max(counts):
-        raise CompileError(f"setmaxnreg.dec cannot raise {max(counts)} registers to {wanted}")
-    if not resizing.is_release(instr) and wanted < (least := min(counts - {wanted}, default=0)):
-        raise CompileError(f"setmaxnreg.inc cannot lower {least} registers to {wanted}")
+            if not (wanted := resizing.new_count(instr)):
+                continue
+            most, least = max(counts), min(counts - {wanted}, default=0)
+            if resizing.is_release(instr) and wanted > most:
+                raise CompileError(f"setmaxnreg.dec cannot raise {most} registers to {wanted}")
+            if not resizing.is_release(instr) and wanted < least:
+                if has_cap or least != start:
+                    raise CompileError(f"setmaxnreg.inc cannot lower {least} registers to {wanted}")
+                ignore_resizes(function, context)  # the bounds give each warp more than it claims
+                return
+    function.max_registers = start
 
 
 def _cut(function: Function, block: Block) -> list[Block]:

@@ -10,7 +10,8 @@
 
 The budget is a step of occupancy: the scheduler's goal, or the first above it that holds the values
 which cannot be rematerialised. Only at the hard limit does anything go to memory. Counting values
-ignores alignment and copies, so an attempt can fail; the next one then leaves more room.
+ignores alignment and copies, so an attempt can fail; the next one then leaves more room. Where
+no room is enough, the function itself has to give way (concessions).
 Where warps change their register count as they run, each block keeps within its own.
 """
 
@@ -20,7 +21,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Final
 
-from gass.errors import CompileError, InternalError
 from gass.ir.edit import remove_unreachable
 from gass.ir.function import Block, Function
 from gass.isa import commands, resizing, warpgroup
@@ -30,14 +30,16 @@ from gass.isa.operands import FILE_SIZES, PT, RZ, STACK_POINTER, Const, Imm, Reg
 from gass.isa.target import DRIVER_BANK, RESERVED_REGISTERS, Target
 from gass.isa.timing import timing_for
 from gass.limits import require_within
+from gass.passes.analysis.driver_calls import has_returning_calls, is_returning_call
 from gass.passes.analysis.loops import Loops
 from gass.passes.analysis.occupancy import occupancy_steps
 from gass.passes.context import Context
 from gass.passes.regalloc.assign import Assigner, find_shadows
 from gass.passes.regalloc.banks import find_rivals
-from gass.passes.regalloc.budget import block_limits, register_limit
+from gass.passes.regalloc.budget import block_limits, register_limit, uniform_limit
 from gass.passes.regalloc.check import check_allocation, check_block_limits
 from gass.passes.regalloc.coalesce import coalesce
+from gass.passes.regalloc.concessions import Concessions
 from gass.passes.regalloc.files import MEMORY, UNIFORM_FILES, WORD_BYTES, OutOfRegisters, rename
 from gass.passes.regalloc.lower import balance_moves, lower_copies, lower_phis
 from gass.passes.regalloc.moves import Mover, machine_move
@@ -65,12 +67,20 @@ class _Room:
 
 def allocate_registers(function: Function, context: Context) -> None:
     remove_unreachable(function)
-    limit, limits = register_limit(function, context), block_limits(function, context)
-    _check_products(limits)
     lower_computing_copies(function, context.target)
-    snapshot = Snapshot(function)
-    loops = Loops(function)
-    room = _Room()
+    concessions = Concessions(function, context)
+    while True:
+        try:
+            _allocate(function, context)
+            return
+        except OutOfRegisters as failure:
+            concessions.make(failure.file)
+
+
+def _allocate(function: Function, context: Context) -> None:
+    """If no attempt fits, the function is left as it was."""
+    limit, limits = register_limit(function, context), block_limits(function, context)
+    snapshot, loops, room = Snapshot(function), Loops(function), _Room()
     while True:
         try:
             _Attempt(function, context.target, loops, snapshot, limits, room).run()
@@ -83,14 +93,6 @@ def allocate_registers(function: Function, context: Context) -> None:
         check_block_limits(function, block_limits(function, context))
 
 
-def _check_products(limits: dict[Block, int]) -> None:
-    for block, limit in limits.items():
-        products = (instr for instr in block.instrs if instr.op in warpgroup.PRODUCTS)
-        needed = max((len(warpgroup.owned(product)) for product in products), default=0)
-        if needed + RESERVED_REGISTERS > limit:
-            raise CompileError(f"an instruction needs more than the {limit} registers allowed")
-
-
 def _more_room(room: _Room, file: str, limit: int) -> _Room:
     if file == MEMORY:
         return replace(room, stack_pointer=True)
@@ -98,9 +100,7 @@ def _more_room(room: _Room, file: str, limit: int) -> _Room:
         return replace(room, predicates=room.predicates + 1)
     if file == "R" and room.registers < limit:
         return replace(room, registers=room.registers + max(1, room.registers // 2))
-    if file == "R":
-        raise CompileError(f"an instruction needs more than the {limit} registers allowed")
-    raise InternalError(f"the values do not fit in the {file} registers")
+    raise OutOfRegisters(file)
 
 
 class _Attempt:
@@ -127,8 +127,8 @@ class _Attempt:
         if function.frame_bytes or room.stack_pointer:
             self._reserve(STACK_POINTER)
         if commands.any_command(function.instrs()):
-            for reg in (*commands.OPERANDS, commands.GUARD):
-                self._reserve(reg)
+            self._reserve(commands.GUARD)
+        self.usable["UR"] = (1 << uniform_limit(function)) - 1
         self.names: dict[Reg, Reg] = {}
         self.entry_places: dict[str, dict[Block, Places]] = {}
         """For the files that needed repair, where each value is at the top of each block."""
@@ -137,6 +137,7 @@ class _Attempt:
         self.ranges = self._measure()
 
     def run(self) -> None:
+        self._check_calls()
         self._fit_predicates()
         self._fit_registers()
         self._assign()
@@ -156,6 +157,14 @@ class _Attempt:
         """The greatest register count with the best occupancy at which so many values fit."""
         steps = occupancy_steps(self.function, self.target, self.limit)
         return next((count for count in steps if self._capacity(count) >= values), self.limit)
+
+    def _check_calls(self) -> None:
+        """A call to the driver keeps no uniform predicate."""
+        if has_returning_calls(self.function):
+            pressure = self.ranges.pressure("UP")
+            steps = (step for block in self.function.blocks for step in self.ranges.numbered(block))
+            if any(pressure[point] for point, instr in steps if is_returning_call(instr)):
+                raise OutOfRegisters("UP")
 
     def _fit_predicates(self) -> None:
         capacity = FILE_SIZES["P"] - self.room.predicates

@@ -10,8 +10,10 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.ir.function import Block, Function
-from gass.isa import resizing
+from gass.isa import commands, driver, resizing
+from gass.isa.operands import FILE_SIZES
 from gass.isa.target import MAX_BLOCK_THREADS, MAX_REGISTERS, WARP_SIZE
+from gass.passes.analysis.driver_calls import has_returning_calls
 from gass.passes.context import Context
 
 MIN_REGISTERS: Final = 16
@@ -22,6 +24,8 @@ FUNNEL: Final = "funnel"
 """The note on a collective that may meet others through a funnel."""
 FUNNEL_REGISTERS: Final = 7
 """Funnels are built after allocation, from registers that it has left."""
+_SPARE_UNIFORM_REGISTERS: Final = 2
+"""For funnels, and for reductions in divergent code."""
 
 
 def register_limit(function: Function, context: Context) -> int:
@@ -40,6 +44,15 @@ def block_limits(function: Function, context: Context) -> dict[Block, int]:
             limits[block] = min(MAX_REGISTERS, *counts, *resizes)
     aside = _set_aside(function)
     return {block: limit - aside for block, limit in limits.items()}
+
+
+def uniform_limit(function: Function) -> int:
+    """How many uniform registers, from the first on, the passes after allocation leave to it."""
+    end = (
+        commands.OPERANDS[0].index if commands.any_command(function.instrs()) else FILE_SIZES["UR"]
+    )
+    shift = driver.SCRATCH_UNIFORM_REGISTERS if has_returning_calls(function) else 0
+    return end - shift - _SPARE_UNIFORM_REGISTERS
 
 
 def _has_funnels(function: Function) -> bool:

@@ -305,7 +305,7 @@ class _Checker:
             return holds.get(operand.regs[0], _NOTHING) if plain else _NOTHING
 
         def truth(names: Names) -> Names:
-            return frozenset(n for n in names if n in (0, 1) or getattr(n, "kind", "") == "P")
+            return frozenset(n for n in names if n in (0, 1) or "P" in getattr(n, "kind", ""))
 
         op, srcs = instr.op, instr.srcs
         places: list[Place] = [*instr.written()]

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import matrices
 from tests.support.matrices import GPU, arch_of, names, registers
+from tests.tensor.test_wgmma import COMMIT, FENCE, MACHINES, Problem, wait
 
 
 def _tiled_f64(arch, counts, shape, rows, columns, bystanders):
@@ -50,3 +51,73 @@ def test_f64_products_in_every_shape(machine, shape, rows, columns, cap):
     np.testing.assert_array_equal(output, expected)
     starts = re.findall(r"DMMA\S* R\d+, R(\d+)", module.sass)
     assert starts and not any(int(start) % (m * k // 16) for start in starts)
+
+
+_TRIPS = 3
+
+
+def _accumulators(problem, kinds, in_flight=0, around=("", "")):
+    """A loop that adds the product to one accumulator for each kind, and then their weighted sum.
+
+    Gives the code and its result. Accumulator `j` starts as the addend plus `j`.
+    """
+    count = len(problem.sums)
+    start, body, end = [f".reg .b32 a<{count * len(kinds)}>;"], [], []
+    expected = problem.addend.copy()
+    for j, kind in enumerate(kinds):
+        sums = [f"a{count * j + at}" for at in range(count)]
+        start += [f"add.s32 {name}, d{at}, {j};" for at, name in enumerate(sums)]
+        factor = names("r", 4) if kind == "registers" else "w0"
+        adds = "p" if kind == "restarts" else "1"
+        product = f"{problem.name} {names('a', count, count * j)}, {factor}, w1, {adds};"
+        total, times = problem.addend + j, _TRIPS
+        if kind == "restarts":
+            product, total, times = f"setp.ne.u32 p, i, 1; {product}", 0, _TRIPS - 1
+        elif kind == "branch":
+            product = f"setp.eq.u32 p, i, 1; @p bra SKIP{j}; {product} SKIP{j}:"
+            times -= 1
+        elif kind == "twice":
+            product, times = 2 * product, 2 * times
+        body.append(product)
+        if kind != "unused":
+            end += [f"mad.lo.s32 d{at}, {name}, {j + 2}, d{at};" for at, name in enumerate(sums)]
+            expected += (j + 2) * (total + times * problem.product)
+    code = f"""{" ".join(start)} {around[0]} mov.u32 i, 0;
+    AGAIN: {FENCE} {" ".join(body)} {COMMIT} {wait(in_flight)}
+    add.u32 i, i, 1; setp.lt.u32 q, i, n; @q bra AGAIN; {wait()} {around[1]} {" ".join(end)}"""
+    return code, expected
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize(
+    "n, kinds, in_flight, cap, opt",
+    [
+        (128, "shared shared shared shared", 0, None, 2),
+        (256, "registers shared", 1, None, 0),
+        (64, "branch restarts twice unused", 1, 62, 2),
+        (24, "registers unused branch registers twice restarts", 0, 42, 1),
+        (8, "registers " * 12, 1, 34, 2),
+    ],
+)
+def test_accumulators_are_spilled(machine, n, kinds, in_flight, cap, opt):
+    problem = Problem(n, "s32.s8.s8")
+    code, expected = _accumulators(problem, kinds.split(), in_flight)
+    assert "STL" in problem.check(code, machine, expected, _TRIPS, opt=opt, max_registers=cap)
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize("count, is_kept", [(64, True), (32, False)])
+def test_a_release_is_ignored_only_if_it_leaves_no_room_for_a_product(machine, count, is_kept):
+    problem = Problem(64, "s32.s8.s8")
+    resizes = f"setmaxnreg.dec.sync.aligned.u32 {count};", "setmaxnreg.inc.sync.aligned.u32 128;"
+    code, expected = _accumulators(problem, ["shared", "registers"], 0, resizes)
+    sass = problem.check(code, machine, expected, _TRIPS, max_registers=128)
+    assert ("USETMAXREG" in sass) == is_kept
+
+
+def test_a_result_keeps_off_a_factor_that_is_never_waited_for():
+    problem = Problem(8, "s32.s8.s8")
+    product = f"{problem.name} {names('d', 4, 100)}, {{r0, r0, r1, r1}}, w1, 0;"
+    sass = problem.check(FENCE + product + COMMIT, "sm_90a", problem.addend, opt=0)
+    ((result, factor),) = re.findall(r"IGMMA\S* (R\d+), (R\d+)", sass)
+    assert result != factor

@@ -126,9 +126,11 @@ def test_impossible_register_counts_are_refused(text, arch, message):
         gass.compile(text, arch, max_registers=96)
 
 
-def test_the_starting_count_must_be_known():
-    with pytest.raises(gass.CompileError, match="needs a count to start from"):
-        gass.compile(crowded(24, 168).replace('"nvvm.reqntid"="256"', ""), "sm_90a")
+@pytest.mark.parametrize("bounds", ["", '"nvvm.reqntid"="256"'], ids=["unknown", "above the claim"])
+def test_counts_are_ignored_without_a_fitting_one_to_start_from(bounds):
+    module = gass.compile(crowded(24, 168).replace('"nvvm.reqntid"="256"', bounds), "sm_90a")
+    assert "USETMAXREG" not in module.sass
+    run_crowded(module)
 
 
 def test_the_simulator_notices_an_empty_pool():

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gass.errors import CompileError, InternalError
+from gass.errors import CompileError
 from gass.ir.text import print_function
 from gass.isa.operands import STACK_POINTER
 from gass.passes.regalloc.files import UNIFORM_FILES, writes_uniform
@@ -129,8 +129,8 @@ def test_an_instruction_that_cannot_fit_is_refused():
         allocated(parsed(text), cap=16)
 
 
-def test_too_many_uniform_values_are_an_internal_error():
-    with pytest.raises(InternalError, match="UR registers"):
+def test_too_many_uniform_values_that_nothing_else_can_stand_for_are_refused():
+    with pytest.raises(CompileError, match="in UR registers at once"):
         allocated(parsed(all_live(64).replace(":R", ":UR")))
 
 

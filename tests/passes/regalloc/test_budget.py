@@ -13,6 +13,8 @@ from tests.passes.regalloc.programs import context_for
         ({}, 300, 255),
         ({}, 40, 40),
         ({"max_registers": 48}, 64, 48),
+        ({"max_registers": 16}, None, 16),
+        ({"max_registers": 8}, None, 24),
         ({"max_threads": (1024, 1, 1)}, None, 64),
         ({"max_threads": (16, 16, 1), "min_blocks": 2}, None, 128),
         ({"required_threads": (384, 1, 1)}, None, 168),
