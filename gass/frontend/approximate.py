@@ -117,7 +117,8 @@ def of_high_word(e: Emitter, name: str, x: Operand) -> Operand:
 def rsqrt_double(e: Emitter, x: Operand) -> Operand:
     """`rsqrt.approx.f64`: the hardware's estimate, and one step of third order."""
     tiny = e.compare("olt", e.op("fabs", x), 2.0**-1022)
-    x = _scaled_if(e, tiny, x, 2.0**54)
+    # Even a product with 1 makes a NaN show in the high word, which is all `mufu` reads.
+    x = e.op("fmul", x, e.select(tiny, constant(2.0**54, "f64"), 1.0))
     estimate = of_high_word(e, "rsq", x)
     error = e.op("fma", e.op("fmul", x, estimate), e.op("fneg", estimate), 1.0)
     series = e.op("fma", error, 0.375, 0.5)

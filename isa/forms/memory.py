@@ -86,6 +86,7 @@ def _access(kind: str, form: Form, plain: Form) -> list[Form]:
 def _atomic(form: Form, wide: int) -> list[Form]:
     plain = replace(paired(form), unused={RC: RZ} if form.defs else {})
     old = between(0, 80, [plain, *plus_uniform(form, UC, wide)])
+    old += between(90, LAST, [paired(form)] * bool(form.defs))  # for the shared memory of a cluster
     base = BASE_64(zero=form.since >= 90 or not form.defs)
     return ordered("atomic", [*described(form, UC, wide | ATOMIC_DESCRIBED, base), *old])
 

@@ -105,7 +105,7 @@ def _load(s: Selector, instr: Instr) -> Words:
 
 def _load_constant(s: Selector, instr: Instr, words: int) -> Words:
     if instr.mods[0] == "param":
-        bank, start = DRIVER_BANK, s.target.params_at
+        bank, start = DRIVER_BANK, s.target.params_start(s.sizes["param"])
     else:
         bank, start = int(instr.notes.get("bank", DATA_BANK)), 0
     (index,), offset = _split(s, instr.srcs[0], _MAX_BANK_OFFSET - start)

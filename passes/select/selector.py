@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Final
 
 from gass.errors import CompileError
-from gass.ir.function import Block, Function, Module
+from gass.ir.function import Block, Function, Module, param_bytes
 from gass.ir.generic import bit_width, type_of
 from gass.isa.codec import codec_for
 from gass.isa.instruction import NO_NOTES, Instr, Notes
@@ -102,7 +102,7 @@ class Selector:
         variables, offsets = self._module.variables, constant_offsets(self._module)
         return {
             "constant": max((at + variables[name].size for name, at in offsets.items()), default=0),
-            "param": max((p.offset + p.size for p in self.function.params), default=0),
+            "param": param_bytes(self.function.params),
         }
 
     # Looking at generic values

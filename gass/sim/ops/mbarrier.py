@@ -124,7 +124,7 @@ def _after_copies(b: Binding) -> Action:
 
 
 def _syncs(b: Binding) -> Action:
-    b.allow(("TRANS64", "64", "TRYWAIT", "RED", "IV", "WB"))
+    b.allow(("TRANS64", "64", "TRYWAIT", "TMASK", "RED", "IV", "WB"))
     kind, memory = b.one_of(("ARRIVE", "PHASECHK", "EXCH", "CCTL")), b.machine.memory
     if kind == "CCTL":
         return nothing

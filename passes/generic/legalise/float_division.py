@@ -160,7 +160,8 @@ def _slow_f64(b: Builder, n: Operand, d: Operand, mode: str) -> Operand:
         factor = b.select(
             d_regular, high_word(b, d_scaled), high_word(b, estimate(b, "rcp", d_scaled))
         )
-        return [b.fmul(n, from_high_word(b, factor, "f64"))]
+        product = b.fmul(n, from_high_word(b, factor, "f64"))
+        return [b.select(b.fcmp("uno", d, d), d_scaled, product)]  # a NaN keeps its payload
 
     return b.if_else(b.and_(n_regular, d_regular), regular, special)[0]
 

@@ -11,6 +11,8 @@ NaN operand it is a NaN. The slow path scales a tiny operand up and tries again.
 
 from __future__ import annotations
 
+import math
+
 from gass.ir.builder import Builder
 from gass.ir.floats import FORMATS, rounding_mode
 from gass.ir.generic import type_of
@@ -37,7 +39,8 @@ def square_root(b: Builder, instr: Instr) -> Operand:
         plain = flushed(b, x, instr.mods)
         # Only tiny operands have a root to find. The rest are their own roots, or have none.
         root, fine = _root(b, b.fmul(plain, 4.0 ** (f.precision + 1)), mode)
-        special = b.select(b.fcmp("oge", plain, 0.0), plain, f.nan)
+        invalid = b.fmul(b.fsub(plain, plain), math.inf)  # a NaN, with any payload that it had
+        special = b.select(b.fcmp("oge", plain, 0.0), plain, invalid)
         return [b.select(fine, b.fmul(root, 0.5 ** (f.precision + 1)), special)]
 
     root, fine = _root(b, x, mode)

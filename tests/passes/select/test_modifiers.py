@@ -28,7 +28,7 @@ def lowered(code, passes=(legalise, select_instructions), arch="sm_90"):
         ("%r:f32 = mufu.rcp.rz %f", "rz"),
         ("%r:f64 = fdiv.sat %d, %d", "sat"),
         ("%r:f64 = copysign.ftz %d, %d", "ftz"),
-        ("%r:i64 = udiv.rp %l, %l", "rp"),
+        ("%r:i64 = udiv.sat %l, %l", "sat"),
         ("%r:i32 = load.global.streaming %l", "streaming"),
     ],
 )

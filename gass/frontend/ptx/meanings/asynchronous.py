@@ -95,7 +95,9 @@ def _await_products(use: Use) -> None:
 def _multiply_in_background(use: Use) -> list[Operand]:
     _require_warpgroups(use)
     shape, types = shape_of(use), element_types(use)
-    use.require(len(types) == 3 and types[1] in _WGMMA and not use.flag("sp"))
+    if "b1" in types:
+        raise CompileError(f"warpgroup products of single bits are not supported ('{use.name}')")
+    use.require(len(types) == 3 and types[1] in _WGMMA)
     total, a, b = types
     factors, count = _WGMMA[a], shape.n * BITS[total] // 64
     use.require(_WGMMA.get(b) is factors and total in factors.accumulators)

@@ -56,11 +56,16 @@ def _fence_async_one_way(use: Use) -> None:
     _fence_shared(use.e, use.choice(("acquire", "release")))
 
 
+def _copy_engine_scope(use: Use) -> str:
+    """It reads tensor maps through L2, even for the block that wrote them."""
+    return "sys" if use.choice(SCOPES) == "sys" else "gpu"
+
+
 @meaning("fence.proxy.tensormap::generic", sources=(0, 2), writes=False)
 def _fence_tensor_map(use: Use) -> None:
     require_generation(use, 90)
     e, order = use.e, use.choice(("acquire", "release"))
-    e.effect(f"fence.acq_rel.{SCOPES[use.choice(SCOPES)]}")
+    e.effect(f"fence.{'release' if order == 'release' else 'acq_rel'}.{_copy_engine_scope(use)}")
     if order == "acquire":
         use.require(use.literal(1) == _TENSOR_MAP_BYTES)
         e.effect("tensor_map.refetch", e.cast_address(*use.address(0, "generic"), "generic"))
@@ -76,7 +81,7 @@ def _publish_tensor_map(use: Use) -> None:
     """Each lane copies one word, which has arrived once its exchange is answered."""
     require_generation(use, 90)
     use.require(use.literal(2) == _TENSOR_MAP_BYTES)
-    e, scope, notes = use.e, SCOPES[use.choice(SCOPES)], {"align": 4}
+    e, scope, notes = use.e, _copy_engine_scope(use), {"align": 4}
     to, source = use.address(0, "global")[0], use.address(1, "shared")[0]
     offset = e.shift("shl", e.make("sreg.laneid", "i32"), 2)
     e.effect("warpsync", ALL_LANES)

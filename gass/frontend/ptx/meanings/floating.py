@@ -65,7 +65,8 @@ def extreme(use: Use) -> Operand:
     size = e.bits(e.op(name, e.op("fabs", a), e.op("fabs", b)))
     sign_bits = {"f32": 0x80000000, "f16x2": 0x80008000, "bf16x2": 0x80008000}.get(use.kind, 0x8000)
     signs = e.op("and", e.op("xor", e.bits(a), e.bits(b)), sign_bits)
-    return e.op("or", size, signs)
+    result = e.bitcast(e.op("or", size, signs), use.kind)
+    return e.op(name, result, result)  # which takes the sign off a NaN again
 
 
 def divide(use: Use) -> Operand:
@@ -87,6 +88,7 @@ def _function(use: Use) -> Operand:
     if mode != "approx" and name == "sqrt":
         return e.op(f"fsqrt.{directed(mode)}.{ftz}", x)
     if mode != "approx":
+        ftz *= use.kind == "f32"  # PTX allows it on the exact reciprocal of an f64, to no effect
         return e.op(f"fdiv.{directed(mode)}.{ftz}", use.value(1.0, use.kind), x)
     if type_of(x) == "f64":
         use.require(name == "rsqrt" or (name == "rcp" and ftz))

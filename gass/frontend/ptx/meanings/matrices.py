@@ -13,6 +13,7 @@ from itertools import product
 from typing import Final, NamedTuple
 
 from gass.errors import CompileError
+from gass.frontend import expansions
 from gass.frontend.emitter import Emitter, i32
 from gass.frontend.ptx.meanings import quad_pairs
 from gass.frontend.ptx.meanings.memory import space_of
@@ -143,9 +144,13 @@ class _Product:
         if (steps := _emulation(e, self, a, b)) is None:
             name = ".".join(("mma", str(self.shape), self.total, self.a, self.b, *self.options))
             return e.emit(name, ["i32"] * len(c), [*a, *b, *c])
+        # A sum saturates once, at its end. The products alone are too small to overflow.
+        total: Words = [i32(0)] * len(c) if "sat" in self.options else c
         for step, left, right in steps:
-            c = step.emit(e, left, right, c)
-        return c
+            total = step.emit(e, left, right, total)
+        if "sat" in self.options:
+            return [expansions.saturating(e, "sadd", x, y) for x, y in zip(total, c)]
+        return total
 
 
 def _emulation(

@@ -57,7 +57,7 @@ def _aligned(use: Use, lanes: int = 1) -> dict[str, int | str]:
 def _load(use: Use) -> list[Operand]:
     address, space = use.address(0, space_of(use))
     lanes, mods = lanes_of(use), _ordering(use, space)
-    if (use.flag("nc") or use.opcode == "ldu") and space == "global":
+    if use.flag("nc") and space == "global":
         mods = "invariant"
     return use.e.emit(f"load.{space}.{mods}", [use.kind] * lanes, [address], _aligned(use, lanes))
 

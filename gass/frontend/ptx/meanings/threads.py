@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Final
 
 from gass.errors import CompileError
@@ -45,6 +46,8 @@ def special_register(e: Emitter, name: str) -> Operand:
         return e.make(op, kind) if word is None else e.unpack(e.make(op, kind), "i32")[word]
     if name in _CONSTANTS or name == "nwarpid":
         return i32(_CONSTANTS.get(name, e.target.max_warps))
+    if re.fullmatch(r"pm[0-7](_64)?", name):
+        raise CompileError(f"performance counters are not supported (%{name})")
     if "cluster" in name:
         raise CompileError(f"clusters are not supported (%{name})")
     raise CompileError(f"'%{name}' is neither declared nor a supported special register")

@@ -94,12 +94,15 @@ def _multiply_add(use: Use) -> Operand:
 @meaning(*(_ARITHMETIC.keys() - {"vavrg"}), "vset", "vshl", "vshr", sources=(2, 3))
 def _one_lane(use: Use) -> Operand:
     e, sign = use.e, _is_signed(use, 0)
-    result = _operation(use)(*_selected(use, "i64"))
+    saturates, second = use.flag("sat"), use.choice(("add", "min", "max"), "")
+    compares = saturates or second in ("min", "max")
+    kind = "i128" if compares and use.opcode == "vshl" else "i64"
+    result = _operation(use)(*_selected(use, kind))
     bits, numbers = _part(use, "d", "w0", 1)
-    if use.flag("sat"):
+    if saturates:
         result = _saturated(e, result, sign, bits)
-    if second := use.choice(("add", "min", "max"), ""):
-        other = e.resize(use.source(2, "i32"), "i64", sign)
+    if second:
+        other = e.resize(use.source(2, "i32"), kind, sign)
         result = e.op("add" if second == "add" else f"s{second}", result, other)
     if bits == 32:
         return e.resize(result, "i32")
