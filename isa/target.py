@@ -76,7 +76,7 @@ class Target:
     stack_pointer_at: int = 0x28
     dynamic_shared_size_at: int = 0x2C
     max_static_shared: int = 48 << 10
-    max_param_bytes: int = SMALL_PARAM_BYTES
+    max_param_bytes: int = 32764
     large_params_at: int = 0x1A80
     """Where the parameters start if they take more than `SMALL_PARAM_BYTES`."""
     max_constant_bytes: int = 64 << 10
@@ -142,7 +142,6 @@ _SM_90 = replace(
     max_shared_per_block=227 << 10,
     params_at=0x210,
     large_params_at=0x210,
-    max_param_bytes=32764,
     descriptor_at=0x208,
     shared_window_at=None,
     constant_window_at=0xD0,

@@ -307,6 +307,7 @@ def test_other_llvm_is_left_alone(line):
         (PTX, "ret;\n}", "ret;\n}\n.entry other()\n{\nret;\n}"),
         (LLVM, "nounwind", '"denormal-fp-math-f32"="preserve-sign"'),
         (LLVM, "nounwind", '"nvvm.maxntid"="64"'),
+        (LLVM, "nounwind", '"unheard-of"="1"'),
         (LLVM, "ptx_kernel ", ""),
         (LLVM, "nvptx64-nvidia-cuda", "x86_64-linux"),
         (LLVM, "ptr noalias", "ptr byval(i64)"),

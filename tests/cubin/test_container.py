@@ -196,7 +196,7 @@ def assert_adds_parameters(cubin, size, device):
 
 
 @pytest.mark.parametrize("size", [4340, 4344, 32752])
-@pytest.mark.parametrize("arch", ["sm_90"])
+@pytest.mark.parametrize("arch", ["sm_75", "sm_86", "sm_90"])
 def test_large_parameters_are_placed_as_ptxas_places_them(arch, size):
     def layout(cubin):
         dump = run_tool("cuobjdump", cubin, "-elf")

@@ -252,3 +252,13 @@ def test_a_parameter_is_in_its_own_space_and_not_in_local_memory(arch):
     isspacep.global p, d0; @p add.u32 r, r, 4; isspacep.param p, d1; @p add.u32 r, r, 8;
     isspacep.local p, d1; @p add.u32 r, r, 16;"""
     assert result(gass.compile(module(text), arch)) == 1 + 4 + 16
+
+
+@pytest.mark.gpu
+def test_the_driver_loads_each_kind_of_variable():
+    from gass.runtime.gpu import local_target
+
+    starts = (".global", ".const", ".attribute")
+    declaring = {text: value for text, value in PROGRAMS.items() if text.startswith(starts)}
+    compiled = (gass.compile(module(text), local_target().name) for text in declaring)
+    assert [result(each, "gpu") for each in compiled] == [*declaring.values()]

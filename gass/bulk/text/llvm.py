@@ -22,6 +22,9 @@ from gass.bulk.text.recipes import (
     comparisons,
     lay_out,
 )
+from gass.errors import CompileError
+from gass.frontend.llvm.attributes import check_module
+from gass.frontend.llvm.masking import Mask
 
 _MARGIN: Final = 1 << 17
 """The most text that may come before the body, or after it."""
@@ -161,6 +164,11 @@ def outline(text: bytes) -> Outline:
     ):
         culprit = f"`{others[0][:60]}`" if others else "a function that is not a kernel"
         raise OutsideSubsetError(f"the file holds {culprit}")
+    mask = Mask()
+    try:
+        check_module(mask.hide("\n" + "\n".join(around)), mask)
+    except (CompileError, ValueError) as error:  # the latter, if LLVM would print it otherwise
+        raise OutsideSubsetError(f"the file needs LLVM to read it: {error}") from None
 
     arguments, at = [], define.start("params")
     for each in define["params"].split(",") if define["params"] else []:

@@ -23,8 +23,6 @@ from gass.ir.function import Function, Module, Symbol
 from gass.isa.target import Target
 
 _SHAPE_OF_CLUSTERS: Final = (".reqnctapercluster", ".explicitcluster")
-_LEAST_REGISTER_CAP: Final = 16
-"""No code fits in fewer. ptxas, too, raises a lower `.maxnreg` to what it can meet."""
 
 
 def read_ptx(
@@ -128,4 +126,4 @@ def _read_launch_bounds(function: Function, directives: dict[str, list[int]]) ->
     (blocks,) = directives.get(".minnctapersm") or directives.get(".maxnctapersm") or [0]
     (registers,) = directives.get(".maxnreg", [0])
     function.min_blocks = blocks or None
-    function.max_registers = max(registers, _LEAST_REGISTER_CAP) if registers else None
+    function.max_registers = registers or None
