@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import os
 import random
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
@@ -78,6 +79,7 @@ class Settings:
 
     def cubin(self, text: str, coverage: Coverage) -> bytes:
         if self.compiler == "ptxas":
+            text = re.sub(r"\.version 9\.\d+", ".version 9.0", text)  # nvcc's wheels may be newer
             return baseline.build(text.encode(), self._target(text)).cubin
         with coverage.counting_rules():
             module = self.compile(text)
@@ -179,6 +181,12 @@ def _check(
 ) -> None:
     try:
         text = settings.text(programs)
+    except IllFormedError as error:  # the front end is too slow to ask about each
+        outcome.failures.append(
+            Failure(settings.label, programs[0].seed, "whole batch", str(error))
+        )
+        return
+    try:
         rights = LANGUAGES[settings.language].expected(programs, text)
         cubin = settings.cubin(text, outcome.coverage)
     except Exception as error:

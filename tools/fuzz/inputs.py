@@ -31,6 +31,8 @@ SCALARS: Final = {
     "y": DOUBLE,
 }
 """The parameters that come after the buffers. The last of all is a struct of `REGION` bytes."""
+CONSTANTS: Final = random.Random(0).randbytes(REGION)
+"""What constant memory holds."""
 _POOL: Final = 1024
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Final
 
 from tools.fuzz import generate, oracle, spell
+from tools.fuzz.cuda import generate as generate_cuda
+from tools.fuzz.cuda import spell as spell_cuda
 from tools.fuzz.inputs import Bytes
 from tools.fuzz.program import Program
 from tools.fuzz.ptx import generate as generate_ptx
@@ -34,4 +36,11 @@ LANGUAGES: Final = {
         lambda programs, text: oracle.expected(programs),
     ),
     "ptx": Language("//", generate_ptx.generate, spell_ptx.module, ptx_oracle.expected),
+    "cuda": Language(
+        "//",
+        generate_cuda.generate,
+        spell_cuda.module,
+        ptx_oracle.expected,
+        spell_cuda.through_nvcc,
+    ),
 }

@@ -16,6 +16,7 @@ stays well defined when a child is replaced by any other value, which is all tha
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final
@@ -26,6 +27,7 @@ THREADS: Final = 128
 BLOCK_THREADS: Final = 64
 REGION: Final = 64
 """The bytes that a thread has to itself in each writable space."""
+WORDS: Final = REGION // 4
 ROW: Final = 512
 """A thread's bytes in `%out`: its region, then its results. One more row is for all to share."""
 
@@ -57,6 +59,15 @@ class Node:
 
 def hole(at: int) -> str:
     return f"%{chr(ord('a') + at)}"
+
+
+def needed(definitions: dict[str, str], text: str) -> list[str]:
+    """The names that the text uses, and those that their definitions do, which come before them."""
+    used = set(re.findall(r"[%\w]+", text))
+    for name, code in reversed(definitions.items()):
+        if name in used:
+            used.update(re.findall(r"[%\w]+", code))
+    return [name for name in definitions if name in used]
 
 
 def sequence(*statements: Node) -> Node:

@@ -8,16 +8,20 @@ from __future__ import annotations
 
 import itertools
 import random
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import ClassVar, Final
 
-from tools.fuzz.program import Node, Program, sequence
+from tools.fuzz.program import REGION, ROW, Node, Program, sequence
 
 EVERY_LANE: Final = "0xffffffff"
 _LAUNCHES: Final = [(1, 32), (1, 32), (2, 32), (1, 64), (1, 64), (2, 20), (1, 40), (2, 48)]
 _MOST_TRIPS: Final = 24
 _DEEPEST: Final = 3
+_USUAL_TRIPS: Final = 4
+_FUNCTION_STATEMENTS: Final = 3
 
 
 class Level(IntEnum):
@@ -90,13 +94,19 @@ class Generator:
         self.seed, self.sm, self.pick = seed, sm, random.Random(seed)
         self.theme = self.weighted({name: theme[0] for name, theme in self.THEMES.items()})
         _, self.budget, kinds = self.THEMES[self.theme]
+        self.budget *= self.one_of(1, 1, 1, 2)
         self.kinds = weights(kinds)
         self.blocks, self.threads = self.pick.choice(_LAUNCHES)
         self.exits = self.chance(0.3)
         """Whether threads may leave early, and so have nothing to give to others."""
         self.together = not self.kinds.keys().isdisjoint({"collective", "meeting"})
         self.cap = self.one_of(None, None, None, None, 16, 20, 24, 32)
-        self._numbers = itertools.count()
+        self.variables: dict[str, str] = {}
+        """Those of this routine, with their types."""
+        self.written: list[str] = []
+        self.routines: list[Node] = []
+        self._callable: list[str] = []
+        self._numbers, self._slots = itertools.count(), itertools.cycle(range(REGION, ROW, 8))
 
     def chance(self, probability: float) -> bool:
         return self.pick.random() < probability
@@ -106,6 +116,28 @@ class Generator:
 
     def weighted(self, choices: dict[str, float]) -> str:
         return self.pick.choices(list(choices), list(choices.values()))[0]
+
+    def expand(self, pattern: str) -> str:
+        """Choose among the alternatives in each pair of braces."""
+        return re.sub(r"\{(.*?)\}", lambda found: self.pick.choice(found[1].split(",")), pattern)
+
+    def choose(self, patterns: str) -> str:
+        """One of these words. A word that ends in "@80" is for sm_80 and later."""
+        entries = (pattern.partition("@") for pattern in patterns.split())
+        fitting = [text for text, _, since in entries if int(since or 0) <= self.sm]
+        return self.expand(self.pick.choice(fitting))
+
+    def recent(self, type_: str) -> list[str]:
+        """Variables that were just written, through which one construct feeds the next."""
+        return [name for name in self.written[-3:] if self.variables[name] == type_]
+
+    def worth_reporting(self) -> list[str]:
+        """Not all, since one use of a value can hide what is wrong with another."""
+        return [name for name in dict.fromkeys(reversed(self.written)) if self.chance(0.7)]
+
+    def next_slot(self) -> int:
+        """Where in its row a thread puts a result."""
+        return next(self._slots)
 
     def fresh(self, prefix: str) -> str:
         return f"{prefix}{next(self._numbers)}"
@@ -121,6 +153,34 @@ class Generator:
 
     def has_whole_warps(self, scope: Scope) -> bool:
         return scope.mask == EVERY_LANE and self.threads % 32 == 0 and not self.exits
+
+    def may_exchange(self, scope: Scope) -> bool:
+        return not self.exits and scope.level < Level.THREAD and scope.mask == EVERY_LANE
+
+    def may_meet(self, scope: Scope) -> bool:
+        return scope.level < Level.THREAD and scope.trips <= _USUAL_TRIPS
+
+    def meet(self, scope: Scope, meeting: Meeting) -> Node:
+        inner = replace(scope.inside(Level.THREAD), meeting=meeting, trips=_USUAL_TRIPS)
+        shape = getattr(self, self.one_of("_loop", "_loop", "_branch", "_tangle"))(inner)
+        body = sequence(shape, self.block(inner, least=0, most=1))
+        meeting.most //= _USUAL_TRIPS  # which was only to keep the loops short
+        return body
+
+    def callee(
+        self, scope: Scope, parameters: dict[str, str], routine: Callable[[str, Scope], Node]
+    ) -> str:
+        """A function's name. One that is called from a single place may have collectives."""
+        if self._callable and self.chance(0.6):
+            return self.pick.choice(self._callable)
+        outer = self.variables, self.written, self.budget
+        self.variables, self.written, self.budget = parameters, [*parameters], _FUNCTION_STATEMENTS
+        level = scope.level if scope.mask == EVERY_LANE else Level.THREAD
+        name = self.fresh(f"k{self.seed}_f")
+        self.routines.append(routine(name, Scope(level, trips=_USUAL_TRIPS, depth=1)))
+        self._callable += [name] * (level == Level.THREAD)
+        self.variables, self.written, self.budget = outer
+        return name
 
     def statement(self, scope: Scope) -> Node:
         self.budget -= 1

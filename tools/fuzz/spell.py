@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import random
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Final
 
 from tools.fuzz.bfloats import without_bfloats
-from tools.fuzz.inputs import SCALARS, section_of
+from tools.fuzz.inputs import CONSTANTS, SCALARS, section_of
 from tools.fuzz.program import BLOCK_THREADS, REGION, ROW, THREADS, Node, Program
 from tools.fuzz.types import FLOAT, I32
 
@@ -21,7 +20,7 @@ _REGISTERS.update(float="f32 f", double="f64 d", half="b16 h", bfloat="b16 h")
 
 _STRUCT: Final = f"[{REGION} x i8]"
 SCALAR_PARAMETERS: Final = ", ".join(f"{type_} %arg.{name}" for name, type_ in SCALARS.items())
-_BYTES: Final = "".join(f"\\{byte:02X}" for byte in random.Random(0).randbytes(REGION))
+_BYTES: Final = "".join(f"\\{byte:02X}" for byte in CONSTANTS)
 _COMMON: Final = """!0 = distinct !{!0, !1}
 !1 = !{!"llvm.loop.unroll.runtime.disable"}"""
 # Functions that cannot be inlined. A module has those that it names.

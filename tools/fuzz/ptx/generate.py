@@ -5,17 +5,31 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Final
 
-from tools.fuzz.program import Node, Program, sequence
-from tools.fuzz.ptx.statements import WORDS, Statements, lines
-from tools.fuzz.scopes import EVERY_LANE, Level, Meeting, Scope, Target
+from tools.fuzz.program import WORDS, Node, Program, sequence
+from tools.fuzz.ptx.statements import lines
+from tools.fuzz.ptx.together import Together
+from tools.fuzz.scopes import Level, Meeting, Scope, Target
 
-_FLOW: Final = "branch:1.5 loop:3 graph:2 switch:0.4 jump:1.5 leave:0.4"
+_FLOW: Final = "branch:1.5 loop:3 tangle:2 switch:0.4 jump:1.5 leave:0.4 aside:0.4"
+_LOOPS: Final = "loop:4 tangle:1 branch:1 jump:1"
+_THEMES: Final = {
+    "integers": (2, 16, "assign:10 result:5 carry:0.5 repack:0.7 branch:0.5 loop:0.3"),
+    "floats": (2.5, 14, "assign:10 result:6 branch:0.5 loop:0.3"),
+    "control": (4, 10, f"assign:4 step:2 result:1 contend:1.5 store:0.5 call:0.5 {_FLOW}"),
+    "streams": (2.5, 7, f"stream:9 step:1 result:1 assign:1 walk:1 {_LOOPS}"),
+    "long": (0.15, 50, "stream:3 load:1 assign:3 step:1"),
+    "memory": (2, 11, "load:6 store:5 atomic:1 assign:1 branch:1 loop:1 walk:2 bounded:1"),
+    "atomics": (1.5, 7, f"contend:5 atomic:1 aggregate:0.4 step:3 assign:1 {_LOOPS}"),
+    "locks": (0.5, 4, "lock:4 relay:3 aggregate:1 contend:2 collective:1 group:1 branch:2 loop:1"),
+    "together": (2, 10, f"collective:8 exchange:1 group:2 assign:2 result:1 call:0.5 {_FLOW}"),
+    "meetings": (2, 7, f"meeting:14 collective:7 group:1 step:1 result:1 leave:0.5 {_LOOPS}"),
+    "registers": (0.7, 24, f"assign:18 load:2 store:1 collective:1 {_FLOW}"),
+}
 _FAMILIES: Final = {
     "integers": ["integer"],
     "floats": ["single", "double", "half"],
     "registers": ["plain", "plain", "integer", "single"],
 }
-_SMALLEST_ROUTINE: Final = 3
 
 
 def generate(seed: int, sm: int) -> Program:
@@ -23,24 +37,10 @@ def generate(seed: int, sm: int) -> Program:
     return _Generator(seed, sm).program()
 
 
-class _Generator(Statements):
-    THEMES = {  # noqa: RUF012
-        "integers": (2, 14, "assign:10 result:5 carry:0.5 repack:0.7 branch:0.5 loop:0.3"),
-        "floats": (2.5, 12, "assign:10 result:6 branch:0.5 loop:0.3"),
-        "control": (4, 9, f"assign:4 step:2 result:1 contend:1.5 store:0.5 call:0.3 {_FLOW}"),
-        "streams": (2.5, 6, "stream:7 step:1 result:1 assign:1 loop:4 graph:1 walk:1 jump:0.5"),
-        "memory": (2, 10, "load:6 store:5 atomic:1 assign:1 branch:1 loop:1 walk:2 bounded:1"),
-        "atomics": (1.5, 7, "contend:5 atomic:1 step:3 assign:1 loop:4 graph:1 branch:1 jump:1"),
-        "together": (2, 9, f"collective:8 exchange:1 group:2 assign:2 result:1 call:0.5 {_FLOW}"),
-        "meetings": (
-            2,
-            7,
-            "meeting:12 collective:6 group:1 step:1 result:1 loop:3 branch:1 jump:1",
-        ),
-        "registers": (0.7, 14, f"assign:14 load:2 store:1 collective:1 {_FLOW}"),
-    }
+class _Generator(Together):
+    THEMES = _THEMES
     NESTING = frozenset(
-        {"branch", "loop", "graph", "switch", "walk", "bounded", "group", "meeting", "call"}
+        {"branch", "loop", "tangle", "switch", "walk", "bounded", "group", "meeting", "call"}
     )
 
     def __init__(self, seed: int, sm: int) -> None:
@@ -50,8 +50,6 @@ class _Generator(Statements):
             self.families = self.pick.choices(self.families, k=2)
         elif self.theme == "registers":
             self.pool, self.cap = 14, self.one_of(16, 16, 18, 24)
-        self.routines: list[Node] = []
-        self.callable: list[str] = []
 
     def program(self) -> Program:
         kernel = self._routine(f".entry k{self.seed}", self.outermost(), "")
@@ -60,9 +58,9 @@ class _Generator(Statements):
     def _routine(self, head: str, scope: Scope, argument: str) -> Node:
         """A kernel, or a function that takes a variable and gives it back."""
         done = Target(self.fresh("DONE"))
-        statements = self.whole_budget(scope.reaching(done))
-        live = list(dict.fromkeys(reversed(self.written)))
-        reports = [self.report(name) for name in live if self.chance(0.5 if argument else 0.75)]
+        scope = scope.reaching(done)
+        statements = [self._long(scope)] if self.theme == "long" else self.whole_budget(scope)
+        reports = list(map(self.report, self.worth_reporting()))
         if not argument and "meeting" in self.kinds and self.chance(0.3):
             reports.append(self._last_meeting(scope))
         starts = [self.initial_value(name) for name in self.variables if name != argument]
@@ -163,7 +161,14 @@ class _Generator(Statements):
         self.written.append(counter)
         return Node(f"{start}; {head.label}:; {code}; {end.label}:", [sequence(*parts)])
 
-    def _graph(self, scope: Scope) -> Node:
+    def _long(self, scope: Scope) -> Node:
+        """A loop of one block, long enough to have its loads started a trip ahead."""
+        inner, start, counter, limit = self._cycle(scope)
+        head = Target(self.fresh("LOOP"), counter, limit)
+        body = sequence(*self.whole_budget(inner), self.go(inner, head, self.chance(0.7)))
+        return Node(f"{start}; {head.label}:; %a", [body])
+
+    def _tangle(self, scope: Scope) -> Node:
         """Blocks with any edges between them, so that a cycle may have several entries."""
         inner, start, counter, limit = self._cycle(scope)
         labels = [self.fresh("B") for _ in range(self.pick.randint(3, 5))]
@@ -244,27 +249,22 @@ class _Generator(Statements):
         code = f"{test}; {votes}; @%tp0 bra {other}; %a; bra.uni {join}; {other}:; %b; {join}:"
         return Node(code, [self.block(inner), self.block(inner, least=0)], removable=False)
 
-    def _meet(self, scope: Scope, meeting: Meeting) -> tuple[Scope, Node]:
-        inner = replace(scope.inside(Level.THREAD), meeting=meeting, trips=4)
-        shape = self.one_of(self._loop, self._loop, self._branch, self._graph)(inner)
-        return inner, sequence(shape, self.block(inner, least=0, most=1))
-
     def _meeting(self, scope: Scope) -> Node | None:
         """Those who are done go on arriving for the others: to a count, or until none is left."""
-        if scope.level == Level.THREAD or scope.trips > 4:
+        if not self.may_meet(scope):
             return None
         head, end = self.fresh("DRAIN"), self.fresh("END")
         if self.chance(0.3):
             opcode = self.one_of("vote.sync.ballot.b32", "vote.sync.any.pred")
-            _, body = self._meet(scope, Meeting(opcode, None, vote="%yes"))
+            body = self.meet(scope, Meeting(opcode, None, vote="%yes"))
             ask = f"{opcode} %tp0, !%yes, {scope.mask}"
             if "ballot" in opcode:
                 ask = f"{opcode} %t0, !%yes, {scope.mask}; setp.ne.u32 %tp0, %t0, 0"
             return Node(f"%a; {head}:; {ask}; @%tp0 bra {head}", [body], removable=False)
         meeting = Meeting(self.collective_for(scope, aligned=False), self.fresh("%l"))
-        inner, body = self._meet(scope, meeting)
-        test = f"setp.ge.u32 %tp0, {meeting.counter}, {meeting.most // inner.trips}"
-        arrival = self.arrive(inner, meeting.opcode).code
+        body = self.meet(scope, meeting)
+        test = f"setp.ge.u32 %tp0, {meeting.counter}, {meeting.most}"
+        arrival = self.arrive(scope, meeting.opcode).code
         count = f"add.u32 {meeting.counter}, {meeting.counter}, 1"
         drain = f"{head}:; {test}; @%tp0 bra {end}; {arrival}; {count}; bra.uni {head}; {end}:"
         return Node(f"mov.u32 {meeting.counter}, 0; %a; {drain}", [body], removable=False)
@@ -272,21 +272,14 @@ class _Generator(Statements):
     def _last_meeting(self, scope: Scope) -> Node:
         """Those who are done exit, and are no longer waited for."""
         self.exits, self.budget = True, 3
-        _, body = self._meet(scope, Meeting(self.collective_for(scope, aligned=False), None))
+        body = self.meet(scope, Meeting(self.collective_for(scope, aligned=False), None))
         return sequence(body, *map(self.report, dict.fromkeys(self.written[-3:])))
 
     def _call(self, scope: Scope) -> Node:
-        """A function that is called from anywhere has no collectives; one for a single call may."""
-        if self.callable and self.chance(0.6):
-            name = self.pick.choice(self.callable)
-        else:
-            outer = self.variables, self.written, self.budget
-            self.variables, self.written, self.budget = {"%r0": "b32"}, ["%r0"], _SMALLEST_ROUTINE
-            level = scope.level if scope.mask == EVERY_LANE else Level.THREAD
-            name, inner = self.fresh(f"k{self.seed}_f"), Scope(level, trips=4, depth=1)
-            self.routines.append(self._routine(f".func {name}", inner, "%r0"))
-            self.callable += [name] * (level == Level.THREAD)
-            self.variables, self.written, self.budget = outer
+        def routine(name: str, inner: Scope) -> Node:
+            return self._routine(f".func {name}", inner, "%r0")
+
+        name = self.callee(scope, {"%r0": "b32"}, routine)
         passed = {"b64": ("%table", "%out"), "b32": ("%m", "%n", self.register("b32"))}
         pairs = [(type_, value) for type_, values in passed.items() for value in values]
         code = [

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import random
-import re
 from typing import Final
 
 _INTEGER: Final = "{.s,.u}{16,32,32,64}"
@@ -16,8 +14,7 @@ _FLOAT_ORDER: Final = "{.eq,.ne,.lt,.le,.gt,.ge,.equ,.neu,.ltu,.leu,.gtu,.geu,.n
 _JOINED: Final = "{,,,.and,.or,.xor}"
 _ANY_INTEGER: Final = "{.s,.u}{8,16,32,32,64}"
 
-# Braces hold alternatives, and "@80" is the first target. A float addition or product always names
-# its rounding, or else the two might fuse.
+# Patterns for `Generator.choose`. Float sums and products name a rounding, so that they never fuse.
 FAMILIES: Final = {
     "plain": """
         {add,add,sub}.s32 add.s32 {and,or,xor,xor}.b32 mad.lo.s32 mul.lo.u32 {shl.b,shr.u,shr.s}32
@@ -68,12 +65,3 @@ PREFIXES.update(f16="h", bf16="k", f16x2="hh", bf16x2="kk")
 def kind_of(type_: str) -> str:
     """The key of `PREFIXES` for the variables that hold this type."""
     return type_ if type_ in PREFIXES else f"b{max(16, int(type_[1:]))}"
-
-
-def expand(pick: random.Random, pattern: str) -> str:
-    return re.sub(r"\{(\S*?)\}", lambda found: pick.choice(found[1].split(",")), pattern)
-
-
-def choose(pick: random.Random, patterns: str, sm: int) -> str:
-    entries = (pattern.partition("@") for pattern in patterns.split())
-    return expand(pick, pick.choice([text for text, _, since in entries if int(since or 0) <= sm]))

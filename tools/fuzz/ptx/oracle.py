@@ -12,13 +12,13 @@ from typing import Any, Final
 from tools.fuzz.inputs import Bytes, inputs_for
 from tools.fuzz.program import IllFormedError, Program
 from tools.fuzz.ptx import collectives
-from tools.fuzz.ptx.translate import Function, Translator, Variable, identifier, read
+from tools.fuzz.ptx.translate import POLL, Function, Translator, Variable, identifier, read
 
 _BUFFER_BITS: Final = 20
 """An address is a buffer's number, and then so many bits of offset."""
 _MOST_BRANCHES: Final = 20_000
-_UNDEFINED: Final = (NameError, TypeError, LookupError, ZeroDivisionError, TimeoutError)
-"""What comes of an unwritten register, an absent lane's value, a stray address, and so on."""
+_UNDEFINED: Final = (NameError, TypeError, LookupError, ZeroDivisionError, RuntimeError)
+"""What comes of a missing label, an absent lane's value, a stray address, and so on."""
 
 Question = tuple[str, object, int, tuple[int, ...]]
 Run = Generator[Question, Any, None]
@@ -112,10 +112,10 @@ def _answers(waiting: dict[int, Question]) -> dict[int, Any]:
     for tid, (opcode, _, which, _) in waiting.items():
         whole_block = opcode.startswith("bar") and "warp" not in opcode
         meetings.setdefault((opcode, which, None if whole_block else tid // 32), []).append(tid)
-    answers = {}
+    answers = {tid: None for tid, question in waiting.items() if question[0] == POLL}
     for (opcode, mask, warp), present in meetings.items():
         due = [t for t in waiting if warp is None or (t // 32 == warp and mask >> t % 32 & 1)]
-        if present != due:
+        if present != due or opcode == POLL:
             continue
         aligned = warp is None and (opcode.startswith("bar.") or "aligned" in opcode)
         if aligned and len({waiting[tid][1] for tid in present}) > 1:

@@ -1,4 +1,4 @@
-"""Straight-line PTX: arithmetic, memory accesses and collectives, on a few reused variables.
+"""Straight-line PTX: arithmetic and memory accesses, on a few reused variables.
 
 `%t0`, `%td0`, `%ts0` and their like hold nothing from one statement to the next. The other
 names that are not variables are defined in `spell`.
@@ -9,28 +9,21 @@ from __future__ import annotations
 from typing import Final
 
 from tools.fuzz.inputs import interesting, section_of
-from tools.fuzz.program import REGION, ROW, Node
+from tools.fuzz.program import REGION, Node
 from tools.fuzz.ptx.floats import FORMATS
-from tools.fuzz.ptx.instructions import FAMILIES, PREFIXES, choose, expand, kind_of
+from tools.fuzz.ptx.instructions import FAMILIES, PREFIXES, kind_of
 from tools.fuzz.ptx.meanings import BITS, meaning
-from tools.fuzz.scopes import EVERY_LANE, Generator, Level, Scope
+from tools.fuzz.scopes import Generator, Scope
 from tools.fuzz.types import BFLOAT, DOUBLE, FLOAT, HALF, I16, I32, I64
 
-WORDS: Final = REGION // 4
 _TYPES: Final = {"b16": I16, "b32": I32, "b64": I64, "f32": FLOAT, "f64": DOUBLE}
 _TYPES.update(f16=HALF, bf16=BFLOAT, f16x2=HALF, bf16x2=BFLOAT)
-_SCRATCH: Final = {16: "%ts", 32: "%t", 64: "%td"}
+SCRATCH: Final = {16: "%ts", 32: "%t", 64: "%td"}
 _SPACES: Final = {"%own": ".global", "%shared": ".shared", "%local": ".local", "%any": ""}
 _READ_ONLY: Final = {"%mine": ".global", "%table": ".global", "%const": ".const"}
 _ELEMENTS: Final = "{.u,.s}{8,16} .b32 .u32 .s32 .b32 .b64 .v2.b32 .v4.b32 .v2.b64 .v2.b16"
 _UPDATES: Final = "{.add,.min,.max}{.u32,.s32,.u64} {.and,.or,.xor,.exch,.cas}.b32 {.inc,.dec}.u32"
-_ORDERING: Final = "{,,,.relaxed.gpu,.relaxed.cta,.release.sys}"
-# All threads update the last row of the output: four cells by each of these, in any order.
-_CONTENDED: Final = [".min.s32", ".and.b32", ".add.u32", ".xor.b32", ".max.u32", ".add.u64"]
-_TICKETS: Final = 32 * len(_CONTENDED)
-_VOTES: Final = "vote.sync.ballot.b32 vote.sync{.ballot.b32,.all.pred,.any.pred,.uni.pred}"
-_OF_LANES: Final = f"""{_VOTES} match{{.any,.all}}.sync.b{{32,64}} bar.warp.sync
-    redux.sync{{.add.u,.min.s,.max.u,.and.b,.or.b,.xor.b}}32@80"""
+ORDERING: Final = "{,,,.relaxed.gpu,.relaxed.cta,.release.sys}"
 
 
 def lines(*parts: str) -> Node:
@@ -46,9 +39,6 @@ class Statements(Generator):
         self.uniformity = self.one_of(0.1, 0.3, 0.6)
         self.pool = 3
         """How many variables there are of each kind."""
-        self.variables: dict[str, str] = {}
-        self.written: list[str] = []
-        self.slot = 0
 
     def variable(self, kind: str, uniform: bool = False) -> str:
         count = self.pool if kind == "b32" and not uniform else self.pool - 1
@@ -61,10 +51,8 @@ class Statements(Generator):
         return self.written[-1]
 
     def register(self, type_: str, uniform: bool = False) -> str:
-        """Often one that was just written, so that values flow from one construct to the next."""
         kind = kind_of(type_)
-        recent = [name for name in self.written[-3:] if self.variables[name] == kind]
-        recent = [name for name in recent if name[1] in "uc" or not uniform]
+        recent = [name for name in self.recent(kind) if name[1] in "uc" or not uniform]
         if recent and self.chance(0.7):
             return self.pick.choice(recent)
         if kind == "b32" and self.chance(0.15):
@@ -94,11 +82,15 @@ class Statements(Generator):
         return lines(f"ld.global.b{BITS[kind]} {name}, [{base}+{offset}]")
 
     def guard(self) -> str:
-        return f"@{self.one_of('', '!')}{self.register('pred')} " if self.chance(0.12) else ""
+        return (
+            f"@{self.one_of('', '!')}{self.register('pred')} "
+            if self.chance(0.12) and self.theme != "long"
+            else ""
+        )
 
     def cleaned(self, name: str, kind: str) -> tuple[str, str]:
         """Code for a value's bits, with all NaNs alike, and the register that has them."""
-        bits, clean = BITS[kind], _SCRATCH.get(BITS[kind], "%t") + "0"
+        bits, clean = BITS[kind], SCRATCH.get(BITS[kind], "%t") + "0"
         if kind == "pred":
             return f"selp.b32 %t0, 1, 0, {name}", "%t0"
         if kind in ("f32", "f64"):
@@ -114,15 +106,14 @@ class Statements(Generator):
     def report(self, name: str) -> Node:
         kind = self.variables[name]
         code, bits = self.cleaned(name, kind)
-        self.slot = (self.slot + 8) % (ROW - REGION)
         width = 32 if kind == "pred" else BITS[kind]
-        return lines(code, f"st.global.b{width} [%own+{REGION + self.slot}], {bits}")
+        return lines(code, f"st.global.b{width} [%own+{self.next_slot()}], {bits}")
 
     def _result(self, scope: Scope) -> Node | None:
         return self.report(self.pick.choice(self.written[-2:])) if self.written else None
 
     def _assign(self, scope: Scope) -> Node:
-        opcode = choose(self.pick, FAMILIES[self.pick.choice(self.families)], self.sm)
+        opcode = self.choose(FAMILIES[self.pick.choice(self.families)])
         found, op = meaning(opcode), opcode.partition(".")[0]
         uniform = self.chance(self.uniformity)
         first, *others = found.sources
@@ -142,7 +133,7 @@ class Statements(Generator):
             sources[3] = str(self.pick.getrandbits(8))
         elif op in ("div", "rem") and "f" not in types[0]:
             if sources[1][0] == "%":  # neither 0 nor -1
-                safe = f"{_SCRATCH[bits]}0"
+                safe = f"{SCRATCH[bits]}0"
                 code = [f"or.b{bits} {safe}, {sources[1]}, 2", f"and.b{bits} {safe}, {safe}, -5"]
                 sources[1] = safe
             elif int(sources[1], 0) in (0, (1 << bits) - 1):
@@ -161,7 +152,7 @@ class Statements(Generator):
         return code
 
     def _carry(self, scope: Scope) -> Node:
-        op, type_ = self.one_of("add", "sub", "mad"), expand(self.pick, ".{u,s}{32,32,64}")
+        op, type_ = self.one_of("add", "sub", "mad"), self.expand(".{u,s}{32,32,64}")
         opcodes = [f"{op}?.cc", *[f"{op}c?.cc"] * self.chance(0.4), f"{op}c?"]
         code = []
         for opcode in opcodes:
@@ -177,7 +168,7 @@ class Statements(Generator):
         if self.chance(0.5):
             halves = f"{{{self.register(half)}, {self.register(half)}}}"
             return lines(f"mov.{whole} {self.destination(whole)}, {halves}")
-        halves = [self.destination(half), f"{_SCRATCH[BITS[half]]}0"][:: self.one_of(1, -1)]
+        halves = [self.destination(half), f"{SCRATCH[BITS[half]]}0"][:: self.one_of(1, -1)]
         return lines(f"mov.{whole} {{{', '.join(halves)}}}, {self.register(whole)}")
 
     def address(self, scope: Scope, base: str, size: int, room: int = REGION) -> tuple[str, str]:
@@ -199,7 +190,7 @@ class Statements(Generator):
 
     def _element(self) -> tuple[str, str, int]:
         """An access's suffix, its type and its count."""
-        suffix = choose(self.pick, _ELEMENTS, self.sm)
+        suffix = self.choose(_ELEMENTS)
         return suffix, suffix.rpartition(".")[2], int(suffix[2]) if suffix[1] == "v" else 1
 
     def _load(self, scope: Scope) -> Node:
@@ -215,7 +206,7 @@ class Statements(Generator):
             held = self.one_of(type_, "b32" if BITS[type_] < 32 else type_, "b64")
             held = type_ if type_[0] == "b" else held
             return lines(code, f"{self.guard()}ld{space}{suffix} {self.destination(held)}, {at}")
-        parts = [f"{_SCRATCH[BITS[type_]]}{k}" for k in range(1, count + 1)]
+        parts = [f"{SCRATCH[BITS[type_]]}{k}" for k in range(1, count + 1)]
         kept = [f"xor.{type_} {self.destination(type_)}, {parts[0]}, {parts[-1]}"]
         kept += [f"mov.{type_} {self.destination(type_)}, {self.pick.choice(parts)}"]
         return lines(code, f"ld{space}{suffix} {{{', '.join(parts)}}}, {at}", *kept)
@@ -245,95 +236,14 @@ class Statements(Generator):
         return lines(f"add.s32 {name}, {name}, {self.one_of(1, 1, 3, -1, '%m')}")
 
     def _atomic(self, scope: Scope) -> Node | None:
-        base, update = self.pick.choice(self.spaces), choose(self.pick, _UPDATES, self.sm)
-        if base not in ("%own", "%shared"):
+        base, update = self.pick.choice(self.spaces), self.choose(_UPDATES)
+        if base == "%local":
             return None
         type_ = update[-3:]
         code, at = self.address(scope, base, BITS[type_] // 8)
         operands = ", ".join([at, *(self.operand(type_) for _ in range(1 + ("cas" in update)))])
-        opcode = f"atom{expand(self.pick, _ORDERING)}{_SPACES[base]}{update}"
+        opcode = f"atom{self.expand(ORDERING)}{_SPACES[base]}{update}"
         return lines(code, f"{self.guard()}{opcode} {self.destination(type_)}, {operands}")
-
-    def _contend(self, scope: Scope) -> Node:
-        if self.chance(0.15):  # who gets which ticket is open, but their sum is not
-            take = f"atom.global.add.u32 %t1, [%common+{_TICKETS}], 3"
-            return lines(take, f"red.global.add.u32 [%common+{_TICKETS + 4}], %t1")
-        update = self.one_of(*_CONTENDED, *[".add.u32"] * 5)
-        type_, first = update[-3:], 32 * _CONTENDED.index(update)
-        code, at = "", f"[%common+{first + 8 * self.pick.randrange(4)}]"
-        if self.chance(0.25):
-            code = f"and.b32 %t0, {self.register('b32')}, 3; mad.wide.u32 %td0, %t0, 8, %common"
-            at = f"[%td0+{first}]"
-        opcode = f"{expand(self.pick, _ORDERING)}.global{update}"
-        head = self.one_of(f"red{opcode}", f"atom{opcode} {_SCRATCH[BITS[type_]]}1,")
-        return lines(code, f"{self.guard()}{head} {at}, {self.operand(type_)}")
-
-    def collective_for(self, scope: Scope, aligned: bool = True) -> str:
-        patterns = _OF_LANES
-        if self.has_whole_warps(scope):
-            patterns += " shfl.sync{.idx,.up,.down,.bfly}.b32" * 2
-        elif not self.exits:
-            patterns += " shfl.sync.idx.b32"
-        if scope.level == Level.BLOCK:
-            barrier = "{bar,barrier}" if aligned else "barrier"
-            patterns += f" {barrier}{{.sync,.red.popc.u32,.red.and.pred,.red.or.pred}}"
-        return choose(self.pick, patterns, self.sm)
-
-    def arrive(self, scope: Scope, opcode: str, vote: str | None = None, guard: str = "") -> Node:
-        op, type_ = opcode.partition(".")[0], opcode.rpartition(".")[2]
-        vote, code = vote or self.one_of("", "!") + self.register("pred"), ""
-        if type_ == "sync":
-            return lines(f"{guard}{opcode} {scope.mask if 'warp' in opcode else 0}")
-        if op == "shfl":
-            code, lane = self._source_lane(scope)
-            width = self.one_of(32, 32, 16, 4) if self.has_whole_warps(scope) else 32
-            limits = (32 - width) << 8 | (0 if ".up" in opcode else 31)
-            operands = f"{self.register('b32')}, {lane}, {limits}, {scope.mask}"
-        elif op in ("match", "redux"):
-            value = self.register(type_)
-            if op == "match":
-                code = f"and.{type_} {_SCRATCH[BITS[type_]]}1, {value}, {self.one_of(1, 6)}"
-                value, type_ = f"{_SCRATCH[BITS[type_]]}1", "b32"
-            operands = f"{value}, {scope.mask}"
-        else:
-            operands = f"{vote}, {scope.mask}" if op == "vote" else f"0, {vote}"
-        result = self.destination(type_, self.chance(self.uniformity))
-        if opcode.startswith(("shfl", "match.all")) and self.chance(0.3):
-            result += f"|{self.destination('pred')}"
-        return lines(code, f"{guard}{opcode} {result}, {operands}")
-
-    def _source_lane(self, scope: Scope) -> tuple[str, str]:
-        if self.has_whole_warps(scope):
-            return "", self.one_of(self.register("b32"), str(self.pick.randrange(32)))
-        if scope.mask == EVERY_LANE:
-            return f"and.b32 %t1, {self.register('b32')}, 3", "%t1"
-        some = f"shl.b32 %t1, 1, %lane; or.b32 %t1, %t1, {self.register('b32')}"
-        return f"{some}; and.b32 %t1, %t1, {scope.mask}; bfind.u32 %t1, %t1", "%t1"
-
-    def _collective(self, scope: Scope) -> Node | None:
-        if meeting := scope.meeting:
-            meeting.most += scope.trips
-            guard = "@%tp0 " * self.chance(0.15)
-            choice = f"mov.pred %tp0, {self.register('pred')}" * bool(guard)
-            arrival = self.arrive(scope, meeting.opcode, meeting.vote, guard).code
-            count = meeting.counter and f"{guard}add.u32 {meeting.counter}, {meeting.counter}, 1"
-            return lines(choice, arrival, count or "")
-        return (
-            self.arrive(scope, self.collective_for(scope)) if scope.level < Level.THREAD else None
-        )
-
-    def _exchange(self, scope: Scope) -> Node | None:
-        """Read what another thread has left in shared memory."""
-        if self.exits or scope.level == Level.THREAD or scope.mask != EVERY_LANE:
-            return None
-        wide = scope.level == Level.BLOCK and self.chance(0.7)
-        wait = "bar.sync 0" if wide else f"bar.warp.sync {EVERY_LANE}"
-        partner = f"sub.u32 %t0, {self.threads - 1}, %self" if wide else "xor.b32 %t0, %self, 3"
-        at = "mad.wide.u32 %td0, {}, 4, %slots"
-        return lines(
-            *(at.format("%self"), f"st.shared.u32 [%td0], {self.register('b32')}", wait, partner),
-            *(at.format("%t0"), f"ld.shared.u32 {self.destination('b32')}, [%td0]", wait),
-        )
 
 
 def _clean_half(source: str, to: str, kind: str) -> str:

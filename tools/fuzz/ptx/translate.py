@@ -1,8 +1,7 @@
 """PTX as Python: each function becomes a generator that runs one thread, and yields at collectives.
 
-It reads only what the fuzzer and nvcc write. A register is a local variable, so reading one that
-was never written is an error. Each variable and parameter is a buffer of the thread's `memory`, and
-has the same address in every space.
+It reads only what the fuzzer and nvcc write. A register is a local variable. Each other variable
+and parameter is a buffer of the thread's `memory`, and has the same address in every space.
 """
 
 from __future__ import annotations
@@ -28,6 +27,8 @@ _INSTRUCTION: Final = re.compile(r"(?:@(\S+) )?(\S+) ?(.*)")
 _OPERAND: Final = re.compile(r"\{.*?\}|\(.*?\)|[^,\s][^,]*")
 _NAME: Final = re.compile(r"[%\w$]+")
 _WITHOUT_EFFECT: Final = frozenset({"fence", "membar", "nanosleep", "prefetch"})
+POLL: Final = "poll"
+"""What a thread yields to let the others run."""
 SPECIAL_REGISTERS: Final = ("%tid.x", "%ntid.x", "%ctaid.x", "%nctaid.x", "%laneid")
 
 
@@ -61,16 +62,23 @@ def _number(text: str) -> int:
 
 
 def read(text: str) -> tuple[dict[str, Variable], dict[str, Function]]:
-    variables, functions, depth = {}, {}, 0
+    variables, functions = {}, {}
+    scopes: list[dict[str, str]] = []  # the new names of the registers that inner ones declare
     for found in filter(None, _STATEMENT.findall(_IGNORED.sub("", text))):
         statement = " ".join(found.split())
-        if statement in "{}":
-            depth += {"{": 1, "}": -1}.get(statement, 0)
+        if statement == "{":
+            scopes.append(dict(*scopes[-1:]))
+        elif statement == "}":
+            scopes.pop()
         elif header := _HEADER.search(statement):
             declared = ",".join(filter(None, header.group(1, 3))).split(",")
             function = Function([_variable(each)[0] for each in declared if each.strip()])
             functions[header[2]] = function
-        elif depth and not statement.startswith(".shared"):
+        elif scopes and not statement.startswith(".shared"):
+            if len(scopes) > 1 and statement.startswith(".reg"):
+                scopes[-1] |= {x: f"{x}_{len(scopes)}_" for x in _NAME.findall(statement)[2:]}
+            if scopes[-1]:
+                statement = _NAME.sub(lambda name: scopes[-1].get(name[0], name[0]), statement)
             function.statements.append(statement)
         else:
             variables.update([_variable(statement)])
@@ -109,8 +117,10 @@ class Translator:
 
     def source(self) -> str:
         parameters = ", ".join(map(identifier, self.function.parameters))
+        registers = set(re.findall(r"%\w+", " ".join(self.function.statements)))
         lines = [
             f"def {identifier(self.name)}(thread, {parameters}):",
+            f" {' = '.join(map(identifier, registers))} = 0  # nvcc copies some that are unwritten",
             f" {', '.join(map(identifier, SPECIAL_REGISTERS))} = thread.special",
             " load, store, block = thread.load, thread.store, 0",
             *(f" {identifier(name)} = thread.allocate({n})" for name, n in self.frame.items()),
@@ -124,7 +134,7 @@ class Translator:
                 code = "; ".join(self._code(opcode, _OPERAND.findall(rest))) or "pass"
                 lines.append(f"   if {self._value(guard)}: {code}" if guard else f"   {code}")
             lines.append("   pass")
-        return "\n".join([*lines, "  return", " raise TimeoutError"])
+        return "\n".join([*lines, "  return", " raise RuntimeError('it does not end')"])
 
     def _width(self, register: str) -> int:
         return self.widths.get(register) or self.widths.get(register.rstrip("0123456789") + "<", 32)
@@ -158,6 +168,10 @@ class Translator:
             yield f"block = {tuple(targets)}[{index}]; continue"
         elif op in ("ret", "exit"):
             yield "return" if op == "ret" else "raise Exit"
+        elif op == "trap":
+            yield "raise RuntimeError('trap')"
+        elif op == "activemask":  # it is right for a thread to run alone
+            yield self._assign(operands[0], f"1 << {identifier('%laneid')}")
         elif op == "call":
             names = [identifier(name) for name in _NAME.findall(" ".join(operands))]
             callee = names.pop(operands[0][0] == "(")
@@ -212,6 +226,7 @@ class Translator:
             for k, source in enumerate(operands[1].strip("{}").split(",")):
                 yield f"store(at + {k * size}, {size}, {self._value(source.strip(), type_)})"
         elif op in ("ld", "ldu"):
+            yield from [f"yield {POLL!r}, None, 0, ()"] * ("acquire" in words)
             for k, result in enumerate(results):
                 yield self._assign(result, f"load(at + {k * size}, {size}, {type_[0] == 's'})")
         else:
