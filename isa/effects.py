@@ -41,11 +41,11 @@ def _rows(names: str, effects: Effects) -> dict[str, Effects]:
 
 
 _TABLE: Final = {
-    "LDG": Effects(_GLOBAL),
+    **_rows("LDG TEX TLD TLD4 TXD TXQ SULD", Effects(_GLOBAL)),
     "LDS": Effects(_SHARED),
     "LDL": Effects(_LOCAL),
     "LD": Effects(_ALL),
-    "STG": Effects(writes=_GLOBAL),
+    **_rows("STG SUST", Effects(writes=_GLOBAL)),
     "STS": Effects(writes=_SHARED),
     "STL": Effects(writes=_LOCAL),
     "ST": Effects(writes=_ALL),

@@ -9,6 +9,7 @@ covers needs one cycle. The kinds, which `units` gives to each unit, are:
     lo, hi              the words of IMAD.WIDE's result or addend
     half, hset, hwide   half precision: arithmetic, comparison, conversion to float
     mma0, mma1, mma2    matrix products, from the shortest to the longest
+    step16, step32      one step of sm_75's HMMA.884, by the type of its result
     dsum                DMMA, as a reader of its accumulator
     xu, memory          variable latency: without an address, and with one
     r2p                 a predicate that R2P writes: an `alu` too, unless a later row names it
@@ -29,6 +30,8 @@ Tables = dict[str, dict[str, dict[str, int]]]
 _GROUPS: Final = {
     "alu": "alu,r2p",
     "ARITH": "alu,r2p,vote,fma,wide,lo,hi,half,hset,hwide,cs2r",
+    "EARLY": "umov,uldc,voteu,vote",  # what writes a uniform register at once; `vote` is ELECT
+    "STEP": "step16,step32",
     "TENSOR": "mma0,mma1,mma2,dmma,dsum,wgmma",
 }
 
@@ -87,7 +90,7 @@ _RAW_80: Final = {
         mma1       16      16    16  14  16   16    16   16    16         14       15
         mma2       24      24    24  22  24   24    24   24    24         22       23
         dmma       25      25    25  23  25   25    25   25    26         23       24
-        wgmma       5       5     5   5   5    5     5    5     4          5        5
+        wgmma       5       5     5   5   5    5     5    5     3          5        5
     """),
     "P": _table("""
                     alu fma,wide fp64   *
@@ -99,7 +102,7 @@ _RAW_80: Final = {
     "UR": _table("""
                          uniform umov,voteu uldc branch xu,memory,fp64,wgmma   *
         uniform             4        7       12    10            9             6
-        umov,uldc,voteu     2        2        5     3            2             2
+        EARLY               2        2        5     3            2             2
     """),
     "UP": _table("""
                   uniform alu branch   *
@@ -110,13 +113,13 @@ _RAW_80: Final = {
 
 _WAW_80: Final = {
     "R": _table("""
-                  lo,hi fp64     TENSOR     xu,memory   *
-        ARITH       1     1        2            1       1
-        fp64        5     2        2            1       3
-        mma0        8     7        4            7       8
-        mma1       11    10        8           10      11
-        mma2       19    18       16           18      19
-        dmma       20    19       17           19      20
+                  lo,hi fp64 TENSOR mma2,dmma xu,memory   *
+        ARITH       1     1     2       2         1       1
+        fp64        5     2     2       2         1       3
+        mma0        8     7     4       4         7       8
+        mma1       11    10     8       8        10      11
+        mma2       19    18    16      16        18      19
+        dmma       20    19    17      16        19      20
     """),
     "P": _table("""
                   alu,vote,fma,wide hset fp64  *
@@ -125,9 +128,9 @@ _WAW_80: Final = {
         fp64              2           2    1   1
     """),
     "UR": _table("""
-                         uniform umov,uldc,voteu  *
+                         uniform      EARLY       *
         uniform             1           7         4
-        umov,uldc,voteu     1           1         4
+        EARLY               1           1         4
     """),
     "UP": _table("""
                   voteu  *
@@ -171,7 +174,7 @@ _WAR_80: Final = {
         mma2                       1               1   7
     """),
     "UR": _table("""
-                  umov,uldc,voteu  *
+                       EARLY       *
         uniform          3         1
     """),
     "UP": _table("""
@@ -182,17 +185,17 @@ _WAR_80: Final = {
 
 _RAW_75: Final = _RAW_80 | {
     "R": _table("""
-                         alu,vote fma,lo wide hi half,hset,hwide fp64 mma1,mma2,xu,r2ur,branch  *
-        alu,vote            4       5     5    3       6           6             6              8
-        fma                 5       4     4    2       6           6             6              8
-        lo                  3       2     4    2       6           6             6              8
-        hi                  5       4     6    2       6           6             6              8
-        cs2r                6       6     6    4       6           6             6              8
-        half,hset,hwide     8       8     8    6       6           8             8              8
-        fp64                9       9     9    7       9           8             9              9
-        mma0               10      10    10    8      10          10            10             10
-        mma1               14      14    14   12      14          14            14             14
-        mma2               22      22    22   20      22          22            22             22
+                    alu,vote fma,lo wide hi half,hset,hwide fp64 mma1,mma2,STEP,xu,r2ur,branch *
+        alu,vote        4       5     5    3       6          6                6               8
+        fma             5       4     4    2       6          6                6               8
+        lo              3       2     4    2       6          6                6               8
+        hi              5       4     6    2       6          6                6               8
+        cs2r            6       6     6    4       6          6                6               8
+        half,hset,hwide 8       8     8    6       6          8                8               8
+        fp64            9       9     9    7       9          8                9               9
+        mma0           10      10    10    8      10         10               10              10
+        mma1           14      14    14   12      14         14               14              14
+        mma2           22      22    22   20      22         22               22              22
     """),
     "P": _table("""
                     alu fma,wide hset fp64   *
@@ -203,9 +206,18 @@ _RAW_75: Final = _RAW_80 | {
     """),
 }
 
+# A step of HMMA.884 hands its result to a later step early.
+_STEP_ROWS: Final = {
+    "R": _table("""
+                STEP   *
+        step16    8   13
+        step32    8   10
+    """)
+}
+
 _WAW_75: Final = _WAW_80 | {
     "R": _table("""
-                         alu,vote,fma,hi cs2r lo half,hset,hwide fp64 mma0 mma1,mma2  *
+                         alu,vote,fma,hi cs2r lo half,hset,hwide fp64 mma0 mma1,mma2,STEP *
         ARITH                   1          1   1       2           2    2      2      6
         alu,vote                1          1   2       2           2    2      2      6
         cs2r                    2          1   2       2           2    2      2      6
@@ -253,6 +265,7 @@ _WAR_75: Final = _WAR_80 | {
         mma0                        1                   2          2    1    2   2
         mma1                        5                   6          6    6    1   2
         mma2                       13                  14         14   14   14  14
+        STEP                        2                   2          2    2    2   2
     """),
     "P": _table("""
                              hset fp64 xu,memory  *
@@ -262,11 +275,11 @@ _WAR_75: Final = _WAR_80 | {
     """),
 }
 
-# R2UR has a fixed latency now, as has ELECT (a `vote`), and DMMA no longer does.
+# R2UR has a fixed latency now, and DMMA no longer does.
 _ROWS_90: Final = {
     "R": {"dmma": {"*": 1}},
     "P": {"r2ur": {"alu": 8, "*": 13}},
-    "UR": {"r2ur": {"*": 13}, "vote": {"*": 13}},
+    "UR": {"r2ur": {"*": 13}},
 }
 # R2UR reads its source as early as the ALU does. Its result comes up to four cycles later than the
 # uniform datapath's own, and ULDC is already slow to see those.
@@ -287,8 +300,22 @@ _RAW_90: Final = _changed(
         r2ur     16
     """,
 )
-_WAW_90: Final = _new_rows(_WAW_80, _ROWS_90)
-_GUARDED_WAW_90: Final = _new_rows(_GUARDED_WAW_80, _ROWS_90)
+
+
+def _with_fixed_r2ur(overwrites: Tables) -> Tables:
+    late = """
+                 uniform EARLY
+        r2ur        9      11
+    """
+    early = """
+                 r2ur
+        EARLY      3
+    """
+    return _changed(_changed(_new_rows(overwrites, _ROWS_90), UR=late), UR=early)
+
+
+_WAW_90: Final = _with_fixed_r2ur(_WAW_80)
+_GUARDED_WAW_90: Final = _with_fixed_r2ur(_GUARDED_WAW_80)
 
 # A DMMA takes its accumulator straight from the one before.
 _CHAINED_80: Final = _changed(
@@ -301,7 +328,12 @@ _CHAINED_80: Final = _changed(
 
 _SM_80: Final = Distances(_CHAINED_80, _WAW_80, _GUARDED_WAW_80, _WAR_80)
 DISTANCES: Final = {
-    75: Distances(_RAW_75, _WAW_75, _GUARDED_WAW_75, _WAR_75),
+    75: Distances(
+        _new_rows(_RAW_75, _STEP_ROWS),
+        _new_rows(_WAW_75, _STEP_ROWS),
+        _new_rows(_GUARDED_WAW_75, _STEP_ROWS),
+        _WAR_75,
+    ),
     80: _SM_80,
     86: _SM_80,
     89: _SM_80,

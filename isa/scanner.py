@@ -32,7 +32,8 @@ Resolver = Callable[[str], Operand | None]
 
 _NUMBER: Final = r"[-+]?(?:0[xX][0-9a-fA-F]+|\d+\.?\d*(?:[eE][-+]?\d+)?|INF|[QS]NAN)(?![\w$])"
 _NAME: Final = r"[%$.A-Za-z_][\w$]*(?:\[\d+(?::\d+)?\])?"
-_MACHINE_NAME: Final = r"(?:SR_[\w.]+|SRZ|U?PR|SB\d|gsb0|Rpc\.\w+)(?![\w$])"
+_MACHINE_NAME: Final = r"(?:SR_[\w.]+|SRZ|U?PR|SB\d|gsb0|[123]D|Rpc\.\w+)(?![\w$])"
+_TEXTURE_NAME: Final = r"CUBE|ARRAY_(?:[12]D|CUBE)|TEX_HEADER_\w+"
 _SUFFIXES: Final = r"(?<=\S)(?:\.\w+)+"
 _CONSTANT_REGISTERS: Final = {
     name: physical(file, FILE_SIZES[file]) for file, name in CONSTANT_NAMES.items()
@@ -152,6 +153,8 @@ class Scanner:
                 raise ParseError(f"there is no register {name}", column)
             return physical(found[1], int(found[2]))
         value = _CONSTANT_REGISTERS.get(name) or self._resolve(name)
+        if value is None and re.fullmatch(_TEXTURE_NAME, name):  # a symbol may have such a name
+            return Name(name)
         if value is None:
             raise ParseError(f"unknown name '{name}'", column)
         return value

@@ -156,7 +156,7 @@ def _unit_name(op: str, mods: tuple[str, ...]) -> str:
     if op not in UNIT_OF:
         raise CompileError(f"the timing of {op} is unknown")
     for names, unit in VARIANTS.get(op, {}).items():
-        if any(name in mods for name in names.split()):
+        if any({*name.split(".")} <= {*mods} for name in names.split()):
             return unit
     return UNIT_OF[op]
 

@@ -14,7 +14,7 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import Reg
 
 _COLLECTORS: Final = {
-    **dict.fromkeys(("mma0", "mma1", "mma2", "dmma"), "tensor"),
+    **dict.fromkeys(("mma0", "mma1", "mma2", "step16", "step32", "dmma"), "tensor"),
     **dict.fromkeys(("half", "hset", "hwide"), "half"),
 }
 
@@ -39,7 +39,7 @@ class Unit:
     reuses: bool = False
     """Whether its sources pass through the reuse cache."""
     lanewise: bool = False
-    """Whether each lane touches only its own registers, so that opposite guards never conflict."""
+    """Whether each lane works alone, on its own registers."""
 
     @property
     def collector(self) -> str:
@@ -73,17 +73,20 @@ def _named(*units: Unit) -> dict[str, Unit]:
     return {unit.name: unit for unit in units}
 
 
+_STEPS: Final = {"mma.step.f16": "step16", "mma.step.f32": "step32"}
+"""Volta's HMMA.884, which only sm_75 still has."""
+
 _SM_80 = _named(
     Unit("free", "alu", "none", 0, 0),
     Unit("nop", "alu", "none", 1, 1),
     Unit("branch", "branch", "branch", 2, 10),
-    # A plain BAR joins the queue of loads and stores, and holds the warp until it is through.
+    # A plain BAR holds the warp until it has been through its queue. A deferred one does not.
     Unit("sync", "memory", "branch", 2, 20, variable=True, read_queue="lsu", drains=True),
-    Unit("sync.deferred", "memory", "branch", 2, 20, variable=True),
-    Unit("sync.result", "xu", "special", 8, 24, variable=True),
+    Unit("sync.deferred", "memory", "branch", 2, 20, variable=True, read_queue="lsu"),
+    Unit("sync.result", "xu", "special", 8, 24, variable=True, read_queue="lsu"),
     Unit("membar", "memory", "branch", 2, 20, variable=True),
     Unit("vote", "vote", "alu", 2, 4),
-    Unit("cs2r", "cs2r", "alu", 2, 6, lanewise=True),
+    Unit("cs2r", "cs2r", "alu", 2, 6),
     Unit("uniform", "uniform", "uniform", 2, 6),
     Unit("umov", "umov", "uniform", 2, 2),
     Unit("uldc", "uldc", "uniform", 2, 2),
@@ -99,13 +102,14 @@ _SM_80 = _named(
     _fixed("half.mma", "fp64", "fp64", 2, 10),
     _fixed("mma.tiny", "mma0", "tensor", 4, 13),
     _fixed("mma.short", "mma1", "tensor", 4, 16),
+    *(_fixed(name, kind, "tensor", 4, 13) for name, kind in _STEPS.items()),
     _fixed("mma", "mma2", "tensor", 8, 24),
     _either("fp64", "fp64", "fp64", 4, 14),
     _either("dmma", "dmma", "dmma", 16, 34),
     _variable("xu", "xu", "xu", 8, 18, "xu"),
     _variable("convert64", "xu", "xu", 16, 24, "convert64"),
     _variable("special", "xu", "special", 8, 24),
-    _variable("s2ur", "xu", "special", 8, 24, "s2ur"),
+    _variable("s2ur", "xu", "special", 8, 24),
     _variable("redux", "xu", "special", 8, 24, "redux"),
     _variable("r2ur", "r2ur", "special", 4, 13),
     _variable("constant", "xu", "constant", 4, 28),
@@ -116,10 +120,13 @@ _SM_80 = _named(
     _variable("matrix", "memory", "lsu", 8, 32, "shared"),
     _variable("shared.atomic", "memory", "lsu", 8, 60, "shared"),
     # It takes its turn on the pipe, but can finish while earlier loads have yet to read.
-    replace(_variable("mbarrier", "xu", "lsu", 8, 40), read_queue="", lanewise=False),
+    Unit("mbarrier", "xu", "lsu", 8, 40, variable=True, read_queue="mbarrier"),
+    Unit("arrives", "xu", "lsu", 8, 40, variable=True),
+    _variable("space", "memory", "lsu", 4, 60, "shared"),
     _variable("local", "memory", "lsu", 4, 60),
     _variable("global", "memory", "lsu", 4, 300),
     _variable("atomic", "memory", "lsu", 8, 500),
+    _variable("texture", "xu", "texture", 4, 300, "texture"),
     _variable("async", "memory", "async", 8, 100),
     Unit("bulk", "memory", "async", 8, 100, variable=True, read_queue="bulk"),
 )
@@ -137,6 +144,7 @@ _SM_75 = (
         _either("mma", "mma2", "tensor", 16, 32),
         _either("mma.tiny", "mma0", "tensor", 4, 14),
         _either("mma.short", "mma1", "tensor", 8, 18),
+        *(replace(_SM_80[name], variable=True, queue="step", read_queue="step") for name in _STEPS),
     )
 )
 _SM_86 = _SM_80 | _SLOW_FP64 | _named(_FULL_RATE_FP32, replace(_SM_80["half"], pipe="fma"))
@@ -146,6 +154,11 @@ _SM_90 = _SM_80 | _named(
     replace(_SM_80["mma"], issue=6),
     _fixed("fp64", "fp64", "fp64", 2, 8),
     Unit("r2ur", "r2ur", "special", 4, 13),
+    replace(_SM_80["s2ur"], queue="s2ur"),
+    # Barriers have left the queue of loads and stores.
+    replace(_SM_80["sync"], read_queue="", drains=False),
+    replace(_SM_80["sync.deferred"], read_queue=""),
+    replace(_SM_80["sync.result"], queue="b2r", read_queue=""),
 )
 
 UNITS: Final = {75: _SM_75, 80: _SM_80, 86: _SM_86, 89: _SM_86, 90: _SM_90}
@@ -183,13 +196,16 @@ _OPERATIONS: Final = {
     "shared": "LDS STS",
     "matrix": "LDSM STSM",
     "shared.atomic": "ATOMS",
-    "local": "LDL STL QSPC",
+    "local": "LDL STL",
+    "space": "QSPC",
     "global": "LDG STG LD ST LDGSTS LDGDEPBAR RED REDG CCTL CCTLL STAS REDAS",
     "atomic": "ATOM ATOMG",
+    "texture": "TEX TLD TLD4 TXD TXQ SULD SUST",
     "sync": "BAR",
     "sync.result": "B2R",
     "membar": "MEMBAR",
-    "mbarrier": "SYNCS ARRIVES",
+    "mbarrier": "SYNCS",
+    "arrives": "ARRIVES",
     "async": "FENCE UTMAPF UTMACCTL UTMACMDFLUSH UBLKPF",
     "bulk": "UTMALDG UTMASTG UTMAREDG UBLKCP UBLKRED",
 }
@@ -203,14 +219,23 @@ VARIANTS: Final = {
     "SYNCS": {"EXCH": "async"},
     "HADD2": {"F32": "half.wide"},
     "HFMA2": {"MMA": "half.mma"},
-    "HMMA": {"1684 884": "mma.short", "TF32": "mma", "1688": "mma.short"},
+    "HMMA": {
+        "884.F16": "mma.step.f16",
+        "884": "mma.step.f32",
+        "1684": "mma.short",
+        "TF32": "mma",
+        "1688": "mma.short",
+    },
     "IMMA": {"8816 8832": "mma.tiny", "16816": "mma.short", "16864": "mma", "S4 U4": "mma.short"},
     "BMMA": {"88128": "mma.tiny", "168128": "mma.short"},
     "LDS": {"64": "shared.64", "128": "shared.128"},
     "STS": {"64": "shared.64", "128": "shared.128"},
     **{op: {_WIDE_TYPES: "convert64"} for op in ("F2I", "I2F", "F2F", "FRND")},
 }
-"""Modifiers that send an operation to another unit. The first entry that matches counts."""
+"""Modifiers that send an operation to another unit. The first entry that matches counts.
+
+An entry lists alternatives, each a modifier or several joined by dots.
+"""
 
 _MIN_STALLS_80: Final = {
     **dict.fromkeys(("BRA", "BRX", "BRXU", "JMP", "CALL", "RET", "EXIT", "BPT", "KILL"), 5),

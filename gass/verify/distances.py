@@ -13,7 +13,7 @@ from typing import NamedTuple
 from gass.isa.operands import Reg
 from gass.isa.timing import BARRIER_DELAY, SCOREBOARD_DELAY, barrier_distance
 from gass.verify.hazard import Hazard
-from gass.verify.program import Program
+from gass.verify.program import Program, keeps_apart
 
 
 class Rule(NamedTuple):
@@ -153,8 +153,7 @@ class _Sweep:
             and second is not None
             and first.regs == second.regs != (reg,)
             and first.neg != second.neg
-            and program.units[earlier].lanewise
-            and program.units[later].lanewise
+            and keeps_apart(first.regs[0], reg)
         )
         for index in (earlier, *between):
             for other, _ in program.writes[index]:

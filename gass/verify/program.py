@@ -14,7 +14,7 @@ from typing import Final, TypeVar
 from gass.cubin.image import Kernel
 from gass.isa.codec import RAW, codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
-from gass.isa.operands import PT, Imm, Label
+from gass.isa.operands import PT, Imm, Label, Reg
 from gass.isa.target import Target
 from gass.isa.timing import timing_for
 from gass.verify.hazard import Hazard, Place
@@ -26,6 +26,14 @@ _TRANSFERS: Final = frozenset({"BRA", "BRX", "BRXU", "CALL", "RET", "EXIT", "BPT
 _UNKNOWN: Final = Instr("NOP")
 
 State = TypeVar("State")
+
+
+def keeps_apart(guard: Reg, reg: Reg) -> bool:
+    """Whether two instructions with opposite senses of `guard` never meet in `reg`.
+
+    No lane takes part in both. But all lanes share a uniform register, and some may run each.
+    """
+    return guard.kind == "UP" or reg.kind in ("R", "P")
 
 
 def _named_waits(instr: Instr) -> int:

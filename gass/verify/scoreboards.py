@@ -21,7 +21,7 @@ from gass.isa.operands import Imm, Name, Reg
 from gass.isa.timing import matches
 from gass.isa.units import ACQUIRING, EARLY_PREDICATES, ORDERED, order_key
 from gass.verify.hazard import Hazard
-from gass.verify.program import Program
+from gass.verify.program import Program, keeps_apart
 
 _WGMMA_GROUPS: Final = "gsb0"
 _SIGNALS: Final = {pattern.partition(".")[0] for each in ORDERED.values() for pattern in each}
@@ -100,7 +100,7 @@ class _Debts:
             self.read_queues[unit.read_queue] |= read
         if unit.queue:
             self.result_queues[unit.queue] |= write
-        if instr.guard is not None and unit.lanewise:
+        if instr.guard is not None:
             self.guarded_by[instr.guard.regs[0]][instr.guard.neg] |= read | write
         if instr.op in _SIGNALS:
             for op, patterns in ORDERED.items():
@@ -156,23 +156,25 @@ class _Debts:
         """The debts that must be settled before an instruction issues."""
         program, reading, writing = self.program, self.reading, self.writing
         instr, unit = program.instrs[index], program.units[index]
+        opposed = 0
+        if (guard := instr.guard) is not None and guard.regs[0] in self.guarded_by:
+            opposed = self.guarded_by[guard.regs[0]][not guard.neg] & ~reguarded
+
+        def meeting(reg: Reg, debts: int) -> int:
+            apart = opposed and guard is not None and keeps_apart(guard.regs[0], reg)
+            return debts & ~opposed if apart else debts
+
         conflicts = 0
         for reg, _ in program.writes[index]:
-            conflicts |= reading.get(reg, 0) | writing.get(reg, 0)
+            if debts := reading.get(reg, 0) | writing.get(reg, 0):
+                conflicts |= meeting(reg, debts)
         queued = self.result_queues.get(unit.queue, 0)
         if conflicts and index in self.number:  # its results come after all before it in its queues
             conflicts &= ~(self.read_queues.get(unit.read_queue, 0) | queued)
         for reg, _ in program.reads[index]:
             if reg in writing:
                 chained = unit.kind == "wgmma" and reg in instr.defs[0].regs
-                conflicts |= writing[reg] & ~queued if chained else writing[reg]
-        if (
-            (guard := instr.guard) is not None
-            and unit.lanewise
-            and guard.regs[0] in self.guarded_by
-        ):
-            opposed = self.guarded_by[guard.regs[0]][not guard.neg]
-            conflicts &= ~opposed | reguarded | writing.get(guard.regs[0], 0)
+                conflicts |= meeting(reg, writing[reg] & ~queued if chained else writing[reg])
         if warpgroup.is_fence(instr):
             conflicts |= self._handed_over(index)
         return conflicts | self.awaited_by.get(order_key(instr), 0) & unordered

@@ -19,11 +19,12 @@ from gass.isa.forms import (
     integer,
     memory,
     tensor,
+    texture,
     warp,
 )
 
-FORMS: Final = [
-    form
-    for family in (integer, floating, half, convert, memory, asynchronous, tensor, warp, flow)
-    for form in family.FORMS
-]
+_FAMILIES: Final = (
+    *(integer, floating, half, convert, memory),
+    *(asynchronous, tensor, texture, warp, flow),
+)
+FORMS: Final = [form for family in _FAMILIES for form in family.FORMS]

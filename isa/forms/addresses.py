@@ -64,9 +64,9 @@ def described(form: Form, descriptor: Register, bits: int, base: Register = BASE
     return with_descriptor(form, descriptor)
 
 
-def with_descriptor(form: Form, descriptor: Register) -> list[Form]:
+def with_descriptor(form: Form, descriptor: Register, width: int = 2) -> list[Form]:
     """`form` with a descriptor after its sources. nvdisasm shows that only from sm_90."""
-    shown = descriptor(width=2, role="descriptor")
+    shown = descriptor(width=width, role="descriptor")
     hidden = shown(role="hidden descriptor", select=POLICY, default=USUAL_DESCRIPTOR)
     return [
         *between(80, 90, [replace(form, srcs=[*form.srcs, hidden])]),

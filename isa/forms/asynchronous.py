@@ -32,7 +32,7 @@ LDGSTS = Form(
     [BASE(at=16), NO_UNIFORM, SHARED_OFFSET, *GLOBAL, PP_OPT],
     bits=UNIFORM_OPERAND | ATOMIC_WIDE | DESCRIBED,
 )
-# If the shared address has a uniform register, the descriptor is in the two after it.
+# If the shared address has a uniform register, the descriptor is its upper word alone, in the next.
 LDGSTS_UNIFORM = replace(
     LDGSTS, opcode=0xDAE, srcs=[BASE(at=16), UC(role="uniform", zero=False), *LDGSTS.srcs[2:]]
 )
@@ -60,16 +60,15 @@ def _coordinates(mods: Mods) -> int:
 
 
 # A tensor copy names a run of uniform registers, and then the address of its tensor map. The run
-# holds the shared address, the mbarrier if it is a load, and the coordinates.
+# holds the shared address unless it is a prefetch, a load's mbarrier, and the coordinates.
 TENSOR_MAP = uniform_only(UA(width=2))
-LOADED_TILE = [
-    *uniform_only(UB(max_alignment=1, width=lambda mods: 2 + _coordinates(mods))),
-    *TENSOR_MAP,
-]
-STORED_TILE = [
-    *uniform_only(UB(max_alignment=1, width=lambda mods: 1 + _coordinates(mods))),
-    *TENSOR_MAP,
-]
+
+
+def _tile(addresses: int) -> list[Field]:
+    return [*uniform_only(UB(width=lambda mods: addresses + _coordinates(mods))), *TENSOR_MAP]
+
+
+LOADED_TILE, STORED_TILE, PREFETCHED_TILE = _tile(2), _tile(1), _tile(0)
 # A bulk copy names where to, where from, and how many 16 bytes. A global address is a pair, and so
 # is a shared destination, with its mbarrier.
 TO_SHARED = [*uniform_only(UB(width=2)), *uniform_only(UA(width=2)), UC]
@@ -86,7 +85,7 @@ def _bulk(op: str, opcode: int, mods: Sequence[Choice | str], srcs: Sequence[Fie
 # fmt: off
 FORMS = [
     *with_descriptor(LDGSTS, UC),
-    *with_descriptor(LDGSTS_UNIFORM, UC(skew=1)),
+    *with_descriptor(LDGSTS_UNIFORM, UC(skew=1), width=1),
     Form("LDGDEPBAR", 0x9AF, since=80),
     Form("ARRIVES", 0x9B0, [always("LDGSTSBAR.64", 73, 5), choice(70, "- ARVCNT@90 TRANSCNT@90")],
          [],
@@ -109,7 +108,7 @@ FORMS = [
         *_bulk("UTMALDG",  0x3B4, [DIMENSIONS, LOAD_OPTIONS],      [*LOADED_TILE, UC]),
         *_bulk("UTMASTG",  0x3B5, [DIMENSIONS, IM2COL],            STORED_TILE),
         *_bulk("UTMAREDG", 0x3B6, [DIMENSIONS, IM2COL, REDUCTION], STORED_TILE),
-        *_bulk("UTMAPF",   0x5B8, ["L2", DIMENSIONS],              STORED_TILE),
+        *_bulk("UTMAPF",   0x5B8, ["L2", DIMENSIONS],              PREFETCHED_TILE),
         *_bulk("UBLKCP",   0x3BA, [always("S.G", 73), flag("MULTICAST", 75)], TO_SHARED),
         *_bulk("UBLKCP",   0x3BA, [choice(73, "? ? G.S S.S")],     FROM_SHARED),
         *_bulk("UBLKRED",  0x3BB, [choice(73, "? ? G.S S.S"), REDUCTION, BULK_TYPE], FROM_SHARED),

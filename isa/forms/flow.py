@@ -71,6 +71,7 @@ CONTROL = [
     Form("BREAK", 0x942, [], [],        [PP_OPT, BARRIER]),
 
     Form("WARPSYNC", 0x948, [],                         [], [Number(32, 32)], ALWAYS, before=90),
+    Form("WARPSYNC", 0xB48, [],                         [], [Constant()], ALWAYS, before=90),
     Form("WARPSYNC", 0x348, [flag("EXCLUSIVE@80", 86)], [], [RB], ALWAYS, before=90),
     Form("WARPSYNC", 0x948, ["ALL"],                    [], [], ALWAYS, since=90),
     Form("WARPSYNC", 0x348, [flag("EXCLUSIVE", 85)],    [], [RA], ALWAYS, since=90),
@@ -83,9 +84,14 @@ CONTROL = [
          [SCOREBOARD, Number(38, 6), Number(32, 6, "set", least=1)]),
     Form("DEPBAR", 0x91A, [],                 [], [Number(32, 6, "set", least=1)]),
 
-    Form("NANOSLEEP", 0x35D, SLEEP, [], [RB], ALWAYS),
-    Form("NANOSLEEP", 0x95D, SLEEP, [], [Number(32, 32)], ALWAYS),
-    Form("NANOSLEEP", 0xB5D, SLEEP, [], [Constant()], ALWAYS),
+    *(
+        row
+        for opcode, time in ((0x35D, RB), (0x95D, Number(32, 32)), (0xB5D, Constant()))
+        for row in (
+            Form("NANOSLEEP", opcode, SLEEP, [], [time], ALWAYS),
+            Form("NANOSLEEP", opcode, SLEEP, [], [PP, time]),
+        )
+    ),
 ]
 
 FORMS = [

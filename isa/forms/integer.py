@@ -17,6 +17,7 @@ from gass.isa.forms.common import (
     SLOW_B,
     UA,
     UB,
+    UC,
     UD,
     A,
     B,
@@ -46,6 +47,7 @@ LEA_B, LEA_XB, LEA_C = B(neg=63), B(neg=63, sign="~"), C(supplies="immediate")
 LUT = Number(72, 8)
 PLOP_LUTS = [Number(72, 8, low_at=64, low=3), Number(16, 8)]
 SIGNS = [A(suffix=".SIGN"), B(suffix=".SIGN", supplies="constant uniform"), C_REG(suffix=".SIGN")]
+UNIFORM_SIGNS = [field(suffix=".SIGN") for field in (UA, UB, UC)]
 FUNNEL = [choice(76, "L R"), flag("W", 75), choice(73, "S64 U64 S32 U32"), flag("HI", 80)]
 MIN_MAX = [choice(72, "U32 - U16x2 S16x2"), flag("RELU", 76)]
 PREDICATES, UPREDICATES = Implied(Name("PR")), Implied(Name("UPR"))
@@ -142,6 +144,7 @@ FORMS = [
     *(replace(uniform_twin(form), opcode=0x0BD + index) for index, form in enumerate(COUNTS)),
     *map(uniform_twin, ADD_64),
     replace(uniform_twin(PLOP3), bits=0),
+    replace(uniform_twin(PLOP3), opcode=0x29F, srcs=[*UNIFORM_SIGNS, LUT, PLOP_LUTS[1]]),
     Form("UMOV", 0x882, [], [UD], [Number(32, 32)], guard="UP"),
     Form("UMOV", 0xC82, [], [UD], [UB], bits=UNIFORM_OPERAND, guard="UP"),
 ]

@@ -19,8 +19,8 @@ def test_every_encodable_operation_has_a_unit():
 
 
 def test_an_unknown_operation_is_an_error():
-    with pytest.raises(CompileError, match="TEX"):
-        timing_for(SM_90).unit(Instr("TEX"))
+    with pytest.raises(CompileError, match="IPA"):
+        timing_for(SM_90).unit(Instr("IPA"))
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ PAIRS = {
         *("2", "1", "read after write"),
     ),
     "barrier number": (
-        "[r0 s6] BAR.SYNC.DEFER_BLOCKING R0, R0 \n [{}] MOV R0, R3",
+        "[r0 s6] BAR.SYNC R0, R0 \n [{}] MOV R0, R3",
         "",
         "wait0",
         "write after read",
