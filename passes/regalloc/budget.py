@@ -46,6 +46,12 @@ def block_limits(function: Function, context: Context) -> dict[Block, int]:
     return {block: limit - aside for block, limit in limits.items()}
 
 
+def cap_if_unbounded(function: Function, context: Context, cap: int) -> None:
+    """A pass that applies ptxas's `--maxrregcount`, which a kernel's own bounds override."""
+    if not (function.max_registers or function.required_threads or function.max_threads):
+        function.max_registers = cap
+
+
 def uniform_limit(function: Function) -> int:
     """How many uniform registers, from the first on, the passes after allocation leave to it."""
     end = (

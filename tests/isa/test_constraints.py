@@ -7,6 +7,7 @@ import pytest
 
 import gass
 from gass.cubin.image import Image, Kernel
+from gass.cubin.reader import read_cubin
 from gass.errors import CompileError
 from gass.isa.codec import RAW, codec_for
 from gass.isa.instruction import Control
@@ -98,3 +99,23 @@ def test_on_turing_a_result_keeps_off_its_dying_factor(cap):
     np.testing.assert_array_equal(output.view("f2"), expected.view("f2"))
     starts = re.findall(r"HMMA\S* (R\d+), (R\d+)", module.sass)
     assert len(starts) == 3 and all(result != factor for result, factor in starts)
+
+
+def test_virtual_registers_keep_a_wgmmas_constraints():
+    """The factor and the addend both die, and there are free registers just below them."""
+    lines = [
+        ".sass 1\n.target sm_90a\n.kernel k",
+        ".reg low[4], a[4], old[16], new[16]\n.ureg places[4]",
+        *(f"UMOV places[{n}], 0" for n in range(4)),
+        *(f"S2R {name}[{n}], SR_TID.X" for name in ("low", "a") for n in range(4)),
+        *(f"MOV old[{n}], {n}" for n in range(16)),
+        "STS.128 [RZ], low\nWARPGROUP.ARRIVE",
+        "HGMMA.64x32x16.F32 new, a, gdesc[places], old, gsb0\nWARPGROUP.DEPBAR.LE gsb0, 0",
+        *(f"STS.128 [RZ], new[{n}:{n + 4}]" for n in range(0, 16, 4)),
+        "EXIT",
+    ]
+    (kernel,) = read_cubin(gass.assemble("\n".join(lines)).cubin).kernels.values()
+    instrs = codec_for(TARGETS["sm_90a"]).decode_all(kernel.code)
+    (product,) = (instr for instr in instrs if instr.op == "HGMMA")
+    (result,), (factor, _, addend, *_) = product.defs, product.srcs
+    assert addend == result and set(factor.regs).isdisjoint(result.regs)
