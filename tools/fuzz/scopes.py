@@ -133,7 +133,8 @@ class Generator:
 
     def worth_reporting(self) -> list[str]:
         """Not all, since one use of a value can hide what is wrong with another."""
-        return [name for name in dict.fromkeys(reversed(self.written)) if self.chance(0.7)]
+        names = dict.fromkeys(reversed(self.written))
+        return [name for name in names if self.chance(0.7)] or self.written[:1]
 
     def next_slot(self) -> int:
         """Where in its row a thread puts a result."""

@@ -117,7 +117,7 @@ class Translator:
 
     def source(self) -> str:
         parameters = ", ".join(map(identifier, self.function.parameters))
-        registers = set(re.findall(r"%\w+", " ".join(self.function.statements)))
+        registers = {"%", *re.findall(r"%\w+", " ".join(self.function.statements))}
         lines = [
             f"def {identifier(self.name)}(thread, {parameters}):",
             f" {' = '.join(map(identifier, registers))} = 0  # nvcc copies some that are unwritten",
