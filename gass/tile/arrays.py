@@ -185,11 +185,24 @@ def wrap(value: Any, name: str) -> Array:
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         if value.layout != torch.strided or value.device.type not in ("cpu", "cuda"):
             raise LaunchError(f"'{name}' must be a strided tensor on the CPU or a CUDA device")
+        if _is_differentiated(torch, value):
+            raise LaunchError(
+                f"'{name}' needs a gradient, and gass.tile has no backward pass: "
+                "detach it, or use torch.no_grad()"
+            )
         return _PyTorch(value.detach() if value.requires_grad else value)
     if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
         return _CuPy(value)
     found = type(value).__name__
     raise LaunchError(f"'{name}' must be a NumPy, PyTorch or CuPy array, not {found}")
+
+
+def _is_differentiated(torch: Any, tensor: Any) -> bool:
+    """In reverse mode, or in forward mode, which `no_grad` does not turn off."""
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    forward = sys.modules.get("torch.autograd.forward_ad")
+    return forward is not None and forward.unpack_dual(tensor).tangent is not None
 
 
 def common_gpu(arrays: Mapping[str, Array]) -> int | None:

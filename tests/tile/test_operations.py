@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -120,12 +121,38 @@ def test_bfloat16_from_ml_dtypes():
 def test_pytorch_on_the_cpu(dtype):
     torch = pytest.importorskip("torch")
     a, b, bias = (torch.tensor(x).to(getattr(torch, dtype)) for x in (A, B.T.copy(), halves(48)))
-    found = matmul(a.requires_grad_(), b.T, bias=bias[::2], dtype=torch.float32)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(gass.LaunchError, match="gradient"):
+        matmul(torch.autograd.forward_ad.make_dual(a, a.clone()), b.T)
+    with pytest.raises(gass.LaunchError, match="'a' needs a gradient"):
+        matmul(a.requires_grad_(), b.T)
+    with torch.no_grad():
+        found = matmul(a, b.T, bias=bias[::2], dtype=torch.float32)
+    a = a.detach()
     assert found.dtype == torch.float32 and not found.requires_grad
     assert_near(found.numpy(), (a.double() @ b.double().T + bias[::2]).detach().numpy())
     assert not matmul(a[:, :0], b.T[:0]).any()
     with pytest.raises(gass.LaunchError, match="a PyTorch array on the CPU, but 'b' is a NumPy"):
         matmul(a, B)
+
+
+def test_every_entry_point_refuses_a_tensor_that_needs_a_gradient(monkeypatch):
+    class Tensor:
+        requires_grad, layout, device = True, "strided", SimpleNamespace(type="cpu")
+
+    torch = SimpleNamespace(Tensor=Tensor, strided="strided", is_grad_enabled=lambda: True)
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    a, tracked, kernel = halves(16, 16), Tensor(), tile.compile(matmul_program(16, 16, 16))
+    calls = [
+        lambda: tile.matmul(a, tracked),
+        lambda: tile.matmul(a, a, bias=tracked),
+        lambda: tile.matmul(a, a, lambda c, x: c + x, [tracked]),
+        lambda: tile.attention(a, a, tracked),
+        lambda: kernel(tracked, a, a),
+        lambda: kernel(a, a, tracked),
+    ]
+    for call in calls:
+        with pytest.raises(gass.LaunchError, match="needs a gradient"):
+            call()
 
 
 @pytest.mark.parametrize(("arch", "causal", "scale"), [(None, True, None), ("sm_90a", False, 0.2)])

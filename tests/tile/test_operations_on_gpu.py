@@ -34,7 +34,8 @@ def test_pytorch(dtype):
     expected = (a.double() @ b.double().T + bias).relu().cpu().numpy()
     shifted = torch.cat([a.flatten()[:1], a.flatten()])[1:].view(a.shape)
     for operand in (a, shifted, a.clone().requires_grad_()):
-        found = tile.matmul(operand, b.T, lambda c, row: (c + row).relu(), [bias])
+        with torch.no_grad():
+            found = tile.matmul(operand, b.T, lambda c, row: (c + row).relu(), [bias])
         assert found.is_cuda and found.dtype == kind
         assert_near(found.double().cpu().numpy(), expected, 1e-2)
     assert len(choosing._kernels) == 1
