@@ -38,13 +38,6 @@ def _unary(name: str) -> Callable[[Tile], Tile]:
     return method
 
 
-def _reduction(name: str) -> Callable[[Tile], Tile]:
-    def method(self: Tile) -> Tile:
-        return self._builder._add(name, [self], Type(self.element, (*self.shape[:1], 1)))
-
-    return method
-
-
 class Tile:
     """A tile or a scalar of the program being built. Operators and methods add to the program.
 
@@ -76,10 +69,29 @@ class Tile:
     __le__, __ge__ = _binary("le"), _binary("le", swapped=True)
     __eq__, __ne__ = _binary("eq"), _binary("ne")  # type: ignore[assignment]
     __neg__, __abs__ = _unary("neg"), _unary("abs")
-    maximum, minimum = _binary("maximum"), _binary("minimum")
     exp2, log2, tanh, erf = _unary("exp2"), _unary("log2"), _unary("tanh"), _unary("erf")
     sqrt, rsqrt = _unary("sqrt"), _unary("rsqrt")
-    row_sum, row_max, row_min = _reduction("row_sum"), _reduction("row_max"), _reduction("row_min")
+
+    def maximum(self, other: Operand, *, skip_nan: bool = False) -> Tile:
+        return self._builder._pointwise(self._extreme("maximum", skip_nan), self, other)
+
+    def minimum(self, other: Operand, *, skip_nan: bool = False) -> Tile:
+        return self._builder._pointwise(self._extreme("minimum", skip_nan), self, other)
+
+    def row_max(self, *, skip_nan: bool = False) -> Tile:
+        return self._reduced(self._extreme("row_max", skip_nan))
+
+    def row_min(self, *, skip_nan: bool = False) -> Tile:
+        return self._reduced(self._extreme("row_min", skip_nan))
+
+    def row_sum(self) -> Tile:
+        return self._reduced("row_sum")
+
+    def _extreme(self, name: str, skip_nan: bool) -> str:
+        return f"{name}_nan" if self.element in FLOATS and not skip_nan else name
+
+    def _reduced(self, name: str) -> Tile:
+        return self._builder._add(name, [self], Type(self.element, (*self.shape[:1], 1)))
 
     def exp(self) -> Tile:
         return (self * math.log2(math.e)).exp2()

@@ -41,6 +41,8 @@ POINTWISE: Final = {
     "remainder": Pointwise(2, ("i32",), lambda a, b: a - _quotient(a, b) * b, (("alu", 8),)),
     "maximum": Pointwise(2, _NUMBERS, np.fmax, _ALU),
     "minimum": Pointwise(2, _NUMBERS, np.fmin, _ALU),
+    "maximum_nan": Pointwise(2, FLOATS, np.maximum, _ALU),
+    "minimum_nan": Pointwise(2, FLOATS, np.minimum, _ALU),
     "neg": Pointwise(1, _NUMBERS, np.negative, _FMA),
     "abs": Pointwise(1, _NUMBERS, np.abs, _FMA),
     "exp2": Pointwise(1, FLOATS, np.exp2, _SPECIAL),
@@ -58,7 +60,13 @@ POINTWISE: Final = {
     "ne": Pointwise(2, _NUMBERS, np.not_equal, _ALU, compares=True),
 }
 
-REDUCTIONS: Final = {"row_sum": "add", "row_max": "maximum", "row_min": "minimum"}
+REDUCTIONS: Final = {
+    "row_sum": "add",
+    "row_max": "maximum",
+    "row_min": "minimum",
+    "row_max_nan": "maximum_nan",
+    "row_min_nan": "minimum_nan",
+}
 """Each reduction, and the pointwise operation that it folds a row with."""
 
 ELEMENTWISE: Final = frozenset({*POINTWISE, "select", "cast", "broadcast"})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Final
 
 from gass.tile.builder import Builder, Tile
 from gass.tile.check import need
@@ -11,9 +12,15 @@ from gass.tile.ir import Program
 
 Fusion = Callable[..., Tile]
 
-_HEADROOM = 8
+_HEADROOM: Final = 8
 """Softmax is the same whatever is subtracted from a row. So the peak may lag by this many powers of
 two, which a half's range has room for, and then the sums seldom need scaling."""
+_HUGE: Final = 2.0**27
+"""A fused `score * factor - peak` keeps the error with which the peak was rounded. Up to here that
+is at most 4, which a half also has room for. Beyond, the factor is rounded up to a power of two, so
+that there is no error. Scores so large differ by 8 or more, so only the highest count anyway."""
+_LOWEST: Final = -float.fromhex("0x1.fffffep127")
+"""The first peak. With -inf, a first block of scores that are all -inf would give NaNs."""
 
 
 def matmul_program(
@@ -76,7 +83,11 @@ def attention_program(
     for name in "qkvo":
         build.tensor(name, element, (heads, length, head_size))
     to_log2 = (head_size**-0.5 if scale is None else scale) * math.log2(math.e)
+    need(scale is None or 1e-30 <= scale <= 1e30, f"the scale {scale} is not from 1e-30 to 1e30")
     blocks = -(-length // queries)
+
+    def factor(value: Tile, limit: float) -> Tile:
+        return (abs(value) < limit).select(to_log2, 2.0 ** math.ceil(math.log2(to_log2)))
 
     with build.parallel(heads) as head, build.parallel(blocks) as number:
         # Under a causal mask the last rows take longest, so they go first and fill whole blocks.
@@ -87,9 +98,10 @@ def attention_program(
             scores = q @ build.load("k", (head, column, 0), (keys, head_size), transposed=True)
             last = build.iota((queries, 1)) + (row - column) if causal else length - 1 - column
             scores = (build.iota((1, keys)) <= last).select(scores, -math.inf)
-            highest = scores.row_max() * to_log2
-            new_peak = (highest > peak + _HEADROOM).select(highest, peak)
-            weights = (scores * to_log2 - new_peak).exp2()
+            highest = scores.row_max(skip_nan=True)  # a NaN reaches the result by its weight
+            highest = highest * factor(highest, _HUGE / to_log2)
+            new_peak = (highest - peak > _HEADROOM).select(highest, peak)
+            weights = (scores * factor(new_peak, _HUGE) - new_peak).exp2()
             decay = (peak - new_peak).exp2()
             total = total * decay + weights.row_sum()
             v = build.load("v", (head, column, 0), (keys, head_size))
@@ -97,10 +109,10 @@ def attention_program(
 
         start = (
             build.constant(0, "f32", (queries, head_size)),
-            build.constant(-math.inf, "f32", (queries, 1)),
+            build.constant(_LOWEST, "f32", (queries, 1)),
             build.constant(0, "f32", (queries, 1)),
         )
         stop = (row + queries).minimum(length) if causal else length
         out, _, total = build.loop(0, stop, keys, start, step)
-        build.store("o", (head, row, 0), (out / total).cast(element))
+        build.store("o", (head, row, 0), (out * (1 / total)).cast(element))
     return build.finish()

@@ -44,7 +44,8 @@ def save(problem: Problem, device: Device, winner: Choice, milliseconds: float) 
 
 def _path(problem: Problem, device: Device) -> Path:
     assert device.gpu is not None
-    program = problem.program(problem.choices(device)[0])
+    # Whether a maximum keeps a NaN has no bearing on which candidate is fastest.
+    program = str(problem.program(problem.choices(device)[0])).replace("_nan ", " ")
     question = f"{device.gpu.name}\n{device.multiprocessors}\n{device.target.name}\n{program}"
     cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     folder = Path(os.environ.get(FOLDER) or Path(cache, "gass", "searches"))

@@ -17,6 +17,10 @@ FLOAT_CASES = [
     (lambda x, y: x + y - x * y, lambda x, y: x + y - x * y),
     (lambda x, y: -x / (abs(y) + 1), lambda x, y: -x / (abs(y) + 1)),
     (lambda x, y: x.maximum(y).minimum(0.5), lambda x, y: np.minimum(np.maximum(x, y), 0.5)),
+    (
+        lambda x, y: x.maximum(y, skip_nan=True).minimum(0.5, skip_nan=True),
+        lambda x, y: np.fmin(np.fmax(x, y), 0.5),
+    ),
     (lambda x, y: x.exp() + (abs(y) + 1).log(), lambda x, y: np.exp(x) + np.log(abs(y) + 1)),
     (lambda x, y: abs(x).sqrt() * abs(y).rsqrt(), lambda x, y: np.sqrt(abs(x) / abs(y))),
     (lambda x, y: x.tanh() + y.sigmoid(), lambda x, y: np.tanh(x) + 1 / (1 + np.exp(-y))),

@@ -181,6 +181,15 @@ def _erf(x: Reg) -> Reg:
     return _less(size, code.real(0.1)).select(_mul(x, _polynomial(code, square, *series)), far)
 
 
+def _float_quotient(a: Reg, b: Reg) -> Reg:
+    """The reciprocal of the largest floats is subnormal, and so 0. They are made smaller first."""
+    one = a.code.real(1)
+    if a.text == one.text:
+        return _reciprocal(b)
+    shrink = _less(a.code.real(2.0**126), _abs(b)).select(a.code.real(0.25), one)
+    return _mul(_mul(a, shrink), _reciprocal(_mul(b, shrink)))
+
+
 def _divide(name: str, by_zero: Callable[[Reg], Reg | int]) -> Callable[[Reg, Reg], Reg]:
     """LLVM's own leaves division by 0, and of the least integer by -1, undefined."""
 
@@ -196,9 +205,11 @@ _FLOAT: Final[dict[str, Callable[..., Reg]]] = {
     "add": _add,
     "sub": _sub,
     "mul": _mul,
-    "div": lambda a, b: _mul(a, _reciprocal(b)),
+    "div": _float_quotient,
     "maximum": _intrinsic("maxnum.f32"),
     "minimum": _intrinsic("minnum.f32"),
+    "maximum_nan": _intrinsic("maximum.f32"),
+    "minimum_nan": _intrinsic("minimum.f32"),
     "neg": lambda x: x.code.add("float", f"fneg {x}"),
     "abs": _abs,
     "exp2": _exp2,
