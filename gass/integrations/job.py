@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Final
 
@@ -28,6 +28,7 @@ DUMP: Final = "GASS_DUMP"
 
 _LONGEST_STEM: Final = 80
 _NAMELESS: Final = re.compile(r"^<bytes>(?:, <bytes>)*: ")
+_BOUNDS: Final = re.compile(rb"maxnreg|maxntid|reqntid")
 _logger = logging.getLogger("gass")
 
 
@@ -40,6 +41,7 @@ class Job:
     arch: str
     opt: int = 2
     max_registers: int | None = None
+    """As for ptxas: it caps only the kernels that have neither a cap nor launch bounds."""
     fmad: bool = True
 
     def run(self) -> gass.Module:
@@ -58,9 +60,19 @@ class Job:
         return module
 
     def _compile(self) -> gass.Module:
+        from gass.manager.passes import Pass  # slow to import, and `--version` has no use for them
+        from gass.passes.regalloc.budget import MIN_REGISTERS, cap_if_unbounded
+
+        cap, pipeline = self.max_registers, None
+        # Where it means the same, gass's own option leaves a huge kernel its quick path.
+        if cap and (cap < MIN_REGISTERS or any(map(_BOUNDS.search, self.sources))):
+            pipeline = gass.Pipeline(self.opt)
+            step = Pass("cap-registers", "generic", partial(cap_if_unbounded, cap=cap))
+            pipeline.insert(step, before="place-variables")
+            cap = None
         try:
             return gass.compile(
-                self.sources, self.arch, self.opt, max_registers=self.max_registers, fmad=self.fmad
+                self.sources, self.arch, self.opt, pipeline, max_registers=cap, fmad=self.fmad
             )
         except GassError as error:  # the tool's temporary file has no name worth giving
             message = _NAMELESS.sub("", str(error))

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 import gass
 from gass.cli.main import main
 from gass.integrations import job
+from tests.cli.test_ptxas import CROWDED
 
 GOOD = b"define ptx_kernel void @good(ptr %p) {\n store i32 1, ptr %p\n ret void\n}\n"
 BAD = b"declare void @absent()\ndefine ptx_kernel void @bad() {\n call void @absent()\n ret void\n}"
@@ -54,3 +55,18 @@ def test_the_digest_follows_the_source_through_links_and_not_its_place(tmp_path)
     first = digest("first", "x = 1")
     assert digest("moved", "x = 1") == first
     assert digest("edited", "x = 2") != first != digest("other-llvm", "x = 1", "2")
+
+
+@pytest.mark.parametrize(
+    "bounds, cap, least, most",
+    [
+        ("", 32, 25, 32),
+        ("", 8, 17, 24),
+        (".maxnreg 96", 32, 40, 96),
+        (".maxntid 128", 32, 40, 255),
+    ],
+)
+def test_a_kernels_own_bounds_override_the_cap(bounds, cap, least, most):
+    source = CROWDED.replace("p) {", f"p) {bounds} {{").encode()
+    module = job.Job("k", [source], ".ptx", "sm_86", max_registers=cap).run()
+    assert least <= module.kernels["k"].registers <= most

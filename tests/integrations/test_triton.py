@@ -49,3 +49,20 @@ def test_triton_takes_gass_ptxas(tmp_path, monkeypatch):
     make_cuda_root(tmp_path)
     monkeypatch.setenv("TRITON_PTXAS_PATH", str(tmp_path / "bin" / "ptxas"))
     assert compiled_by_gass()
+
+
+@triton.jit
+def square_less_one(x, out):
+    text: tl.constexpr = "{ .reg .f32 t; mul.f32 t, $1, $1; add.f32 $0, t, 0fBF800000; }"
+    tl.store(out, tl.inline_asm_elementwise(text, "=f,f", [tl.load(x)], tl.float32, True, 1))
+
+
+@pytest.mark.parametrize("fusion", [False, True])
+def test_enable_fp_fusion_reaches_inline_ptx(fusion):
+    integration.enable()
+    source = triton.compiler.ASTSource(square_less_one, {"x": "*fp32", "out": "*fp32"})
+    target = triton.backends.compiler.GPUTarget("cuda", 90, 32)
+    kernel = triton.compile(source, target, {"enable_fp_fusion": fusion})
+    x, out = np.float32([[1 + 2**-12], [0]])
+    gass.launch(kernel.kernel, kernel.name, 1, 128, [x, out, None, None], device="sim")
+    assert out[0] == 2**-11 + fusion * 2**-24
