@@ -158,6 +158,15 @@ def test_a_function_pointer_that_the_host_fetched_can_be_called():
     assert run(text, np.zeros(1, "i4"), pointer) == [1]
 
 
+def test_an_initial_value_may_be_an_address_in_the_constant_space():
+    before = """@c = addrspace(4) externally_initialized global [2 x i32] [i32 5, i32 6]
+    @at = addrspace(1) global ptr addrspace(4) getelementptr (i32, ptr addrspace(4) @c, i32 1)"""
+    body = """%a = load ptr addrspace(4), ptr addrspace(1) @at
+    %x = load i32, ptr addrspace(4) %a
+    store i32 %x, ptr %p"""
+    assert run(kernel(body, before), np.zeros(1, "i4")) == [6]
+
+
 @pytest.mark.parametrize("space", ["", "addrspace(1)"])
 def test_a_managed_variable_is_marked(space):
     before = f"@v = {space} global i32 7\n@w = global i32 7"

@@ -13,7 +13,7 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.frontend.llvm.masking import NAME, Mask
-from gass.frontend.llvm.metadata import annotations, module_flags
+from gass.frontend.llvm.metadata import module_flags, nvvm_annotations
 from gass.frontend.llvm.syntax import plain_name
 
 # What a rule reads, or what LLVM's linker and optimiser act on. A `*` stands for anything.
@@ -163,7 +163,7 @@ def check_module(code: str, mask: Mask) -> None:
     }.items():
         for name in names:
             require_known(kind, name)
-    for subject, key in annotations(code, mask):
+    for subject, key in nvvm_annotations(code, mask):
         try:
             require_known("annotation", key)
         except CompileError as error:

@@ -25,7 +25,7 @@ def module_flags(code: str, mask: Mask) -> dict[str, str]:
     return {mask.unquote(name[1:]): value.split()[-1] for _, name, value in flags}
 
 
-def annotations(code: str, mask: Mask) -> list[tuple[str, str]]:
+def nvvm_annotations(code: str, mask: Mask) -> list[tuple[str, str]]:
     """Each annotation that LLVM has not turned into an attribute: its subject, and its key.
 
     One whose value is zero says nothing.

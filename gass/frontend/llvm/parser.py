@@ -16,7 +16,7 @@ from gass.errors import CompileError
 from gass.frontend.llvm.attributes import require_known_keywords
 from gass.frontend.llvm.layout import VOID, Layout, Type
 from gass.frontend.llvm.masking import NAME, Mask
-from gass.frontend.llvm.metadata import annotations
+from gass.frontend.llvm.metadata import nvvm_annotations
 from gass.frontend.llvm.syntax import (
     Argument,
     Attributes,
@@ -88,7 +88,7 @@ class Source:
     def managed(self) -> set[str]:
         mask = Mask()
         metadata = mask.hide(self._text[self._text.find("\n!nvvm.annotations = ") :])
-        return {name for name, key in annotations(metadata, mask) if key == "managed"}
+        return {name for name, key in nvvm_annotations(metadata, mask) if key == "managed"}
 
     @cached_property
     def positions(self) -> dict[str, int]:

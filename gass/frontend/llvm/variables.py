@@ -12,7 +12,7 @@ from gass.frontend.floats import float_bits
 from gass.frontend.llvm.layout import Type
 from gass.frontend.llvm.parser import Source
 from gass.frontend.llvm.syntax import Statement, Value, plain_name, unescaped
-from gass.ir.function import Module, Space, Symbol, Variable
+from gass.ir.function import AddressByte, Module, Space, Symbol, Variable
 from gass.ir.generic import bit_width, is_integer
 from gass.limits import DATA_BYTES, require_within
 
@@ -122,10 +122,14 @@ class Variables:
                     raise CompileError(f"'{variable.name}' holds a vector of {type_.kind}")
                 pending += [(at + type_.member(n)[1], member) for n, member in enumerate(form)]
             elif isinstance(form, Statement) or form[0] == "@":
-                target, addend = self._address(value, variable.name)
+                target, addend, space = self._address(value, variable.name)
                 if not target:
                     data[at : at + type_.size] = addend.to_bytes(type_.size, "little", signed=True)
-                elif type_.kind == "i64":
+                elif space == self._module.variables[target].space == "constant":
+                    variable.address_bytes += [
+                        AddressByte(at + n, target, addend, n, False) for n in range(type_.size)
+                    ]
+                elif type_.kind == "i64" and space in ("generic", "global"):
                     variable.pointers.append((at, target, addend))
                 else:
                     raise CompileError(f"'{variable.name}' holds an address that is not generic")
@@ -136,12 +140,14 @@ class Variables:
                 data[at : at + type_.size] = bits.to_bytes(type_.size, "little")
         variable.data = bytes(data)
         variable.pointers.sort()
+        variable.address_bytes.sort()
 
-    def _address(self, value: Value, holder: str) -> tuple[str, int]:
-        """A constant address, as a variable (or none) and an addend."""
-        addend = 0
+    def _address(self, value: Value, holder: str) -> tuple[str, int, str]:
+        """A constant address, as a variable (or none), an addend, and the address's space."""
+        addend, space = 0, value.type.space
         while isinstance(expression := value.form, Statement):
             value, *rest = expression.operands
+            space = space or value.type.space
             if expression.opcode == "getelementptr":
                 offset, scaled = element_offset(expression.subject, rest)
                 step = None if scaled else offset
@@ -153,9 +159,9 @@ class Variables:
                 raise CompileError(f"the initial value of '{holder}' uses '{expression.opcode}'")
             addend += step
         if (number := literal_index(value)) is not None:
-            return "", addend + number
+            return "", addend + number, space
         if not self._source.defines_variable(name := str(value.form)):
-            return "", addend + self.pointer_to(name)
+            return "", addend + self.pointer_to(name), space
         if (pointee := self._declare(name)).space == "shared":
             raise CompileError(f"'{holder}' holds the address of a shared variable")
-        return pointee.name, addend
+        return pointee.name, addend, space

@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import marshal
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from gass.limits import LLVM_OPTIMISING, LLVM_READING, Allowance
 
 _SERVER = os.path.join(os.path.dirname(__file__), "server.py")
 _LONGEST_MESSAGE = 300
+_PREAMBLE = re.compile(r"^LLVM ERROR: |^\S+: /\S*/")  # or an assertion's program and folder
 _FAULTS = (
     signal.SIGABRT,
     signal.SIGSEGV,
@@ -93,7 +95,7 @@ class _Child:
             return StoppedError(f"LLVM's process was killed by signal {-status}{why}")
         self.log.seek(0)
         lines = self.log.read().decode(errors="replace").strip().splitlines()
-        said = "; ".join(line.strip().removeprefix("LLVM ERROR: ") for line in lines[:3])
+        said = "; ".join(_PREAMBLE.sub("", line.strip()) for line in lines[:3])
         return CrashedError(said[:_LONGEST_MESSAGE] or f"it crashed with status {status}")
 
     def close(self) -> None:
