@@ -186,7 +186,8 @@ def _check_line(line: re.Match[str], mask: Mask) -> None:
         require_known_keywords(word for word in words if not _TYPE.fullmatch(word))
     for key, _, is_bundle in _STRING.findall(text):
         require_known("operand bundle" if is_bundle else "attribute", mask.unquote(key))
-    flushed_types(_strings(text, mask))
+    if line.re is _GROUP:
+        flushed_types(_strings(text, mask))
 
 
 def _strings(text: str, mask: Mask) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import Final
 NAME: Final = r'(?:"[^"]*"|[-\w.$]+)'
 """What follows a sigil, in masked text or not."""
 
-_OPAQUE = re.compile(r'"[^"]*"|;[^\n]*|/\*.*?\*/', re.DOTALL)
+_OPAQUE = re.compile(r'("[^"]*"|;[^\n]*|/\*.*?\*/)', re.DOTALL)
 _NUMBERED = re.compile(r'"(\d+)"')
 
 
@@ -24,10 +24,12 @@ class Mask:
         self._strings: list[str] = []
 
     def hide(self, text: str) -> str:
-        return _OPAQUE.sub(self._hidden, text)
+        pieces = _OPAQUE.split(text)
+        hidden = {found: self._hidden(found) for found in dict.fromkeys(pieces[1::2])}
+        pieces[1::2] = map(hidden.__getitem__, pieces[1::2])
+        return "".join(pieces)
 
-    def _hidden(self, match: re.Match[str]) -> str:
-        found = match[0]
+    def _hidden(self, found: str) -> str:
         if found[0] == '"':
             return self.quote(found[1:-1])
         return "" if found[0] == ";" else re.sub(".", " ", found)  # what follows keeps its place
@@ -44,4 +46,6 @@ class Mask:
         return self._strings[int(word[1:-1])] if word[:1] == '"' else word
 
     def restore(self, code: str) -> str:
-        return _NUMBERED.sub(lambda match: f'"{self._strings[int(match[1])]}"', code)
+        pieces = _NUMBERED.split(code)
+        pieces[1::2] = [self._strings[int(number)] for number in pieces[1::2]]
+        return '"'.join(pieces)

@@ -180,8 +180,8 @@ class _Parser:
             if word not in known:
                 known[word] = word != "(" and not _TYPE_START.match(word)
             if not known[word]:
-                require_known_keywords(words)
                 return words
+            require_known_keywords([word])
             words.append(word)
             self.at += 1
             if word not in ("inbounds", "nuw", "nsw", "nusw"):  # these precede an expression's "("
