@@ -45,6 +45,15 @@ def _memos(field: Field) -> tuple[int, Memo[Operand, int], Memo[int, Operand]]:
     return field.mask, Memo(field.encode), Memo(field.decode)
 
 
+def _beside(source: Field, results: list[Field]) -> Field:
+    """Settle what an exact overlap comes to, now that the widths are known."""
+    if not isinstance(source, Register) or source.overlap != "exact":
+        return source
+    if all(result.count != source.count for result in results if isinstance(result, Register)):
+        return source(overlap="none")
+    return source(overlap="any") if source.count <= source.alignment else source
+
+
 class Layout:
     def __init__(self, form: Form, mods: Mods, fixed: int, srcs: Sequence[Field]) -> None:
         self.form = form
@@ -52,7 +61,8 @@ class Layout:
         self.fixed = fixed
         """The word, less its guard, operands and control code."""
         self.def_count = len(form.defs)
-        self.fields = [field.sized(mods) for field in (*form.defs, *srcs)]
+        results = [field.sized(mods) for field in form.defs]
+        self.fields = [*results, *(_beside(field.sized(mods), results) for field in srcs)]
         self.guard = GUARDS[form.guard]
         self.slots = tuple(field.slot if isinstance(field, Register) else 0 for field in srcs)
         self.reusable = sum(self.slots)

@@ -14,7 +14,7 @@ from typing import Final
 from gass.isa.instruction import Instr
 from gass.isa.operands import RZ, UPT, URZ, Imm, Name, Reg, negated, ref
 
-PRODUCTS: Final = frozenset({"HGMMA", "IGMMA", "QGMMA"})
+PRODUCTS: Final = frozenset({"HGMMA", "IGMMA", "QGMMA", "BGMMA"})
 COUNTER: Final = Name("gsb0")
 MOST_GROUPS: Final = 7
 """The greatest number that a wait can leave in flight."""

@@ -35,6 +35,7 @@ _WARPGROUP_TYPES = {
     "k32.f32.e4m3.e5m2": ", 1, 1",
     "k32.f16.e4m3.e5m2": ", 1, 1",
     "k32.s32.s8.u8": "",
+    "k256.s32.b1.b1.and.popc": "",
 }
 
 
@@ -128,12 +129,14 @@ def _kernel(name, line, rng):
 
 
 def ptxas_image(arch, chosen, seed):
+    """Every fourth is unoptimised, which takes another way through ptxas's allocator."""
+
     def write(some):
         kernels = (_kernel(f"k{n}", x, random.Random(f"{seed} {x}")) for n, x in enumerate(some))
         header = f".version 8.7 .target {arch} .address_size 64"
         return "\n".join([header, *kernels]), dict(enumerate(some, 2))
 
-    return read_cubin(accepted(chosen, write, arch))
+    return read_cubin(accepted(chosen, write, arch, 0 if seed % 4 == 3 else 3))
 
 
 @dataclass

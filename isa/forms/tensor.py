@@ -83,7 +83,9 @@ EVERY_8 = range(8, 257, 8)
 HALF_TILES = _tiles(16, lambda index: index, EVERY_8)
 TF32_TILES = _tiles(8, lambda index: 32 + index, EVERY_8)
 FP8_TILES = _tiles(32, lambda index: index, EVERY_8)
-BYTE_TILES = _tiles(32, lambda index: 3 * index, [8, 16, 24, *range(32, 257, 16)])
+INTEGER_COLUMNS = [8, 16, 24, *range(32, 257, 16)]
+BYTE_TILES = _tiles(32, lambda index: 3 * index, INTEGER_COLUMNS)
+BIT_TILES = _tiles(256, lambda index: index, INTEGER_COLUMNS)
 
 
 def _gmma(
@@ -99,7 +101,7 @@ def _gmma(
     groups: list[list[Field]] = [[], [GROUP]]
     operands: dict[int, list[Field]] = {
         0x800: [UA(width=4, role="gdesc", select=both)],
-        0xC00: [a(overlap="none"), UB(width=4, role="gdesc", select=b)],
+        0xC00: [a(overlap="exact"), UB(width=4, role="gdesc", select=b)],
     }
     return [
         Form(op, opcode | kind, mods, [d], [*inputs, c, ACCUMULATE, *group], specific=True,
@@ -157,14 +159,15 @@ FORMS = [
     _mma("QMMA", "16832", 1 << 75, [always("F32", 77), _fp8(78)], (4, 2, 4), since=89, before=90),
     # Volta's shape, which takes several steps, each with a pair of the accumulators.
     Form("HMMA", 0x236, ["884.F16.F16", choice(79, "STEP0 STEP1")], [D(width=2)], STEP, before=80),
-    Form("HMMA", 0x236, [always("884.F32.F32", 76, 5), choice(79, "STEP0 STEP1 STEP2 STEP3")],
-         [D(width=2)], STEP, before=80),
+    Form("HMMA", 0x236, [always("884.F32", 76), choice(78, "F16 F32"),
+                         choice(79, "STEP0 STEP1 STEP2 STEP3")], [D(width=2)], STEP, before=80),
 
     *_gmma("HGMMA", 0x1F0, [HALF_TILES, choice(75, "F16 F32")], *_FLOAT_INPUTS),
     *_gmma("HGMMA", 0x1F0, [HALF_TILES, always("F32.BF16", 75, 3)], *_FLOAT_INPUTS),
     *_gmma("HGMMA", 0x1F0, [TF32_TILES, always("F32.TF32", 75, 5)], *_FLOAT_INPUTS),
     *_gmma("QGMMA", 0x1F3, [FP8_TILES, choice(75, "F16 F32"), _fp8(76)], *_FP8_INPUTS),
     *_gmma("IGMMA", 0x1F1, [BYTE_TILES, _SIGNS, flag("SAT", 75)], *_PLAIN_INPUTS),
+    *_gmma("BGMMA", 0x1F2, [BIT_TILES, *AND_POPC], *_PLAIN_INPUTS),
     Form("WARPGROUP", 0x9C5, ["ARRIVE"], scoreboards="", specific=True),
     Form("WARPGROUP", 0x9C5, [always("DEPBAR", 80), always("LE", 47)], [], [GROUP, Number(72, 3)],
          scoreboards="", waits=False, specific=True),

@@ -24,6 +24,7 @@ CASES = {
     "four": ("sm_86", "LDSM.16.M88.4 R{}, [R0]", 4, 6, "misaligned"),
     "eight": ("sm_90", "DMMA.16x8x8 R0, R{}, R32, R0", 8, 12, "misaligned"),
     "sixteen": ("sm_90", "DMMA.16x8x16 R0, R{}, R48, R0", 16, 24, "multiple of 16"),
+    "tensor copy": ("sm_90", "UTMALDG.3D [UR{}], [UR4]", 8, 12, "multiple of 8"),
     "sums": ("sm_90a", "HGMMA.64x32x16.F32 R{}, gdesc[UR4], RZ, gsb0", 28, 30, "multiple of 4"),
     "addend": ("sm_90a", "HGMMA.64x32x16.F32 R24, gdesc[UR4], R{}, gsb0", 24, 32, "partly overlap"),
     "factor": ("sm_90a", "HGMMA.64x32x16.F32 R24, R{}, gdesc[UR4], R24, gsb0", 40, 36, "overlap"),
@@ -43,7 +44,7 @@ def test_a_violation_is_refused_reported_and_faults(arch, text, good, bad, probl
     with pytest.raises(CompileError, match=problem):
         word_of(text.format(bad))
     legal = word_of(text.format(good))
-    unit = (word_of(text.format(good + 64)) - legal) // 64
+    unit = (word_of(text.format(good + 32)) - legal) // 32
     word = legal + (bad - good) * unit
     assert codec.decode(legal).op != RAW and codec.encode(codec.decode(word)) == word
 
@@ -55,14 +56,14 @@ def test_a_violation_is_refused_reported_and_faults(arch, text, good, bad, probl
         simulate(image, "k", (1,), (128,), [])
 
 
-def _mined(arch, pattern, rounds):
+def _mined(arch, pattern, seeds):
     chosen = [line for line in wide_lines(arch) if re.search(pattern, line)]
-    return habits(ptxas_image(arch, chosen, seed) for seed in range(rounds))
+    return habits(ptxas_image(arch, chosen, seed) for seed in seeds)
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90a"])
 def test_the_table_allows_all_that_ptxas_does(arch):
-    found = _mined(arch, "", 1)
+    found = _mined(arch, "", [0]) + _mined(arch, "mma", [3])
     assert len(found) > 50
     for seen in found:
         where, fields = (seen.layout.form.op, seen.layout.mods), seen.layout.fields
@@ -72,7 +73,7 @@ def test_the_table_allows_all_that_ptxas_does(arch):
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90a"])
 def test_tensor_operands_keep_what_ptxas_keeps(arch):
-    found = _mined(arch, r"^mma.*(m16|k16|col.f64)|m64n24k16.f32.f16", 24)
+    found = _mined(arch, r"^mma.*(m16|k16|col.f64)|m64n24k16.f32.f16|tensor\.[24]d", range(24))
     found = [seen for seen in found if re.search("MMA|UTMA", seen.layout.form.op)]
     assert len(found) >= 3
     for seen in found:

@@ -116,8 +116,8 @@ def test_a_release_is_ignored_only_if_it_leaves_no_room_for_a_product(machine, c
 
 
 def test_a_result_keeps_off_a_factor_that_is_never_waited_for():
-    problem = Problem(8, "s32.s8.s8")
-    product = f"{problem.name} {names('d', 4, 100)}, {{r0, r0, r1, r1}}, w1, 0;"
+    problem = Problem(16, "s32.s8.s8")
+    product = f"{problem.name} {names('d', 8, 100)}, {{r0, r0, r1, r1}}, w1, 0;"
     sass = problem.check(FENCE + product + COMMIT, "sm_90a", problem.addend, opt=0)
-    ((result, factor),) = re.findall(r"IGMMA\S* (R\d+), (R\d+)", sass)
-    assert result != factor
+    ((result, factor),) = re.findall(r"IGMMA\S* R(\d+), R(\d+)", sass)
+    assert not 0 <= int(factor) - int(result) < 8
