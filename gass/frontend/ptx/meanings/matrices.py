@@ -232,11 +232,14 @@ def _multiply(use: Use) -> Words:
 
 
 def _multiply_by_quad_pairs(use: Use, layouts: Sequence[str], result: str, addend: str) -> Words:
-    use.require(result == addend)
+    use.require(BITS[result] >= BITS[addend])
     e, pending = use.e, flattened(use)
     factors = [(_take(use, pending, 2), have == along) for have, along in zip(layouts, _LAYOUTS)]
-    sums = _converted(e, _take(use, pending, BITS[addend] // 4), addend, "f32")
+    sums = _take(use, pending, BITS[addend] // 4)
     _require_operands(use, not pending)
+    sums = _converted(
+        e, sums if result == addend else quad_pairs.as_singles(e, sums), addend, "f32"
+    )
     sums = quad_pairs.multiply(e, factors, e.regroup(sums, ["f32"]), result == "f32")
     return _converted(e, sums, "f32", result)
 

@@ -49,6 +49,17 @@ def multiply(
     return results
 
 
+def as_singles(e: Emitter, words: list[Operand]) -> list[Operand]:
+    """An accumulator of f16, which has a row in each lane, in the order that one of f32 has."""
+    lane, pairs = e.make("sreg.laneid", "i32"), []
+    for column, row in ((0, 0), (0, 2), (2, 0), (2, 2)):
+        four = _fetch(e, words[column : column + 2], e.op("or", e.op("and", lane, ~2), row))
+        pairs.append(
+            e.resize(e.shift("lshr", four, e.shift("shl", e.op("and", lane, 2), 4)), "i32")
+        )
+    return pairs
+
+
 def _fetch(e: Emitter, words: list[Operand], lane: Operand) -> Operand:
     sources = ([word, lane, i32(31), ALL_LANES] for word in words)
     return e.pack([e.emit("shfl.idx", ["i32", "i1"], each)[0] for each in sources], "i64")
