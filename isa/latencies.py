@@ -93,11 +93,11 @@ _RAW_80: Final = {
         wgmma       5       5     5   5   5    5     5    5     3          5        5
     """),
     "P": _table("""
-                    alu fma,wide fp64   *
-        alu,vote     4     5      13   13
-        fma,wide     5     4      13   13
-        half,hset    5     5      13   13
-        fp64         6     6       6   14
+                    alu fma,wide hset fp64   *
+        alu,vote     4     5      13   13   13
+        fma,wide     5     4      13   13   13
+        half,hset    5     5       5   13   13
+        fp64         6     6      14    6   14
     """),
     "UR": _table("""
                          uniform umov,voteu uldc branch xu,memory,fp64,wgmma   *
@@ -156,7 +156,7 @@ _GUARDED_WAW_80: Final = _changed(
     """,
     P="""
                            hset fp64 xu,memory
-        alu,vote,fma,wide    9    7     12
+        alu,vote,fma,wide    8    7     12
         hset                 1    7     12
         fp64                10    1     13
     """,

@@ -267,7 +267,7 @@ ORDERED: Final = {
 An acquiring load, for one, is a load and then a flush of the cache, in that order.
 """
 
-ACQUIRING: Final = (*ORDERED["CCTL"], "SYNCS.PHASECHK", "UCGABAR_WAIT")
+ACQUIRING: Final = (*ORDERED["CCTL"], "LDS", "ATOMS", "SYNCS.PHASECHK", "UCGABAR_WAIT")
 """What a flush may belong to. It belongs to the latest: a strong load before that was relaxed."""
 
 

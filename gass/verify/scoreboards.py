@@ -102,10 +102,16 @@ class _Debts:
             self.result_queues[unit.queue] |= write
         if instr.guard is not None:
             self.guarded_by[instr.guard.regs[0]][instr.guard.neg] |= read | write
-        if instr.op in _SIGNALS:
+        if instr.op in _SIGNALS and not self._is_reduction(index):
             for op, patterns in ORDERED.items():
                 if any(matches(instr, pattern) for pattern in patterns):
                     self.awaited_by[op] |= read if instr.op == "MEMBAR" else write
+
+    def _is_reduction(self, index: int) -> bool:
+        """Whether it is an atomic whose value nothing takes or awaits: that acquires nothing."""
+        instr = self.program.instrs[index]
+        silent = self.program.controls[index].write is None
+        return instr.op.startswith("ATOM") and instr.defs[-1].regs[0].fixed and silent
 
     def transfer(self, block: range, state: _State) -> _State:
         program, guarded_by = self.program, self.guarded_by

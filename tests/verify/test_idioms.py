@@ -195,7 +195,7 @@ IDIOMS = {
     "a flush belongs to the latest strong load": (
         "sm_90",
         f"[w0] {STRONG.format(0)} \n [w1 s2] {{}} \n [s4 wait1] CCTL.IVALL",
-        [STRONG.format(1), "SYNCS.PHASECHK.TRANS64.TRYWAIT P0, [UR6], R4"],
+        [STRONG.format(1), "LDS R1, [R4]", "SYNCS.PHASECHK.TRANS64.TRYWAIT P0, [UR6], R4"],
         ["LDG.E R1, desc[UR4][R2.64]"],
         "order",
     ),
@@ -213,6 +213,20 @@ IDIOMS = {
         ["NOP"],
         ["@P0 BRA on"],
         "order",
+    ),
+    "a reduction acquires nothing": (
+        "sm_90",
+        "{}, desc[UR4][R2.64], R5 \n [s4] CCTL.IVALL",
+        ["[r0 s2] ATOM.E.ADD.STRONG.GPU P0, RZ"],
+        ["[w0 s2] ATOM.E.ADD.STRONG.GPU P0, RZ", "[r0 s2] ATOM.E.ADD.STRONG.GPU P0, R0"],
+        "order",
+    ),
+    "a comparison of halves takes a predicate early only from another": (
+        "sm_86",
+        "{} \n [] HSETP2.LT.OR P1, PT, R0, R1, P0",
+        ["[s5] HSETP2.LT.AND P0, PT, R2, R3, PT"],
+        ["[s4] HSETP2.LT.AND P0, PT, R2, R3, PT", "[s5] FSETP.LT.AND P0, PT, R2, R3, PT"],
+        RAW,
     ),
     "a prefetch is no flush": (
         "sm_90",
