@@ -66,7 +66,7 @@ _TABLE: Final = {
     **_rows("HMMA IMMA BMMA QMMA DMMA MOVM", Effects(convergent=True, whole_warp=True)),
     "B2R": Effects(_VISIBLE, _VISIBLE, convergent=True),
     **_rows(
-        "BSSY BSYNC BREAK BMOV ENDCOLLECTIVE WARPGROUP HGMMA IGMMA QGMMA USETMAXREG",
+        "BSSY BSYNC BREAK BMOV ENDCOLLECTIVE WARPGROUP HGMMA IGMMA QGMMA BGMMA USETMAXREG",
         Effects(_ALL, _ALL, convergent=True, pinned=True),
     ),
     **_rows("BRA BRX CALL RET EXIT BPT YIELD NANOSLEEP NOP raw", PINNED),

@@ -247,7 +247,7 @@ _MIN_STALLS_80: Final = {
 _MIN_STALLS_90: Final = (
     _MIN_STALLS_80
     | {"BRA": 6, "RET": 6, "CCTL": 4, "WARPGROUP": 6}
-    | dict.fromkeys(("HGMMA", "IGMMA", "QGMMA"), 3)
+    | dict.fromkeys(("HGMMA", "IGMMA", "QGMMA", "BGMMA"), 3)
 )
 MIN_STALLS: Final = dict.fromkeys(UNITS, _MIN_STALLS_80) | {90: _MIN_STALLS_90}
 """The stalls that ptxas gives these operations when nothing else asks for more."""

@@ -19,6 +19,7 @@ from tools.check_fields import sample_words
 # Clusters, reducing copies, wgmma on bits, and what no public document or compiled PTX explains.
 REFUSED = re.compile(
     r"(BGMMA|REDAS|STAS|RPCMOV|UBLKRED|UTMAREDG|UCGABAR_\w+|a copy between blocks)"
+    r"|TEX|TLD4?|TXD|TXQ|SULD|SUST"
     r"|the modifier \.(IM2COL|MULTICAST) on U\w+"
     r"|the modifier (\.I(L|S|SL) on LDC|\.OOB on HFMA2|\.TMASK on SYNCS)"
     r"|the other result of (U?FLO|QSPC|VABSDIFF4?)"
