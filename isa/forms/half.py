@@ -29,6 +29,7 @@ MMA_B = FB(second=RC(neg=84, abs=83))
 NARROWING = "- F32 H0_H0 H1_H1"
 HA_75 = FA(select=choice(74, NARROWING))
 ADDEND_75 = FB(letter="C", style="f16x2", select=choice(60, NARROWING))
+THIRD = RC(slot=4, neg=84, abs=83, select=choice(76, HALVES))
 
 RELU = always("RELU", 79)
 FLUSH = FTZ_OR_FMZ | Choice({"OOB@90": 1 << 76 | 1 << 80})
@@ -50,6 +51,7 @@ def _rows(style: str, kind: Choice, test_kind: Choice, since: int) -> list[Form]
         Form("HFMA2",  0x031, [kind, FLUSH, SAT],      [D], [HA, b, c]),
         Form("HFMA2",  0x031, [kind, FLUSH, RELU],     [D], [HA, b, c], {PP: PT}, since=80),
         Form("HMNMX2", 0x040, [kind, FTZ, *NAN_RULES], [D], [HA, b, PP], since=80),
+        Form("VHMNMX", 0x047, [kind, FTZ, *NAN_RULES], [D], [HA, b, THIRD, PP], since=90),
         *between(since, LAST, [
             Form("HADD2",  0x030, [kind, FTZ, SAT],        [D], [HA, addend], since=80),
             Form("HMUL2",  0x032, [kind, FTZ_OR_FMZ, SAT], [D], [HA, b]),
