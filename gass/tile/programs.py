@@ -77,7 +77,7 @@ def attention_program(
 ) -> Program:
     """`o = softmax(scale * q @ k.T) @ v` for each head, a `block` of queries by keys at a time.
 
-    The tensors q, k, v and o are (heads, length, head size). `scale` must be positive.
+    The tensors q, k, v and o are (heads, length, head size). `scale` is from 1e-30 to 1e30.
     """
     build, (queries, keys) = Builder("attention"), block
     for name in "qkvo":
@@ -86,8 +86,9 @@ def attention_program(
     need(scale is None or 1e-30 <= scale <= 1e30, f"the scale {scale} is not from 1e-30 to 1e30")
     blocks = -(-length // queries)
 
-    def factor(value: Tile, limit: float) -> Tile:
-        return (abs(value) < limit).select(to_log2, 2.0 ** math.ceil(math.log2(to_log2)))
+    def factor(best: Tile) -> Tile:
+        """Each user makes its own, so it is no node for the scheduler. LLVM merges them."""
+        return (abs(best) < _HUGE / to_log2).select(to_log2, 2.0 ** math.ceil(math.log2(to_log2)))
 
     with build.parallel(heads) as head, build.parallel(blocks) as number:
         # Under a causal mask the last rows take longest, so they go first and fill whole blocks.
@@ -98,10 +99,10 @@ def attention_program(
             scores = q @ build.load("k", (head, column, 0), (keys, head_size), transposed=True)
             last = build.iota((queries, 1)) + (row - column) if causal else length - 1 - column
             scores = (build.iota((1, keys)) <= last).select(scores, -math.inf)
-            highest = scores.row_max(skip_nan=True)  # a NaN reaches the result by its weight
-            highest = highest * factor(highest, _HUGE / to_log2)
+            best = scores.row_max(skip_nan=True)  # a NaN reaches the result by its weight
+            highest = best * factor(best)
             new_peak = (highest - peak > _HEADROOM).select(highest, peak)
-            weights = (scores * factor(new_peak, _HUGE) - new_peak).exp2()
+            weights = (scores * factor(best) - new_peak).exp2()
             decay = (peak - new_peak).exp2()
             total = total * decay + weights.row_sum()
             v = build.load("v", (head, column, 0), (keys, head_size))
