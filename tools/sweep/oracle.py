@@ -103,11 +103,12 @@ class _Thread:
         if "approx" in words or "full" in words:
             return [bounds.test(op, "ftz" in words, "full" in words, type_, values)]
         if op == "mov":
-            part = int(type_[1:] if type_ != "pred" else 1) // max(
-                len(values), len(statement.targets)
-            )
-            whole = sum(value << at * part for at, value in enumerate(values))
-            return [whole >> at * part & (1 << part) - 1 for at in range(len(statement.targets))]
+            return _regrouped(values, lanes_of(type_)[2], len(statement.targets))
+        if op == "createpolicy":
+            return [0]
+        if op == "lop3" and len(words) > 1:
+            result = _common("lop3.b32", values)
+            return [result, _common(f"{words[0]}.pred", [result % (1 << 32) != 0, values[-1]])]
         if op in ("set", "setp"):
             return _compare(op, words, values)
         return [_compute(op, words, values)]
@@ -143,7 +144,7 @@ class _Thread:
         return before
 
     def _access(self, op: str, words: list[str], values: list[int], count: int) -> list[int]:
-        type_ = words[-1]
+        type_, values = words[-1], values[: len(values) - ("L2::cache_hint" in words)]
         bits, count = math.prod(lanes_of(type_)[1:]), count or len(values)
         old = [self.memory >> at * bits & (1 << bits) - 1 for at in range(count)]
         if op == "ld":
@@ -152,7 +153,7 @@ class _Thread:
             values = [values[1] if old[0] == values[0] else old[0]]
         elif op != "st" and "exch" not in words:
             name = next(word for word in words if word in _UPDATES)
-            flushes = type_ == "f32" and "global" in words
+            flushes = type_ == "f32" and ("global" in words or count > 1)
             compute = update(f"{name}.ftz" if flushes else name, type_)
             values = [compute(*_typed(pair, [type_] * 2)) for pair in zip(old, values)]
         for at, (was, value) in enumerate(zip(old, values)):
@@ -161,6 +162,11 @@ class _Thread:
 
 
 _UPDATES: Final = ("and", "or", "xor", "add", "inc", "dec", "min", "max")
+
+
+def _regrouped(values: list[int], bits: int, count: int) -> list[int]:
+    whole = sum(value << at * bits // len(values) for at, value in enumerate(values))
+    return [whole >> at * bits // count & (1 << bits // count) - 1 for at in range(count)]
 
 
 def _typed(values: Sequence[int], types: Sequence[str]) -> list[int]:
@@ -204,6 +210,8 @@ def _compute(op: str, words: list[str], values: list[int]) -> Result:
     if type_.endswith("x2"):
         scalar = [*words[:-1], type_[:-2]]
         return _by_lane(lambda lanes: _scalar(op, scalar, lanes), values)
+    if type_ == "f64":
+        words = [word for word in words if word != "ftz"]
     if op in ("div", "rem") and type_[0] != "f" and values[1] == 0:
         return None
     if op in ("bfe", "bfi") and max(values[-2:]) > 255:  # "restricted to the 8-bit value range"
