@@ -6,7 +6,14 @@ Each name is imported when it is first used, so that a command loads only what i
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from gass.errors import CompileError, GassError, InternalError, LaunchError, PipelineError
+from gass.errors import (
+    CompileError,
+    CompileWarning,
+    GassError,
+    InternalError,
+    LaunchError,
+    PipelineError,
+)
 
 if TYPE_CHECKING:
     from gass import plugin, tile
@@ -14,6 +21,7 @@ if TYPE_CHECKING:
     from gass.asm.builder import Builder
     from gass.compiler import Kernel, Module, compile
     from gass.pipeline import Pipeline
+    from gass.runtime.check_passes import WrongPassError, check_passes
     from gass.runtime.launch import launch
     from gass.runtime.tensor_map import TensorMap
 
@@ -21,6 +29,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Builder",
     "CompileError",
+    "CompileWarning",
     "GassError",
     "InternalError",
     "Kernel",
@@ -29,7 +38,9 @@ __all__ = [
     "Pipeline",
     "PipelineError",
     "TensorMap",
+    "WrongPassError",
     "assemble",
+    "check_passes",
     "compile",
     "launch",
     "plugin",
@@ -42,7 +53,9 @@ _HOMES = {
     "Module": "gass.compiler",
     "Pipeline": "gass.pipeline",
     "TensorMap": "gass.runtime.tensor_map",
+    "WrongPassError": "gass.runtime.check_passes",
     "assemble": "gass.asm.assembler",
+    "check_passes": "gass.runtime.check_passes",
     "compile": "gass.compiler",
     "launch": "gass.runtime.launch",
 }

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from math import prod
-from typing import Final, Literal, Protocol, SupportsIndex
+from typing import TYPE_CHECKING, Final, Literal, Protocol, SupportsIndex
 
 import numpy as np
 
@@ -14,8 +15,11 @@ from gass.cubin.image import Image, Kernel
 from gass.cubin.reader import read_cubin
 from gass.errors import LaunchError
 from gass.isa.target import MAX_BLOCK_THREADS, WARP_SIZE, Target
-from gass.runtime.arguments import Arguments, DevicePointer, HostPointer
+from gass.runtime.arguments import Arguments, Buffer, DevicePointer, HostPointer
 from gass.runtime.gpu import Dim3, Gpu, NoGpuError, find_gpu
+
+if TYPE_CHECKING:
+    from gass.sim.loader import Argument
 
 DEVICES: Final = ("auto", "gpu", "sim")
 _MAX_GRID: Final = (2**31 - 1, 65535, 65535)
@@ -61,7 +65,9 @@ def launch(
     if gpu is not None:
         gpu.run(data, kernel, grid, block, arguments, shared_bytes)
     else:
-        _simulate(image, kernel, grid, block, arguments, shared_bytes)
+        from gass.sim import simulate  # slow to import, and a GPU run has no use for it
+
+        simulate(image, kernel, grid, block, simulated_values(arguments), shared_bytes)
     arguments.write_back()
     return "sim" if gpu is None else "gpu"
 
@@ -125,31 +131,28 @@ def _checked_shared(kernel: Kernel, target: Target, size: SupportsIndex) -> int:
 
 
 def _choose_gpu(device: str, target: Target, args: Arguments) -> Gpu | None:
-    on_gpu = [index for index, value in enumerate(args.values) if isinstance(value, DevicePointer)]
     if device == "sim":
-        if on_gpu:
-            raise LaunchError(f"argument {on_gpu[0]} is on a GPU, out of the simulator's reach")
         return None
     try:
         return find_gpu(target, args)
     except NoGpuError:
-        if device == "gpu" or on_gpu:
+        if device == "gpu" or any(isinstance(value, DevicePointer) for value in args.values):
             raise
         return None
 
 
-def _simulate(
-    image: Image, name: str, grid: Dim3, block: Dim3, args: Arguments, shared_bytes: int
-) -> None:
-    from gass.sim import simulate  # slow to import, and a GPU run has no use for it
-    from gass.sim.loader import Argument
+def simulated_values(args: Arguments, copies: bool = False) -> list[Argument]:
+    """The arguments as the simulator takes them. With `copies`, of buffers that overlap alike."""
     from gass.sim.tensor_maps import MappedArray
 
+    memory = {buffer: Buffer(buffer.data.copy()) if copies else buffer for buffer in args.buffers}
     values: list[Argument] = []
     for index, value in enumerate(args.values):
+        if isinstance(value, DevicePointer):
+            raise LaunchError(f"argument {index} is on a GPU, out of the simulator's reach")
         if isinstance(value, HostPointer):
-            tiling = args.tilings.get(index)
-            values.append(MappedArray(value.view(), tiling) if tiling else value.view())
-        elif isinstance(value, bytes):
+            data = replace(value, buffer=memory[value.buffer]).view()
+            values.append(MappedArray(data, args.tilings[index]) if index in args.tilings else data)
+        else:
             values.append(value)
-    simulate(image, name, grid, block, values, shared_bytes)
+    return values

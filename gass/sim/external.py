@@ -35,13 +35,12 @@ _INTEGER_BITS: Final = {"hh": 8, "h": 16, None: 32}
 class _Caller:
     """One thread's view of its arguments and of memory."""
 
-    def __init__(self, machine: Machine, thread: int) -> None:
-        self.machine, self.thread = machine, thread
+    def __init__(self, machine: Machine, thread: int, words: Array) -> None:
+        self.machine, self.thread, self._words = machine, thread, words
         self._lanes = Lanes(np.array([thread]))
 
     def argument(self, word: int, words: int = 2) -> int:
-        registers = self.machine.files["R"][driver.FIRST_ARGUMENT + word :, self.thread]
-        return int.from_bytes(registers[:words].tobytes(), "little")
+        return int.from_bytes(self._words[word : word + words].tobytes(), "little")
 
     def read(self, address: int, size: int) -> int:
         memory, addresses = self.machine.memory, np.array([address], np.uint64)
@@ -143,16 +142,22 @@ _FUNCTIONS: Final[dict[str, Callable[[_Caller], int]]] = {
 }
 
 
-def call_external(machine: Machine, name: str, lanes: Lanes) -> Array:
-    """Run the function in each thread, and return the addresses to go back to."""
+def call_driver(machine: Machine, name: str, thread: int, arguments: Array) -> int:
+    """The result of one thread's call, whose arguments are these words."""
     if name not in _FUNCTIONS:
         raise unmodelled(f"the driver's function {name}")
+    return _FUNCTIONS[name](_Caller(machine, thread, arguments))
+
+
+def call_external(machine: Machine, name: str, lanes: Lanes) -> Array:
+    """Run the function in each thread, and return the addresses to go back to."""
     registers = machine.files["R"]
     if len(registers) < driver.RETURN_ADDRESS + 2:
         raise Fault(f"the kernel has too few registers to call {name}")
     back = join_words(*registers[driver.RETURN_ADDRESS :][:2, lanes.ids])
     for thread in lanes.ids.tolist():
-        high, low = divmod(_FUNCTIONS[name](_Caller(machine, thread)), 1 << 32)
+        arguments = registers[driver.FIRST_ARGUMENT :, thread]
+        high, low = divmod(call_driver(machine, name, thread, arguments), 1 << 32)
         warp = slice(thread - thread % WARP_SIZE, thread - thread % WARP_SIZE + WARP_SIZE)
         machine.files["UR"][: driver.SCRATCH_UNIFORM_REGISTERS, warp] = _JUNK
         machine.files["P"][:, thread] ^= True

@@ -7,6 +7,7 @@ shape, so that reading one is no different; writing one fills the whole warp's e
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, TextIO
 
@@ -36,6 +37,10 @@ class Launch:
     perturb: int | None
     output: TextIO
     claims: Claims = field(default_factory=dict)
+    files: Mapping[str, int] = field(default_factory=dict)
+    """The sizes of the register files, for IR whose virtual registers follow the real ones."""
+    junk: Callable[[int], Array] = junk
+    """Gives so many bytes for the memory and the registers that a launch leaves undefined."""
 
     @property
     def block_warps(self) -> int:
@@ -76,6 +81,7 @@ class Machine:
         counts = dict(FILE_SIZES)
         if not launch.kernel.resizes:
             counts["R"] = max(launch.kernel.registers - RESERVED_REGISTERS, 0)
+        counts |= launch.files
         self.files: dict[str, Array] = {
             file: np.empty((counts[file], self.size), bool if "P" in file else np.uint32)
             for file in ("R", "P", "UR", "UP")
@@ -117,10 +123,10 @@ class Machine:
         self.copies, self.products = [], {}
         self.register_counts[:] = self.launch.registers
         self.product_groups[:] = 0
-        self.memory.scramble()
+        self.memory.scramble(self.launch.junk)
         for file, rows in self.files.items():
             repeat = WARP_SIZE if file.startswith("U") else 1
-            words = junk(4 * rows.size // repeat).view(np.uint32).repeat(repeat)
+            words = self.launch.junk(4 * rows.size // repeat).view(np.uint32).repeat(repeat)
             rows[:] = (words & 1 if "P" in file else words).reshape(rows.shape)
 
         threads, warps = math.prod(self.launch.block), list[Warp]()
@@ -170,6 +176,10 @@ class Machine:
             over = np.zeros_like(self.product_groups)
             over[self.warpgroups(warps)] = self.product_groups[warps, None] - in_flight
             self.memory.background.stop_reading("products", over)
+        self.deliver_products(warps, in_flight)
+
+    def deliver_products(self, warps: Array, in_flight: int) -> None:
+        """Put the results of those groups into their registers."""
         due = dict(zip(warps.tolist(), self.product_groups[warps] - in_flight))
         for (warp, first), (group, words) in list(self.products.items()):
             if group < due.get(warp, 0):

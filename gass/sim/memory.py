@@ -8,6 +8,7 @@ lost carry into an address's high word faults.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Final
 
 import numpy as np
@@ -87,7 +88,7 @@ class Memory:
         # Addresses outside every slot find the empty allocation at the end.
         self._starts, self._sizes, self._places = np.array([*self._allocations, (0, 0, 0)]).T
 
-    def scramble(self) -> None:
+    def scramble(self, junk: Callable[[int], Array]) -> None:
         """Fill shared and local memory with junk."""
         self.bytes[self._scratch :] = junk(self._size - self._scratch)
         self.background = None

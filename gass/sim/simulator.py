@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final, TextIO
 
 import numpy as np
@@ -21,7 +21,7 @@ from gass.sim.scheduler import Scheduler
 
 _BATCH_THREADS: Final = 16384
 _BATCH_BYTES: Final = 128 << 20
-"""Of shared and local memory."""
+"""Of shared and local memory, and of virtual registers."""
 _MAX_GRID: Final = ((1 << 31) - 1, 65535, 65535)
 _MAX_BLOCK: Final = (1024, 1024, 64)
 _DEFAULT_STACK: Final = 1024
@@ -55,12 +55,25 @@ def simulate(
     claims = claims_on(kernel.code, kernel.required_threads)
     launch = Launch(image.target, kernel, *shapes, perturb, output or sys.stdout, claims)
     _check_resources(launch, shared_bytes)
+    kind = CheckingScheduler if claims else Scheduler
+    execute(image, launch, args, shared_bytes, lambda machine: kind(machine, timeout, lockstep))
 
+
+def execute(
+    image: Image,
+    launch: Launch,
+    args: Sequence[Argument],
+    shared_bytes: int,
+    make_scheduler: Callable[[Machine], Scheduler],
+) -> Memory:
+    """Load a launch that has been checked, and run it. Gives the memory as the kernel left it."""
+    kernel = launch.kernel
     # Dynamic shared memory starts at a multiple of 16.
     shared = kernel.shared_bytes + (-kernel.shared_bytes % 16 + shared_bytes if shared_bytes else 0)
     stack = max(kernel.stack_bytes, _DEFAULT_STACK if kernel.subroutines else 0)
     blocks, lanes = math.prod(launch.grid), launch.block_warps * WARP_SIZE
-    fitting = _BATCH_BYTES // max(shared + lanes * stack, 1)
+    registers = 4 * sum(launch.files.values())
+    fitting = _BATCH_BYTES // max(shared + lanes * (stack + registers), 1)
     batch = max(1, min(blocks, _BATCH_THREADS // lanes, fitting))
 
     memory = Memory(image.target)
@@ -69,11 +82,12 @@ def simulate(
     memory.commit(batch, lanes, shared, stack)
     loader.fill()
     machine = Machine(launch, memory, loader.externals, batch)
-    scheduler = (CheckingScheduler if claims else Scheduler)(machine, timeout, lockstep)
+    scheduler = make_scheduler(machine)
     with np.errstate(all="ignore"):
         for first in range(0, blocks, batch):
             scheduler.run(machine.start(first, min(batch, blocks - first)))
     loader.copy_back()
+    return memory
 
 
 def _shape(what: str, sizes: Sequence[int], limits: Dim3) -> Dim3:
