@@ -6,16 +6,19 @@ import io
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import click
 import numpy as np
+from click.core import ParameterSource
 
 import gass
 from gass.asm.assembler import assemble
-from gass.cli.files import read_input, write_output
+from gass.cli.files import check_outputs, read_input, write_output
+from gass.cli.passes import make_pipeline, plugin_option, relaxed_atomics_option
 from gass.cubin.reader import is_cubin, read_cubin
 from gass.errors import GassError
+from gass.frontend.encoding import is_mir
 from gass.isa.target import target_named
 from gass.runtime.arguments import Array
 from gass.runtime.gpu import local_target
@@ -50,6 +53,16 @@ def parse_dimensions(text: str) -> tuple[int, ...]:
     type=click.Path(file_okay=False, path_type=Path),
     help="Write each buffer to DIRECTORY/argN.npy, instead of printing those that changed.",
 )
+@click.option("-O", "opt", type=click.IntRange(0, 3), default=2, show_default=True, help="Effort.")
+@click.option("--max-registers", type=int, metavar="N", help="Cap the kernel's register count.")
+@click.option("--fmad/--no-fmad", default=None, help="As for `gass compile`.")
+@relaxed_atomics_option
+@plugin_option
+@click.option(
+    "--check-passes",
+    is_flag=True,
+    help="First interpret the launch after every pass, and name the first that changes its result.",
+)
 def command(
     file: Path,
     arguments: tuple[str, ...],
@@ -60,8 +73,11 @@ def command(
     device: str,
     shared_bytes: int,
     save: Path | None,
+    plugins: tuple[str, ...],
+    check_passes: bool,
+    **options: Any,
 ) -> None:
-    """Run a kernel from LLVM IR, SASS or a cubin, on a GPU or in the simulator.
+    """Run a kernel from LLVM IR, PTX, MIR, SASS or a cubin, on a GPU or in the simulator.
 
     \b
     ARGUMENTS are the kernel's, in order:
@@ -73,7 +89,20 @@ def command(
     shape = parse_dimensions(grid), parse_dimensions(block)
     values = [parse_argument(text) for text in arguments]
     before = {i: value.tobytes() for i, value in enumerate(values) if isinstance(value, np.ndarray)}
-    cubin = _build(file, arch)
+    data = read_input(file)
+    if save is not None:
+        check_outputs(*(save / f"arg{index}.npy" for index in before))
+    if is_cubin(data) or file.suffix in (".cubin", ".sass"):
+        _refuse_compiler_options(file, ["check_passes", "plugins", *options])
+        cubin = _assemble(file, arch) if file.suffix == ".sass" and not is_cubin(data) else data
+    else:
+        options["arch"] = arch or _default_arch(file, data)
+        options["pipeline"] = make_pipeline(options["opt"], plugins) if plugins else None
+        if check_passes:
+            cubin = gass.check_passes(file, kernel, *shape, values, shared_bytes, **options).cubin
+            click.echo("no pass changes the result")
+        else:
+            cubin = gass.compile(file, **options).cubin
     try:
         image = read_cubin(cubin)
     except GassError as error:
@@ -98,15 +127,20 @@ def command(
         click.echo("no buffer changed")
 
 
-def _build(file: Path, arch: str | None) -> bytes:
-    data = read_input(file)
-    if is_cubin(data) or file.suffix == ".cubin":
-        return data
-    if file.suffix == ".sass":
-        return _assemble(file, arch)
-    if arch is None:
-        arch = target.name if (target := local_target()) else _SIMULATED_ARCH
-    return gass.compile(file, arch=arch).cubin
+def _refuse_compiler_options(file: Path, names: list[str]) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        name = option.name or ""
+        if name in names and context.get_parameter_source(name) != ParameterSource.DEFAULT:
+            raise click.UsageError(f"{option.opts[0]} needs IR, and {file} is machine code")
+
+
+def _default_arch(file: Path, data: bytes) -> str:
+    if is_mir(data):
+        from gass.manager.reading import read_program
+
+        return read_program(file, None).module.target.name
+    return target.name if (target := local_target()) else _SIMULATED_ARCH
 
 
 def _assemble(file: Path, arch: str | None) -> bytes:

@@ -50,6 +50,10 @@ class MachineLowering:
                 code.renamed(result)
 
     def operand(self, operand: Operand) -> Operand:
+        if type(operand) is Imm and operand.kind == "f64":  # all 64 bits, until `fit-operands`
+            pair = [self.code.new_reg("R"), self.code.new_reg("R")]
+            self.code.move([*zip(pair[::-1], map(Imm, divmod(operand.value, 1 << 32)))])
+            return ref(pair)
         return self.code.renamed(operand)
 
     def rejoin(self) -> None:
