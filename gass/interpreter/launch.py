@@ -61,7 +61,7 @@ def interpret(
     function: Function, module: Module, image: Image, request: Request, choices: Choices
 ) -> Leftovers:
     """`image` has the module's variables, and need have no kernels. A fault is a LaunchError."""
-    if copy := parameter_copy(function):
+    if copy := parameter_copy(function, image.target):
         variables = {**image.variables, PARAMETERS: copy}
         image = replace(image, variables=variables, addresses=[*image.addresses, PARAMETERS])
     layout = place_symbols(function, module, image, choices)
@@ -71,7 +71,7 @@ def interpret(
 
     def make_scheduler(machine: Machine) -> Scheduler:
         if copy:
-            parameters = machine.memory.bank(DRIVER_BANK)[image.target.params_at :]
+            parameters = machine.memory.bank(DRIVER_BANK)
             _variable(machine.memory, image, PARAMETERS)[:] = parameters[: copy.size]
         return IrScheduler(machine, code, choices, request.timeout)
 

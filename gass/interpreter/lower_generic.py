@@ -179,7 +179,8 @@ def _race(g: GenericLowering, instr: Instr) -> None:
 @_rule("to_generic from_generic in_space")
 def _cast(g: GenericLowering, instr: Instr) -> None:
     if instr.mods[0] == "param":
-        instr.srcs.append(g.constant(g.symbols[PARAMETERS], "i64"))
+        bank = g.constant(g.symbols[PARAMETERS], "i64")
+        instr.srcs.append(g.compute("add", "i64", bank, g.target.params_at))
     g.code.append(instr)
 
 

@@ -8,7 +8,7 @@ from gass.cubin.image import ADDRESS_BYTES, Image
 from gass.interpreter.choices import Choices
 from gass.ir.function import Function, Module, Symbol, Variable
 from gass.isa.operands import Const, Imm
-from gass.isa.target import ADDRESS_BANK
+from gass.isa.target import ADDRESS_BANK, Target
 from gass.sim.memory import STACK_TOP
 
 PARAMETERS: Final = "<parameters>"
@@ -50,10 +50,10 @@ def place_symbols(function: Function, module: Module, image: Image, choices: Cho
     return Layout(symbols, end - start, STACK_TOP - (bottom & -_ALIGNMENT) + function.frame_bytes)
 
 
-def parameter_copy(function: Function) -> Variable | None:
-    """Room for the parameters, if the function takes their generic address."""
+def parameter_copy(function: Function, target: Target) -> Variable | None:
+    """Room for the constant bank with the parameters, if the function takes their generic address."""
     casts = (i for i in function.instrs() if i.op in ("to_generic", "from_generic", "in_space"))
     if all(instr.mods[0] != "param" for instr in casts):
         return None
     size = max((param.offset + param.size for param in function.params), default=0)
-    return Variable(PARAMETERS, "global", size + -size % 4, _ALIGNMENT)
+    return Variable(PARAMETERS, "global", target.params_at + size + -size % 4, _ALIGNMENT)

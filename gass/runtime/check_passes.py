@@ -46,6 +46,7 @@ _SLOWDOWN: Final = 30
 _LANDMARKS: Final = ("reconverge", "settle-products", "lower-branches")
 """The passes after which the same text means something else."""
 _PRINTED: Final = "what it prints"
+_ENCODING: Final = Pass("encoding", "physical", finish, plugin="the cubin, unlike the final IR,")
 
 Outcome = dict[str, Array]
 """All that a launch leaves behind, by the name that a message gives it."""
@@ -209,8 +210,7 @@ class _Checker:
     def check_cubin(self, image: Image) -> None:
         run = partial(self.launch.run, image, partial(run_cubin, image, self.launch.kernel or ""))
         self.launch.request(image)  # a launch that its registers do not allow is no pass's fault
-        encoding = Pass("encoding", "physical", finish)
-        self._advance(encoding, _Stage(lambda choices: run(), self._outcome(encoding, run)))
+        self._advance(_ENCODING, _Stage(lambda choices: run(), self._outcome(_ENCODING, run)))
 
     def _outcome(self, step: Pass | None, run: Callable[[], Outcome]) -> Outcome:
         try:
