@@ -1,8 +1,8 @@
 """Turn a function's blocks into one list of instructions: phis become moves on the edges.
 
-Until `reconverge` has run, lanes behave as PTX says. They rejoin wherever they can, and a collective
-waits for the lanes of its mask, whichever instruction of its kind they come to. From then on the IR
-says where lanes meet, and they follow the hardware's rules.
+Until `reconverge` has run, lanes behave as PTX says. They rejoin wherever they can, and a
+collective waits for the lanes of its mask, whichever instruction of its kind they come to. From
+then on the IR says where lanes meet, and they follow the hardware's rules.
 """
 
 from __future__ import annotations

@@ -319,7 +319,7 @@ def _multiplication(instr: Instr, stem: str, separator: str) -> str:
     shape, (total, a, b), options = _shape(instr), instr.mods[1:4], instr.mods[4:]
     letter, types = {"s32": ("I", [a, b]), "f64": ("D", [])}.get(total, ("H", [total, a, b]))
     mods = [mod for mod in options if mod not in _SELECTORS]
-    name = ".".join(("POPC" if mod == "b1" else mod for mod in (*types, *mods))).upper()
+    name = ".".join("POPC" if mod == "b1" else mod for mod in (*types, *mods)).upper()
     return f"{letter}{stem}.{separator.join(map(str, shape))}.{name}"
 
 

@@ -167,7 +167,7 @@ class MachineLowering:
         code.move([(result, UNDEF)], negated(present))
 
     def _product(self, instr: Instr) -> None:
-        """It accumulates in place, and its results come at once, since phis and spills copy them."""
+        """It accumulates in place, and its results come at once: phis and spills copy them."""
         at = warpgroup.descriptor_position(instr)
         descriptors = instr.srcs[at]
         instr.srcs[at] = with_regs(descriptors, self._registers(descriptors.regs, "UR"))

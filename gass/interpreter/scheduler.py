@@ -27,6 +27,7 @@ from gass.sim.warp import Warp
 _OPERATIONS: Final = OPERATIONS | pseudo.OPERATIONS
 _TRANSFERS: Final = TRANSFERS | pseudo.TRANSFERS
 _CLOCKS: Final = ("SR_CLOCK", "SR_GLOBALTIMER")
+_LONGEST_QUOTE: Final = 120
 _GROUPS: Final = 3
 """With a seed, warps go in so many groups, one after another, and so do an atomic's lanes."""
 
@@ -35,7 +36,7 @@ class _PtxBinding(Binding):
     """Until `reconverge`, a uniform register is shared only by the lanes that run together."""
 
     def register_writer(self, reg: Reg) -> Writer:
-        if reg.fixed or not reg.kind.startswith("U"):
+        if reg.kind[0] != "U" or reg.fixed:
             return super().register_writer(reg)
         row = self.row(reg)
 
@@ -70,18 +71,17 @@ class IrScheduler(Scheduler):
         guard = b.predicate(instr.guard) if instr.guard else None
         waits = instr.control.wait if instr.control else 0
         if instr.op in _TRANSFERS:
-            self._steps[pc] = Step(guard, nothing, _TRANSFERS[instr.op](b), waits)
+            step = Step(guard, nothing, _TRANSFERS[instr.op](b), waits)
         else:
-            self._steps[pc] = Step(
-                guard, self._in_order(instr, self._action(b, instr)), None, waits
-            )
-        return self._steps[pc]
+            step = Step(guard, self._in_order(instr, self._action(b, instr)), None, waits)
+        if instr.op.isupper():
+            b.finish()
+        self._steps[pc] = step
+        return step
 
     def _action(self, b: Binding, instr: Instr) -> Action:
         if instr.op in _OPERATIONS:
-            action = _OPERATIONS[instr.op](b)
-            b.finish()
-            return action
+            return _OPERATIONS[instr.op](b)
         if instr.op in memory.OPERATIONS:
             return memory.OPERATIONS[instr.op](b, instr)
         if instr.op == "vary_nans":
@@ -121,5 +121,7 @@ class IrScheduler(Scheduler):
 
     def _fail(self, message: str, pc: int, lane: int) -> NoReturn:
         block, instr = self._code.origins[min(pc // INSTRUCTION_BYTES, len(self._code.origins) - 1)]
-        where = f"`{print_instr(instr)}` in {block.name}, {self._machine.describe(lane)}"
+        text = print_instr(instr)
+        text = text if len(text) <= _LONGEST_QUOTE else instr.name
+        where = f"`{text}` in {block.name}, {self._machine.describe(lane)}"
         raise LaunchError(f"{where}: {message}") from None

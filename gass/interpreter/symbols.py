@@ -26,12 +26,12 @@ class Layout(NamedTuple):
 
 
 def place_symbols(function: Function, module: Module, image: Image, choices: Choices) -> Layout:
-    """`image` places the global and constant variables. A seed moves all the others along."""
+    """`image` places the global and constant variables. A seed puts gaps between the others."""
     symbols: dict[str, Address] = {
         name: Const(ADDRESS_BANK, slot * ADDRESS_BYTES) for slot, name in enumerate(image.addresses)
     }
     symbols |= {name: Imm(offset) for name, offset in image.constant_offsets.items()}
-    gap = choices.seed * (257 * _ALIGNMENT)  # which changes the two low bytes of an address
+    gap = choices.seed * _ALIGNMENT
     used = {s.name for instr in function.instrs() for s in instr.srcs if type(s) is Symbol}
 
     shared = [v for v in module.variables.values() if v.space == "shared" and v.name in used]
@@ -39,7 +39,7 @@ def place_symbols(function: Function, module: Module, image: Image, choices: Cho
     end = start + function.shared_bytes + (gap if shared else 0)
     for variable in (variable for variable in shared if not variable.dynamic):
         symbols[variable.name] = Imm(end := end + -end % variable.align)
-        end += variable.size
+        end += variable.size + gap
     if dynamic := [variable for variable in shared if variable.dynamic]:
         end += -end % max(_ALIGNMENT, *(variable.align for variable in dynamic))
         symbols |= {variable.name: Imm(end) for variable in dynamic}
@@ -47,11 +47,12 @@ def place_symbols(function: Function, module: Module, image: Image, choices: Cho
     bottom = STACK_TOP - (gap if function.stack or function.frame_bytes else 0)
     for variable in function.stack:
         symbols[variable.name] = Imm(bottom := bottom - variable.size & -variable.align)
+        bottom -= gap
     return Layout(symbols, end - start, STACK_TOP - (bottom & -_ALIGNMENT) + function.frame_bytes)
 
 
 def parameter_copy(function: Function, target: Target) -> Variable | None:
-    """Room for the constant bank with the parameters, if the function takes their generic address."""
+    """Room for the bank of parameters, if the function takes their generic address."""
     casts = (i for i in function.instrs() if i.op in ("to_generic", "from_generic", "in_space"))
     if all(instr.mods[0] != "param" for instr in casts):
         return None

@@ -7,6 +7,7 @@ have a NumPy form here, which the tests hold against it.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Final
 
 import numpy as np
@@ -113,16 +114,19 @@ def _on_arrays(instr: Instr) -> Callable[..., Sequence[Array]] | None:
 
 def _lane_by_lane(instr: Instr, choices: Choices) -> Callable[..., Sequence[Array]]:
     """A result that is up to the hardware is zero, unless there is a seed."""
-    undefined = [_junk(choices, width(result)) if choices.seed else 0 for result in instr.defs]
+
+    def undefined() -> list[int]:
+        return [_junk(choices, width(result)) if choices.seed else 0 for result in instr.defs]
 
     def function(*sources: Array) -> Sequence[Array]:
         rows = list(zip(*(source.tolist() for source in sources)))
-        results = {row: evaluate(instr, row) or undefined for row in set(rows)}
+        results = {row: evaluate(instr, row) or undefined() for row in set(rows)}
         return list(np.array([results[row] for row in rows], object).T)
 
     return function
 
 
+@cache
 def _junk(choices: Choices, bits: int) -> int:
     return int.from_bytes(choices.junk(-(-bits // 8)).tobytes(), "little") % (1 << bits)
 

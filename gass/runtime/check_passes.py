@@ -4,7 +4,7 @@ Each result is held against the one before, bit for bit, so that a change which 
 forgiven once, and hides nothing later. Where two differ, more runs decide whether they may:
 
 - If the earlier IR may contract, both run again with every multiply-add unfused.
-- The earlier IR runs with other choices of whatever is left open: see `gass.interpreter.differences`.
+- The earlier IR runs with other choices of what is left open: see `gass.interpreter.differences`.
 """
 
 from __future__ import annotations
@@ -41,8 +41,9 @@ from gass.runtime.launch import check_launch, simulated_values
 
 _SAMPLES: Final = 10
 _LEAST_PATIENCE: Final = 5.0
+"""Seconds."""
 _SLOWDOWN: Final = 30
-"""A run hangs if no thread ends in so many times as long as the slowest so far, or so many seconds."""
+"""A run hangs if no thread finishes in so many times as long as the slowest run so far took."""
 _LANDMARKS: Final = ("reconverge", "settle-products", "lower-branches")
 """The passes after which the same text means something else."""
 _PRINTED: Final = "what it prints"
@@ -89,7 +90,7 @@ def check_passes(
     options = opt, max_registers, fmad, stack_bytes, bool(relaxed_atomics)
     program = read_program(source, str(arch), *options)
     steps = passes_to_come(pipeline or default, program)
-    checker = _Checker(program, _Launch(kernel, grid, block, args, shared_bytes, timeout))
+    checker = _Checker(program, Launch(kernel, grid, block, args, shared_bytes, timeout))
     watches_llvm = any(step.plugin and step.state == "llvm" for step in steps)
 
     def observe(step: Pass | None, program: Program, seconds: float = 0) -> None:
@@ -118,7 +119,9 @@ def _translated(program: Program) -> ir.Module | None:
 
 
 @dataclass
-class _Launch:
+class Launch:
+    """The launch that the user asked for, to be run again and again on copies of its arrays."""
+
     kernel: str | None
     grid: int | Sequence[int]
     block: int | Sequence[int]
@@ -186,7 +189,7 @@ class _Stage:
 
 
 class _Checker:
-    def __init__(self, program: Program, launch: _Launch) -> None:
+    def __init__(self, program: Program, launch: Launch) -> None:
         self.program, self.launch = program, launch
         self.last: _Stage | None = None
         self.seen = ""

@@ -1,27 +1,40 @@
-"""Run generic IR on one thread, and check that it is legal.
+"""Run small functions of generic IR, and check that they are legal.
 
-The interpreter takes every liberty that the hardware may: approximations err as far as they are
+A run takes every liberty that the hardware may: approximations err as far as they are
 allowed to, and bits that are undefined are random.
 """
 
 import math
 import random
+from dataclasses import replace
 
+import numpy as np
+
+from gass.interpreter import Choices, describe_kernel, values
+from gass.interpreter.flatten import flatten
+from gass.interpreter.memory import updated as updated
+from gass.interpreter.scheduler import IrScheduler
+from gass.interpreter.symbols import Layout
 from gass.ir.builder import Builder
 from gass.ir.evaluate import evaluate
 from gass.ir.floats import FORMATS, PAIRS
-from gass.ir.function import UNDEF, Function, Module, incoming
-from gass.ir.generic import OPERATIONS, bit_width, is_integer, signed, type_of
+from gass.ir.function import TERMINATORS, Function, Module
+from gass.ir.generic import OPERATIONS, bit_width, is_integer, type_of
 from gass.ir.validate import validate
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm
 from gass.isa.target import target_named
 from gass.passes.context import Context
 from gass.passes.generic.legalise import legalise
+from gass.sim.machine import Launch, Machine
+from gass.sim.memory import Memory
 from tests.support.values import same
 
 SHARED_WINDOW = 1 << 40
 _NARROW = {"u8": 1, "s8": 1, "u16": 2, "s16": 2}
+_TARGET = target_named("sm_86")
+_CHOICES = Choices(seed=3)
+_RENAMED = {"sreg": "input", "sleep": "output", "mufu": "estimate"}
 _WORDS = {"i32", "i64", "f32", "f64", "f16x2", "bf16x2"}
 
 
@@ -95,52 +108,102 @@ def _access_size(instr):
 
 
 class Interpreter:
-    """Every address space is `memory`. `trace` lists the memory operations that ran."""
+    """Runs a `kernel` in gass's interpreter. Every address space is `memory`.
 
-    def __init__(self, function, memory=b"", seed=0):
+    A call runs one thread, and shows each instruction to `observe` first.
+    """
+
+    def __init__(self, function, memory=b""):
         self.function = function
         self.memory = bytearray(memory)
-        self.rng = random.Random(seed)
         self.trace = []
+        """The memory operations that ran."""
         self.steps = 0
+        self._single = None
 
     def __call__(self, *inputs):
-        self.inputs, self.outputs, values = inputs, {}, {}
+        self._single = self._single or _Scheduler(self, threads=1, observed=True)
+        return self._single.results([inputs])[0]
 
-        def value(x):
-            return x.value if type(x) is Imm else 0xDEADBEEF if x is UNDEF else values[x]
+    def each(self, rows):
+        """The outputs for each row of inputs, from as many threads."""
+        return _Scheduler(self, len(rows), observed=False).results(rows)
 
-        previous, block = None, self.function.blocks[0]
-        while True:
-            phis = block.phis()
-            values.update([(phi.defs[0], value(incoming(phi)[previous])) for phi in phis])
-            for instr in block.instrs[len(phis) : -1]:
-                values.update(zip(instr.defs, self._run(instr, [value(x) for x in instr.srcs])))
-                self.steps += 1
-            last = block.terminator
-            if last.op == "exit":
-                return list(self.outputs.values())
-            previous = block
-            block = last.srcs[0] if last.op == "jump" else last.srcs[2 - value(last.srcs[0])]
+    def observe(self, instr, sources):
+        self.steps += 1
+        if instr.op in ("load", "store", "atomic", "cas", "fence"):
+            self.trace.append(instr.name)
 
-    def _run(self, instr, sources):
-        if special := getattr(self, f"_{instr.op}", None):
-            return special(instr, *sources) or []
-        results = evaluate(instr, sources)
-        return results or [self.rng.getrandbits(bit_width(type_of(instr.defs[0])))]
 
-    def _sreg(self, instr):
-        return [self.inputs[int(instr.mods[1])] >> 32 * int(instr.mods[2]) & 0xFFFFFFFF]
+class _FlatMemory(Memory):
+    def __init__(self, data):
+        super().__init__(_TARGET)
+        self.windows = {"shared": SHARED_WINDOW, "local": 2 * SHARED_WINDOW}
+        self.bytes = np.frombuffer(data, np.uint8)
 
-    def _sleep(self, instr, word):
-        index = instr.mods[1]
-        self.outputs[index] = self.outputs.get(index, 0) | word << 32 * int(instr.mods[2])
+    def scramble(self, junk):
+        pass
 
-    def _bitcast(self, instr, x):
-        have, want = (bit_width(type_of(side[0])) for side in (instr.srcs, instr.defs))
-        return [(x | self.rng.getrandbits(32) << have) % (1 << want)]
+    def locate(self, space, lanes, addresses, size, writes=False):
+        places = (addresses % SHARED_WINDOW).astype(int)
+        assert not (places % size).any() and places.max() + size <= len(self.bytes)
+        return places
 
-    def _mufu(self, instr, x):
+
+class _Scheduler(IrScheduler):
+    """Adds the operations `input`, `output`, `estimate` and `probe`."""
+
+    def __init__(self, owner, threads, observed):
+        self.owner, self.rng = owner, random.Random(0)
+        function, self.probed = owner.function, []
+        originals = [block.instrs for block in function.blocks]
+        for block in function.blocks:
+            block.instrs = [new for instr in block.instrs for new in self._adapted(instr, observed)]
+        code = flatten(function, Module(_TARGET), Layout({}, 0, 0), _CHOICES)
+        for block, instrs in zip(function.blocks, originals):
+            block.instrs = instrs
+        launch = Launch(_TARGET, describe_kernel(function), (1, 1, 1), (threads, 1, 1), None, None)
+        launch = replace(launch, files=code.files, junk=_CHOICES.junk)
+        super().__init__(Machine(launch, _FlatMemory(owner.memory), {}, 1), code, _CHOICES, None)
+
+    def _adapted(self, instr, observed):
+        if observed and instr.op not in ("phi", *TERMINATORS):
+            yield Instr("probe", (), (), instr.srcs, notes={"of": len(self.probed)})
+            self.probed.append(instr)
+        op = _RENAMED.get(instr.op, instr.op)
+        yield Instr(op, instr.mods, instr.defs, instr.srcs, notes=instr.notes)
+
+    def results(self, rows):
+        self.rows, self.outputs = rows, [{} for _ in rows]
+        with np.errstate(all="ignore"):
+            self.run(self._machine.start(0, 1))
+        return [list(outputs.values()) for outputs in self.outputs]
+
+    def _action(self, b, instr):
+        if instr.op not in (*_RENAMED.values(), "probe"):
+            return super()._action(b, instr)
+        reads, step = [values.reader(b, x) for x in instr.srcs], getattr(self, f"_{instr.op}")
+        writes = [values.writer(b, result) for result in instr.defs]
+
+        def run(lanes):
+            rows = zip(lanes.ids.tolist(), *(read(lanes).tolist() for read in reads))
+            results = [step(instr, *row) for row in rows]
+            for write in writes:
+                write(lanes, np.array(results, object))
+
+        return run
+
+    def _probe(self, instr, thread, *sources):
+        self.owner.observe(self.probed[instr.notes["of"]], sources)
+
+    def _input(self, instr, thread):
+        return self.rows[thread][int(instr.mods[1])] >> 32 * int(instr.mods[2])
+
+    def _output(self, instr, thread, word):
+        outputs, index = self.outputs[thread], instr.mods[1]
+        outputs[index] = outputs.get(index, 0) | word << 32 * int(instr.mods[2])
+
+    def _estimate(self, instr, thread, x):
         is_wide = instr.mods[0].endswith("64h")
         f = FORMATS["f64" if is_wide else "f32"]
         x = f.decode(f.flushed(x << 32 * is_wide))
@@ -155,64 +218,7 @@ class Interpreter:
         else:
             raw = f.encode(exact)
             raw += round(error) * (f.least_normal <= f.magnitude(raw) < f.infinity)
-        return [f.flushed(raw) >> 32 * is_wide]
-
-    def _in_space(self, instr, address):
-        return [int(address >= SHARED_WINDOW)]
-
-    def _from_generic(self, instr, address):
-        return [address % SHARED_WINDOW]
-
-    def _fence(self, instr):
-        self.trace.append(instr.name)
-
-    def _span(self, instr, address, size):
-        self.trace.append(instr.name)
-        address %= SHARED_WINDOW
-        assert address % size == 0 and address + size <= len(self.memory), instr
-        return slice(address, address + size)
-
-    def _load(self, instr, address):
-        size = _access_size(instr)
-        raw = int.from_bytes(self.memory[self._span(instr, address, size)], "little")
-        if {"s8", "s16"} & set(instr.mods):
-            raw = signed(raw, 8 * size)
-        bits = bit_width(type_of(instr.defs[0]))
-        return [(raw >> bits * at) % (1 << bits) for at in range(len(instr.defs))]
-
-    def _store(self, instr, address, *data):
-        size, bits = _access_size(instr), bit_width(type_of(instr.srcs[1]))
-        raw = sum(value << bits * at for at, value in enumerate(data)) % (1 << 8 * size)
-        self.memory[self._span(instr, address, size)] = raw.to_bytes(size, "little")
-
-    def _update(self, instr, address, change):
-        size = bit_width(type_of(instr.defs[0])) // 8
-        span = self._span(instr, address, size)
-        old = int.from_bytes(self.memory[span], "little")
-        self.memory[span] = change(old).to_bytes(size, "little")
-        return [old]
-
-    def _cas(self, instr, address, expected, new):
-        return self._update(instr, address, lambda old: new if old == expected else old)
-
-    def _atomic(self, instr, address, x):
-        type_ = type_of(instr.defs[0])
-        return self._update(instr, address, lambda old: updated(instr.mods[1], type_, old, x))
-
-
-def updated(operation, type_, old, x):
-    """What an atomic operation leaves in memory."""
-    special = {
-        "xchg": x,
-        "nand": ~(old & x) % (1 << bit_width(type_)),
-        "inc": 0 if old >= x else old + 1,
-        "dec": x if old == 0 or old > x else old - 1,
-        "usub_cond": old - x if old >= x else old,
-        "usub_sat": max(old - x, 0),
-    }
-    if operation in special:
-        return special[operation]
-    return meaning(operation, [type_, type_], type_, [old, x])
+        return f.flushed(raw) >> 32 * is_wide
 
 
 def meaning(name, types, to, row):
@@ -233,9 +239,9 @@ def assert_keeps_meaning(name, types, rows, to=None, arch="sm_86", constants=Non
         return [b.emit(name, *sources, to=to)]
 
     run = Interpreter(legalised(kernel(types, body), arch))
-    for row in rows:
-        row = [constants.get(index, value) for index, value in enumerate(row)]
-        (got,), expected = run(*row), meaning(name, types, to, row)
+    rows = [[constants.get(index, value) for index, value in enumerate(row)] for row in rows]
+    for row, (got,) in zip(rows, run.each(rows)):
+        expected = meaning(name, types, to, row)
         assert expected is None or same(to, got, expected), (
             f"{name} {types} of {[hex(x) for x in row]} gave {got:#x}, not {expected:#x}"
         )

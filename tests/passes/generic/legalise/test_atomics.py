@@ -52,13 +52,13 @@ def test_compare_and_swap(type_, expected, left):
 
 def test_a_loop_tries_again_when_another_thread_gets_there_first():
     run = _atomic("atomic.shared.add.relaxed.cta", "i64")
-    swap = run._cas
+    observe = run.observe
 
-    def contended(*args):
-        run.memory[0] += len(run.trace) < 3
-        return swap(*args)
+    def contended(instr, sources):
+        run.memory[0] += instr.op == "cas" and len(run.trace) < 3
+        observe(instr, sources)
 
-    run._cas = contended
+    run.observe = contended
     assert run(0, 10) == [2]
     assert run.memory[0] == 12
 

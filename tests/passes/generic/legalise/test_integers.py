@@ -124,15 +124,13 @@ def test_chains_round_a_loop_keep_their_extensions_right(type_):
 class _Poisoning(Interpreter):
     """Notices when an `nsw` or `nuw` promise is broken, after which anything goes."""
 
-    def _add(self, instr, x, y):
-        (total,) = evaluate(instr, [x, y])
-        sign = 1 << (bit_width(instr.defs[0].kind) - 1)
-        self.overflowed |= "nsw" in instr.mods and bool((total ^ x) & (total ^ y) & sign)
-        return [total]
-
-    def _sub(self, instr, x, y):
-        self.overflowed |= "nuw" in instr.mods and x < y
-        return evaluate(instr, [x, y])
+    def observe(self, instr, sources):
+        if instr.op == "add" and "nsw" in instr.mods:
+            (x, y), (total,) = sources, evaluate(instr, sources)
+            sign = 1 << (bit_width(instr.defs[0].kind) - 1)
+            self.overflowed |= bool((total ^ x) & (total ^ y) & sign)
+        elif instr.op == "sub" and "nuw" in instr.mods:
+            self.overflowed |= sources[0] < sources[1]
 
 
 @pytest.mark.parametrize(("extreme", "load"), [("smax", "s8"), ("umax", "u8")])
