@@ -22,13 +22,15 @@ class Latch(NamedTuple):
 
 def ordered_blocks(function: Function, reverse: bool) -> list[Block | Latch]:
     """The blocks that can be reached. With `reverse`, the arms of branches change places."""
-    graph = networkx.DiGraph({block: block.successors() for block in function.blocks})
+    graph: networkx.DiGraph[Block] = networkx.DiGraph()
+    graph.add_nodes_from(function.blocks)
+    graph.add_edges_from((a, b) for a in function.blocks for b in a.successors())
     reached = networkx.dfs_preorder_nodes(graph, function.blocks[0])
     rank = {block: at for at, block in enumerate(reached)}
 
     def components(blocks: frozenset[Block], header: Block | None) -> list[frozenset[Block]]:
         """In order, and without the edges to `header`."""
-        inner = networkx.DiGraph()
+        inner: networkx.DiGraph[Block] = networkx.DiGraph()
         inner.add_nodes_from(blocks)
         inner.add_edges_from((a, b) for a, b in graph.edges(blocks) if b in blocks and b != header)
         dag = networkx.condensation(inner)

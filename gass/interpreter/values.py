@@ -86,7 +86,7 @@ ARRAY_FORMS: Final[dict[str, Callable[..., Array]]] = {
     "zext": lambda n, x: x,
     "trunc": lambda n, x: x,
     "sext": lambda n, x: _signed(n, x).view(np.uint64),
-    "select": lambda n, condition, x, y: np.where(condition, x, y),
+    "select": lambda n, condition, x, y: np.asarray(np.where(condition, x, y)),
     "pack": lambda n, *parts: np.bitwise_or.reduce([x << n * at for at, x in enumerate(parts)]),
 }
 

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import gass
-from gass.interpreter import Choices, values
+from gass.interpreter import Choices, lower_generic, memory, values
+from gass.ir import evaluate as definitions
 from gass.ir.evaluate import evaluate
-from gass.ir.generic import bit_width
+from gass.ir.generic import OPERATIONS, bit_width
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm
 from gass.manager.reading import read_program
@@ -199,3 +200,9 @@ def test_collectives_of_which_neither_can_go_first_are_a_deadlock():
     """
     with pytest.raises(gass.LaunchError, match=r"`warpsync .*` in (left|right).*deadlock"):
         assert_stores(body, LANES)
+
+
+def test_every_generic_operation_has_a_meaning():
+    known = {*lower_generic._RULES, *memory.OPERATIONS, "switch"}
+    known |= {*definitions._INTEGER, *definitions._FLOAT, *definitions._OTHER, "unpack", "addc"}
+    assert set(OPERATIONS) <= known
