@@ -116,14 +116,19 @@ class Timing:
             return []  # the hardware itself orders the accesses to convergence barriers
         return [(r, ports[r.kind]) for dest in instr.defs for r in dest.regs if not r.fixed]
 
+    def overwrites(self, first: Instr, second: Instr) -> _Matrix:
+        """The write-after-write distances that gass keeps: the longer if either has a guard."""
+        return self.waw if first.guard is None and second.guard is None else self.guarded_waw
+
     def read_after_write(self, producer: Instr, reg: Reg, consumer: Instr) -> int:
         """The least distance at which `consumer` sees the fixed-latency result in `reg`."""
         return _distance(self.raw, self.writes(producer), reg, self.reads(consumer))
 
     def write_after_write(self, first: Instr, reg: Reg, second: Instr) -> int:
         """The least distance at which `second` replaces the fixed-latency result in `reg`."""
-        matrix = self.waw if second.guard is None else self.guarded_waw
-        return _distance(matrix, self.writes(first), reg, self.writes(second))
+        return _distance(
+            self.overwrites(first, second), self.writes(first), reg, self.writes(second)
+        )
 
     def write_after_read(self, reader: Instr, reg: Reg, writer: Instr) -> int:
         """The least distance at which `writer` leaves a fixed-latency read of `reg` unharmed."""

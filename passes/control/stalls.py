@@ -34,18 +34,21 @@ class _History:
     def earliest(self, step: Step, time: int) -> int:
         """The first cycle, from `time` on, at which `step` may issue."""
         timing, written, pinned = self.timing, self.written, step.pinned
-        raw, waw = timing.raw, timing.waw if step.instr.guard is None else timing.guarded_waw
+        raw, war = timing.raw, timing.war
         for reg, port in step.reads:
             for then, earlier, other in written.get(reg, ()):
                 if then + raw[earlier][port] > time and not (pinned and other.pinned):
                     time = then + raw[earlier][port]
         for reg, port in step.writes:
-            for past, matrix in (written, waw), (self.read, timing.war):
-                for then, earlier, other in reversed(past.get(reg, ())):
-                    if then + matrix.longest <= time:
-                        break
-                    if then + matrix[earlier][port] > time and not (pinned and other.pinned):
-                        time = then + matrix[earlier][port]
+            for then, earlier, other in written.get(reg, ()):
+                waw = timing.overwrites(other.instr, step.instr)
+                if then + waw[earlier][port] > time and not (pinned and other.pinned):
+                    time = then + waw[earlier][port]
+            for then, earlier, other in reversed(self.read.get(reg, ())):
+                if then + war.longest <= time:
+                    break
+                if then + war[earlier][port] > time and not (pinned and other.pinned):
+                    time = then + war[earlier][port]
         return time
 
     def settled(self) -> int:

@@ -100,7 +100,7 @@ def distance(earlier: Node, later: Node, target: Target, replaced: int = 0) -> i
     if not (results & (later.reads | later.writes) or earlier.reads & later.writes):
         return 0
     timing = timing_for(target)
-    waw = timing.waw if later.instr.guard is None else timing.guarded_waw
+    waw = timing.overwrites(earlier.instr, later.instr)
     written = [(reg, port) for reg, port in earlier.write_ports if bits([reg]) & results]
     pairs = (
         (timing.raw, written, later.read_ports),

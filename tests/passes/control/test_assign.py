@@ -34,6 +34,12 @@ def waits_for(waiter, board):
     return bool(waiter.wait >> board & 1)
 
 
+@pytest.mark.parametrize(("guard", "stall"), [("@P0", 6), ("", 4)])
+def test_a_guarded_result_is_overwritten_later(guard, stall):
+    """Mesa's NAK and ptxas both leave six cycles after the guarded one."""
+    assert controls(f"{guard} FMUL R0, R2, R3 \n MUFU.RCP R0, R0", "sm_86")[0].stall == stall
+
+
 def test_stalls_are_the_least_that_will_do():
     found = controls("""
         IADD3 R0, R2, R3, RZ
