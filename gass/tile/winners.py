@@ -13,6 +13,7 @@ from typing import Final
 from gass.tile.devices import Device
 from gass.tile.heuristics import Choice
 from gass.tile.problems import Problem
+from gass.tile.search_names import program_text
 
 VERSION: Final = 1
 FOLDER: Final = "GASS_SEARCHES"
@@ -44,8 +45,7 @@ def save(problem: Problem, device: Device, winner: Choice, milliseconds: float) 
 
 def _path(problem: Problem, device: Device) -> Path:
     assert device.gpu is not None
-    # Whether a maximum keeps a NaN has no bearing on which candidate is fastest.
-    program = str(problem.program(problem.choices(device)[0])).replace("_nan ", " ")
+    program = program_text(problem, problem.choices(device)[0])
     question = f"{device.gpu.name}\n{device.multiprocessors}\n{device.target.name}\n{program}"
     cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     folder = Path(os.environ.get(FOLDER) or Path(cache, "gass", "searches"))

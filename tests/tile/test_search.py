@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,7 +12,7 @@ from gass.tile import choosing, search, winners
 from gass.tile.devices import choose_device, typical_device
 from gass.tile.heuristics import Choice
 from gass.tile.lower.context import Options
-from gass.tile.problems import Matmul
+from gass.tile.problems import Attention, Matmul
 from tests.support.tile_arrays import install_gpu, isolate
 
 CHOICES = [Choice(Options((rows, 64, 32), schedule="greedy")) for rows in (128, 64)]
@@ -87,3 +88,22 @@ def test_candidates_must_agree(driver):
     }
     with pytest.raises(InternalError, match="the result differs"):
         search.milliseconds(kernels, choose_device("sm_90").gpu)
+
+
+@pytest.mark.parametrize(
+    ("problem", "name"),
+    [
+        (Attention(4, 1000, 64), "0690d59d03f5f8a872865b381bffa5d4"),
+        (Attention(8, 4096, 128, "bf16", True, 0.2), "196271d123f505ae495e87a405ec2d89"),
+        (Matmul(512, 384, 256, epilogue="relu"), "ec3b6e833ed82bf0a8db5a14251c2ca2"),
+        (Matmul(512, 384, 256, epilogue="gelu"), "6099a0d11b4f7c3b4a3285de15997dc3"),
+    ],
+)
+def test_a_search_keeps_the_name_that_the_first_release_gave_it(
+    monkeypatch, tmp_path, problem, name
+):
+    monkeypatch.setenv(winners.FOLDER, str(tmp_path))
+    device = replace(choose_device("sm_90a", "sim"), gpu=SimpleNamespace(name="NVIDIA H100"))
+    winners.save(problem, device, winner := problem.choices(device)[-1], 1.0)
+    assert [path.name for path in tmp_path.iterdir()] == [f"{name}.json"]
+    assert winners.load(problem, device) == winner
