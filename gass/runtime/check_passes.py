@@ -90,7 +90,7 @@ def check_passes(
     options = opt, max_registers, fmad, stack_bytes, bool(relaxed_atomics)
     program = read_program(source, str(arch), *options)
     steps = passes_to_come(pipeline or default, program)
-    checker = _Checker(program, Launch(kernel, grid, block, args, shared_bytes, timeout))
+    checker = _Checker(program, Trial(kernel, grid, block, args, shared_bytes, timeout))
     watches_llvm = any(step.plugin and step.state == "llvm" for step in steps)
 
     def observe(step: Pass | None, program: Program, seconds: float = 0) -> None:
@@ -119,7 +119,7 @@ def _translated(program: Program) -> ir.Module | None:
 
 
 @dataclass
-class Launch:
+class Trial:
     """The launch that the user asked for, to be run again and again on copies of its arrays."""
 
     kernel: str | None
@@ -189,7 +189,7 @@ class _Stage:
 
 
 class _Checker:
-    def __init__(self, program: Program, launch: Launch) -> None:
+    def __init__(self, program: Program, launch: Trial) -> None:
         self.program, self.launch = program, launch
         self.last: _Stage | None = None
         self.seen = ""

@@ -13,7 +13,7 @@ from gass.isa.operands import Imm
 from gass.manager.reading import read_program
 from gass.manager.runner import run_passes
 from gass.pipeline import passes_to_come
-from gass.runtime.check_passes import Launch
+from gass.runtime.check_passes import Trial
 from tests.support.corpus import case
 from tests.support.generic import Interpreter, kernel
 from tests.support.thread_kernel import thread_kernel
@@ -26,7 +26,7 @@ LANES = np.arange(32)
 def interpreted(source, stages, name, grid, block, args, shared=0, arch="sm_86", fmad=None):
     """The buffers, by their argument's number, after each of these passes."""
     program, results = read_program(source, arch, fmad=fmad), []
-    launch = Launch(name, grid, block, args, shared, timeout=20)
+    launch = Trial(name, grid, block, args, shared, timeout=20)
 
     def observe(step, program, seconds):
         if step.name in stages:
