@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final
 from unittest.mock import patch
 
-from gass.passes.generic.rewriter import value_of
+from gass.ir.generic import type_of
+from gass.passes.generic.rewriter import is_movable, value_of
 from gass.passes.select.select import RULES
 from tools.fuzz.campaign import Failure, batches, check_seeds
 
@@ -22,24 +23,29 @@ from tools.fuzz.campaign import Failure, batches, check_seeds
 @dataclass(frozen=True)
 class Plant:
     target: str | tuple[str, str]
-    """A function under `gass.passes`, or a selection rule's key."""
+    """A function or a property, by default under `gass.passes`; or a selection rule's key."""
     wrong: Callable[..., Any]
     language: str = "llvm"
     """That of the kernels which are most likely to show it."""
+    also: tuple[Plant, ...] = ()
+    """What else must go for the bug to get through."""
 
     @contextmanager
     def planted(self) -> Iterator[None]:
         def wrong(*arguments: Any) -> Any:
             return self.wrong(right, *arguments)
 
-        if isinstance(self.target, str):
-            right = pkgutil.resolve_name(f"gass.passes.{self.target}")
-            with patch(f"gass.passes.{self.target}", wrong):
-                yield
-        else:
-            right = RULES[self.target]
-            with patch.dict(RULES, {self.target: wrong}):
-                yield
+        with ExitStack() as stack:
+            for other in self.also:
+                stack.enter_context(other.planted())
+            if isinstance(self.target, str):
+                name = "gass.passes." * (not self.target.startswith("gass.")) + self.target
+                right = pkgutil.resolve_name(name)
+                stack.enter_context(patch(name, wrong if callable(right) else property(wrong)))
+            else:
+                right = RULES[self.target]
+                stack.enter_context(patch.dict(RULES, {self.target: wrong}))
+            yield
 
 
 def _difference_as_rotation(right: Any, s: Any, instr: Any) -> Any:
@@ -70,6 +76,41 @@ def _no_waits_after_the_entry(right: Any, runs: Any, *rest: Any) -> Any:
     return {step: mask * (step in entry) for step, mask in right(runs, *rest).items()}
 
 
+def _self_edge_as_latch(right: Any, loop: Any) -> Any:
+    return loop.header if loop.header in loop.latches else loop.latches[0]
+
+
+def _no_exit_with_several_latches(right: Any, loop: Any) -> Any:
+    return None if len(loop.latches) > 1 else right(loop)
+
+
+def _latches_left_apart(right: Any, function: Any, latches: Any, header: Any) -> Any:
+    """Only before the unroller, so that no other pass stumbles first."""
+    return [] if function.state == "generic" else right(function, latches, header)
+
+
+def _atomics_unseen(right: Any, uniformity: Any) -> Any:
+    """A use after a loop counts only if more than an atomic comes of it."""
+    readers = right.__get__(uniformity)
+
+    def counts(user: Any) -> bool:
+        if user.op == "phi":
+            return any(later.op == "phi" or counts(later) for _, later in readers[user.defs[0]])
+        return not user.op.startswith(("ATOM", "RED"))
+
+    return {reg: [use for use in uses if counts(use[1])] for reg, uses in list(readers.items())}
+
+
+def _rivals_only_in_separate_arms(right: Any, meetings: Any, *sides: int) -> Any:
+    return (group for group in right(meetings, *sides) if not meetings._are_nested(group))
+
+
+def _saturation_lost(right: Any, builder: Any, instr: Any) -> Any:
+    if instr.op == "fcvt" and "f64" in (type_of(instr.srcs[0]), type_of(instr.defs[0])):
+        instr.mods = tuple(mod for mod in instr.mods if mod != "sat")
+    return right(builder, instr)
+
+
 def _nothing(*arguments: Any) -> None:
     return None
 
@@ -94,6 +135,29 @@ PLANTS: Final = {
         "control.scoreboards._wait_masks", _no_waits_after_the_entry
     ),
     "stalls-across-blocks": Plant("control.stalls._settle_edges", _nothing),
+    # Those below were once real.
+    "unrolling-second-back-edge": Plant(
+        "loop_form._single_latch",
+        _latches_left_apart,
+        "ptx",
+        also=(
+            Plant("analysis.loops.Loop.latch", _self_edge_as_latch),
+            Plant("analysis.loops.Loop.latch_exit", _no_exit_with_several_latches),
+            Plant("gass.manager.runner.validate_loops", _nothing),
+        ),
+    ),
+    "unrolling-reads-ahead": Plant(
+        "generic.unroll.can_speculate", lambda _, instr: is_movable(instr), "ptx"
+    ),
+    "uniformity-after-loops": Plant(
+        "analysis.uniformity.Uniformity._readers", _atomics_unseen, "ptx"
+    ),
+    "meetings-across-loops": Plant(
+        "analysis.meetings.Meetings._pair_up", _rivals_only_in_separate_arms, "ptx"
+    ),
+    "legalisation-saturation": Plant(
+        "generic.legalise.saturation._expand", _saturation_lost, "ptx"
+    ),
 }
 
 

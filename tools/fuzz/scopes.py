@@ -76,9 +76,6 @@ class Scope:
     def among(self, mask: str) -> Scope:
         return replace(self.inside(Level.WARP), mask=mask, targets=())
 
-    def repeated(self, counter: str, trips: int) -> Scope:
-        return replace(self, counters=(*self.counters, counter), trips=self.trips * trips)
-
     def reaching(self, *targets: Target) -> Scope:
         return replace(self, targets=self.targets + targets)
 
@@ -148,6 +145,13 @@ class Generator:
 
     def nested(self, scope: Scope) -> Scope:
         return scope.inside(max(scope.level, self.pick.choice([Level.BLOCK, *Level])))
+
+    def loop_body(self, scope: Scope, counter: str, trips: int) -> Scope:
+        """Half of all loops nest nothing, like those that optimisers work hardest on."""
+        depth = self.one_of(scope.depth, _DEEPEST)
+        return replace(
+            scope, counters=(*scope.counters, counter), trips=scope.trips * trips, depth=depth
+        )
 
     def most_trips(self, scope: Scope) -> int:
         return max(2, min(self.one_of(3, 4, 6, 9, 13), _MOST_TRIPS // scope.trips))

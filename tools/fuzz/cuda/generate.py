@@ -154,6 +154,8 @@ class _Generator(Generator):
     def _stream(self, scope: Scope) -> Node:
         element = self._element(scope, self.one_of("mine", "table"), 64)
         value = self.one_of(element, element, "*cursor++", "__ldg(cursor++)")
+        if self.chance(0.3):
+            value += f" * {self._element(scope, 'constants')}"
         return Node(
             self.one_of("{0} += {1}", "{0} = {0} * 3 + {1}").format(self._destination(), value)
         )
@@ -217,7 +219,7 @@ class _Generator(Generator):
         inner, most = self.nested(scope), self.most_trips(scope)
         counter, limit = self.fresh("c"), self.fresh("c")
         start = f"{limit} = {self._limit(inner, most)}; {counter} = 0"
-        return inner.repeated(counter, most), start, counter, limit
+        return self.loop_body(inner, counter, most), start, counter, limit
 
     def _counted(self, counter: str) -> None:
         """Let what follows a loop use its counter."""
@@ -266,7 +268,7 @@ class _Generator(Generator):
     def _walk(self, scope: Scope) -> Node:
         """A loop whose index is within bounds only for as long as it goes on."""
         index, inner = self.fresh("c"), _hiding(scope.inside(Level.THREAD), "break", "continue")
-        inner = replace(inner.repeated(index, WORDS), indices=(index,))
+        inner = replace(self.loop_body(inner, index, WORDS), indices=(index,))
         first = self._filled(f"{{lane,m % {WORDS},$u % {2 * WORDS}}}")
         step = self.expand(f"{index} {{+= 1,+= 3,-= 2,= 2 * {index} + 1,+= 1 + n % 4096}}")
         body = self.block(inner.reaching(Target("break"), Target("continue")))

@@ -16,7 +16,7 @@ _THEMES: Final = {
     "integers": (2, 16, "assign:10 result:5 carry:0.5 repack:0.7 branch:0.5 loop:0.3"),
     "floats": (2.5, 14, "assign:10 result:6 branch:0.5 loop:0.3"),
     "control": (4, 10, f"assign:4 step:2 result:1 contend:1.5 store:0.5 call:0.5 {_FLOW}"),
-    "streams": (2.5, 7, f"stream:9 step:1 result:1 assign:1 walk:1 {_LOOPS}"),
+    "streams": (3, 7, "stream:8 step:1 result:1 assign:1 walk:2 loop:7 tangle:1 jump:0.5"),
     "long": (0.15, 50, "stream:3 load:1 assign:3 step:1"),
     "memory": (2, 11, "load:6 store:5 atomic:1 assign:1 branch:1 loop:1 walk:2 bounded:1"),
     "atomics": (1.5, 7, f"contend:5 atomic:1 aggregate:0.4 step:3 assign:1 {_LOOPS}"),
@@ -140,7 +140,7 @@ class _Generator(Together):
         inner, counter, most = self.nested(scope), self._counter(), self.most_trips(scope)
         code, limit = self._limit(inner, most)
         start = lines(code, f"mov.u32 {counter}, 0").code
-        return inner.repeated(counter, most), start, counter, limit
+        return self.loop_body(inner, counter, most), start, counter, limit
 
     def _loop(self, scope: Scope) -> Node:
         """One header, with a test at its top or with latches after each part of its body."""
@@ -212,8 +212,8 @@ class _Generator(Together):
         inner, index = scope.inside(Level.THREAD), self._counter()
         head, end = self.fresh("WALK"), Target(self.fresh("END"))
         factor, step = self.one_of((1, 1), (1, 3), (1, -2), (1, 7), (2, 1), (3, 2), (1, 1 << 20))
-        inner = inner.repeated(index, WORDS // min(abs(step) * factor, WORDS)).reaching(end)
-        body = self.block(replace(inner, indices=(index,), trips=scope.trips * WORDS))
+        inner = replace(self.loop_body(inner, index, WORDS), indices=(index,))
+        body = self.block(inner.reaching(end))
         first = self.one_of("%lane", "%m", self.register("b32"))
         return Node(
             f"and.b32 {index}, {first}, {WORDS - 1}; {head}:; %a; "

@@ -226,6 +226,9 @@ class Statements(Generator):
         else:
             before, at = self.address(scope, self.one_of("%mine", "%table"), 4, 256)
             code = [before, f"{load}, {at}"]
+        if self.chance(0.3):
+            before, at = self.address(scope, "%const", 4)
+            code += [before, f"ld.const.u32 %t2, {at}; mul.lo.u32 %t1, %t1, %t2"]
         total = self.destination("b32")
         fold = self.one_of("add.s32 {0}, {0}, %t1", "mad.lo.s32 {0}, {0}, 3, %t1")
         return lines(*code, fold.format(total))
