@@ -1,25 +1,35 @@
 """A slice of the campaign, and the machinery around it."""
 
+import json
+import os
+
 import pytest
 from click.testing import CliRunner
 
 from gass.runtime.gpu import local_target
-from tools.fuzz import gpu, spell
+from tests.fuzz.test_plants import caught
+from tools.fuzz import gpu, runner
 from tools.fuzz.__main__ import main
 from tools.fuzz.campaign import ARCHS, BATCH, Settings, batches, check_seeds
 from tools.fuzz.coverage import Coverage
+from tools.fuzz.languages import LANGUAGES
 from tools.fuzz.plants import PLANTS
 from tools.fuzz.reduce import failure_of, reduce
 
 
-def test_random_kernels_agree_with_the_cpu_on_every_target():
+@pytest.mark.parametrize(
+    ("language", "archs", "spilling"),
+    [("llvm", ARCHS, 0.1), ("ptx", ARCHS * 2, 0.05), ("cuda", ["sm_86", "sm_90"], 0)],
+    ids=["llvm", "ptx", "cuda"],
+)
+def test_random_kernels_agree_with_the_cpu(language, archs, spilling):
     coverage = Coverage()
-    for seeds, arch in zip(batches(0, BATCH * len(ARCHS)), ARCHS):
-        outcome = check_seeds(seeds, arch)
+    for seeds, arch in zip(batches(0, BATCH * len(archs)), archs):
+        outcome = check_seeds(seeds, arch, language=language)
         assert not outcome.failures
         coverage.add(outcome.coverage)
-    assert coverage.kernels["simulated"] == BATCH * len(ARCHS)
-    assert coverage.share("spilled") >= 0.1
+    assert coverage.kernels["simulated"] == BATCH * len(archs)
+    assert coverage.share("spilled") >= spilling
     assert coverage.share("diverged") >= 0.3
 
 
@@ -35,21 +45,39 @@ def test_batches_cover_the_seeds_and_keep_to_one_setting_each():
     assert all(len({Settings.of(seed) for seed in seeds}) == 1 for seeds in found)
 
 
-def test_a_seed_always_gives_the_same_kernel():
-    texts = [spell.module([Settings.of(seed).program(seed)]) for seed in (7, 8, 7)]
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_a_seed_always_gives_the_same_kernel(language):
+    settings = Settings.of(7, language=language)
+    texts = [settings.source([settings.program(seed)]) for seed in (7, 8, 7)]
     assert texts[0] == texts[2] != texts[1]
 
 
-def test_the_reducer_keeps_the_bug_and_little_else():
-    seed = 220
-    settings = Settings.of(seed)
+@pytest.mark.parametrize("name", ["selection-rotation", "legalisation-saturation"])
+def test_the_reducer_keeps_the_bug_and_little_else(name):
+    seed = caught(name).seed
+    settings = Settings.of(seed, language=PLANTS[name].language)
     program = settings.program(seed)
-    before = spell.module([program]).count("\n")
-    with PLANTS["selection-rotation"].planted():
+    before = settings.source([program]).count("\n")
+    with PLANTS[name].planted():
         reduce(program, lambda smaller: failure_of(smaller, settings) is not None)
         assert failure_of(program, settings).kind == "wrong result"
     assert failure_of(program, settings) is None
-    assert spell.module([program]).count("\n") < before / 2
+    assert settings.source([program]).count("\n") < before / 2
+
+
+def test_a_campaign_that_runs_out_of_time_says_what_it_left(tmp_path):
+    report = tmp_path / "report.json"
+    arguments = ["run", "--language=ptx", "-n400", "-j1", "--seconds=0", f"--json={report}"]
+    result = CliRunner().invoke(main, arguments)
+    assert result.exit_code == 1 and "time ran out for 400 kernels" in result.output
+    assert json.loads(report.read_text())["unfinished"][-1] == ["ptx", 380, BATCH]
+
+
+def test_a_batch_whose_process_dies_is_a_failure(monkeypatch):
+    monkeypatch.setattr(runner, "check_seeds", lambda *arguments: os._exit(1))
+    monkeypatch.setattr(runner, "_QUIET_SECONDS", 0.1)
+    result = CliRunner().invoke(main, ["run", "-n1", "-j1"])
+    assert result.exit_code == 1 and "seed 0: whole batch: it hung or died" in result.output
 
 
 def test_saved_modules_come_back_and_nvdisasm_decodes_them(tmp_path):
@@ -61,8 +89,10 @@ def test_saved_modules_come_back_and_nvdisasm_decodes_them(tmp_path):
 
 
 @pytest.mark.gpu
-def test_random_kernels_on_the_gpu():
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_random_kernels_on_the_gpu(language):
     arch = local_target().name
-    modules = [m for seeds in batches(0, 200) for m in check_seeds(seeds, arch, False).modules]
+    outcomes = [check_seeds(seeds, arch, False, language) for seeds in batches(0, 200)]
     launcher = gpu.Launcher(jobs=4)
-    assert launcher.launch(modules) == [] and launcher.launched.total() == 200
+    assert launcher.launch([module for each in outcomes for module in each.modules]) == []
+    assert launcher.launched.total() == 200

@@ -20,6 +20,11 @@ KNOWN_SEEDS = {
     "allocation-moves": 2,
     "scoreboards-across-blocks": 0,
     "stalls-across-blocks": 0,
+    "unrolling-second-back-edge": 64,
+    "unrolling-reads-ahead": 35,
+    "uniformity-after-loops": 271,
+    "meetings-across-loops": 115,
+    "legalisation-saturation": 85,
 }
 WHEN_RUN = ["wrong result", "simulator fault", "deadlock", "false claim"]
 # These never get as far as running.
@@ -30,11 +35,14 @@ CHECKERS = {
 }
 
 
+def caught(name):
+    # A change to the compiler can move the bug to other kernels. Finding them is only slower.
+    return next(chain(hunt(PLANTS[name], KNOWN_SEEDS[name], 1), hunt(PLANTS[name], 0, 1000)), None)
+
+
 @pytest.mark.parametrize("name", PLANTS)
 def test_a_planted_bug_is_caught(name):
-    # A change to the compiler can move the bug to other kernels. Finding them is only slower.
-    hunts = hunt(PLANTS[name], KNOWN_SEEDS[name], 1), hunt(PLANTS[name], 0, 1000)
-    failure = next(chain(*hunts), None)
+    failure = caught(name)
     assert failure is not None
     noticed_by = [CHECKERS[name]] if name in CHECKERS else WHEN_RUN
     assert failure.kind in noticed_by

@@ -51,7 +51,7 @@ class Settings:
     ) -> Settings:
         pick = random.Random(f"batch {seed // BATCH}")
         (opt, passes), any_arch = pick.choice(_LEVELS), pick.choice(ARCHS)
-        if language != "llvm":  # half of these are kept for the GPU
+        if language != "llvm":  # three in five of these can run on the GPU
             opt, any_arch = passes, pick.choice([any_arch, GPU_ARCH])
         return Settings(arch or any_arch, opt, passes, language, compiler)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import multiprocessing
 import time
 from collections import Counter
@@ -19,6 +20,9 @@ from tools.fuzz.coverage import Coverage
 
 _LAST_LAUNCHES_SECONDS: Final = 15
 """Of the time limit, so much is left to the GPU alone."""
+_QUIET_SECONDS: Final = 600
+_OVERTAKEN: Final = 10
+"""A batch is lost if each process has finished so many that were begun after it."""
 _MODULES_PER_PROCESS: Final = 60
 """The GPU's process is slow to start."""
 
@@ -27,6 +31,10 @@ class Job(NamedTuple):
     seeds: range
     language: str
     compiler: str
+
+    @property
+    def label(self) -> str:
+        return Settings.of(self.seeds[0], None, self.language, self.compiler).label
 
 
 def jobs_for(counts: dict[str, int], first: int, compilers: Sequence[str]) -> list[Job]:
@@ -65,19 +73,25 @@ class Campaign:
             results = pool.imap_unordered(work, jobs)
             while left:
                 try:
-                    job, outcome = results.next(self._seconds_left(spare))
+                    job, outcome = results.next(min(self._seconds_left(spare), _QUIET_SECONDS))
                 except multiprocessing.TimeoutError:
                     break
                 del left[job]
-                label = Settings.of(job.seeds[0], None, job.language, job.compiler).label
-                self.checked[label] += len(job.seeds)
+                self.checked[job.label] += len(job.seeds)
                 self.coverage.add(outcome.coverage)
                 self._note(outcome.failures)
                 yield from (module for module in outcome.modules if module.launches)
         self.unfinished = list(left)
+        due = len(jobs)
+        if not self._seconds_left(spare):
+            due = max(0, due - len(left) - _OVERTAKEN * self.processes)
+        lost = (job for job in jobs[:due] if job in left)
+        self._note([Failure(j.label, j.seeds[0], "whole batch", "it hung or died") for j in lost])
 
-    def _seconds_left(self, spare: float) -> float | None:
-        return self.seconds and max(0, self.started + self.seconds - spare - time.monotonic())
+    def _seconds_left(self, spare: float) -> float:
+        if self.seconds is None:
+            return math.inf
+        return max(0, self.started + self.seconds - spare - time.monotonic())
 
     def _note(self, failures: list[Failure]) -> None:
         self.failures += failures
@@ -86,9 +100,8 @@ class Campaign:
 
     def launch(self, jobs: list[Job], saved: Sequence[Compiled], arch: str) -> None:
         """Run the saved modules and the new ones on the GPU, if they are for `arch`."""
-        launcher = gpu.Launcher(self.processes, launched=self.launched)
-        if self.seconds:
-            launcher.deadline = self.started + self.seconds
+        deadline = time.monotonic() + self._seconds_left(0)
+        launcher = gpu.Launcher(self.processes, deadline, self.launched)
         spare = min(_LAST_LAUNCHES_SECONDS, (self.seconds or 0) / 2)
         waiting, running = list(saved), Future[list[Failure]]()
         running.set_result([])
@@ -118,6 +131,6 @@ class Campaign:
             "checked": self.checked,
             "launched": self.launched,
             "failures": list(map(asdict, self.failures)),
-            "unfinished": [[job.language, job.seeds[0], len(job.seeds)] for job in self.unfinished],
+            "unfinished": [[job.label, job.seeds[0], len(job.seeds)] for job in self.unfinished],
         }
         path.write_text(json.dumps(report, indent=1) + "\n")

@@ -19,6 +19,7 @@ from tools.fuzz.program import REGION, ROW, Node, Program, sequence
 EVERY_LANE: Final = "0xffffffff"
 _LAUNCHES: Final = [(1, 32), (1, 32), (2, 32), (1, 64), (1, 64), (2, 20), (1, 40), (2, 48)]
 _MOST_TRIPS: Final = 24
+_USES: Final = {"contend": 5, "store": 1, "load": 1, "assign": 1, "jump": 1, "collective": 2}
 _DEEPEST: Final = 3
 _USUAL_TRIPS: Final = 4
 _FUNCTION_STATEMENTS: Final = 3
@@ -102,6 +103,7 @@ class Generator:
         """Those of this routine, with their types."""
         self.written: list[str] = []
         self.routines: list[Node] = []
+        self._focus: list[str] = []
         self._callable: list[str] = []
         self._numbers, self._slots = itertools.count(), itertools.cycle(range(REGION, ROW, 8))
 
@@ -126,7 +128,7 @@ class Generator:
 
     def recent(self, type_: str) -> list[str]:
         """Variables that were just written, through which one construct feeds the next."""
-        return [name for name in self.written[-3:] if self.variables[name] == type_]
+        return [name for name in self._focus or self.written[-3:] if self.variables[name] == type_]
 
     def worth_reporting(self) -> list[str]:
         """Not all, since one use of a value can hide what is wrong with another."""
@@ -194,6 +196,16 @@ class Generator:
         while (node := getattr(self, f"_{self.weighted(kinds)}")(scope)) is None:
             pass
         return node
+
+    def after_loop(self, scope: Scope, counter: str) -> Node:
+        """Perhaps some use of a value that threads took out of the loop, each from its last trip."""
+        if self.chance(0.4):
+            self.written.append(counter)
+            return sequence()
+        self._focus = [self.one_of(counter, counter, *self.written[-2:])]
+        use = getattr(self, f"_{self.weighted(_USES)}")(scope)
+        self._focus = []
+        return use or sequence()
 
     def block(self, scope: Scope, least: int = 1, most: int = 3) -> Node:
         count = max(least, min(self.budget, self.pick.randint(least, most)))

@@ -218,13 +218,9 @@ class _Generator(Generator):
         """The scope inside a loop, the code before it, its counter and the counter's limit."""
         inner, most = self.nested(scope), self.most_trips(scope)
         counter, limit = self.fresh("c"), self.fresh("c")
+        self.variables[counter] = "u"
         start = f"{limit} = {self._limit(inner, most)}; {counter} = 0"
         return self.loop_body(inner, counter, most), start, counter, limit
-
-    def _counted(self, counter: str) -> None:
-        """Let what follows a loop use its counter."""
-        self.variables[counter] = "u"
-        self.written.append(counter)
 
     def _loop(self, scope: Scope) -> Node:
         inner, start, counter, limit = self._cycle(scope)
@@ -237,9 +233,9 @@ class _Generator(Generator):
             parts += [self._go(inner, again), self.block(inner, most=2)]
         pragma = self.expand("{,,#pragma unroll 1; ,#pragma unroll 1; ,#pragma unroll 2; }")
         names = {"C": counter, "N": limit, "TEST": self._condition(inner)}
-        loop = re.sub("[A-Z]+", lambda name: names[name[0]], f"{head}; %a; {tail}")
-        self._counted(counter)
-        return Node(f"{start}; {pragma}{loop}; {end}:", [sequence(*parts)])
+        text = re.sub("[A-Z]+", lambda name: names[name[0]], f"{head}; %a; {tail}")
+        loop = Node(f"{start}; {pragma}{text}; {end}:", [sequence(*parts)])
+        return sequence(loop, self.after_loop(scope, counter))
 
     def _tangle(self, scope: Scope) -> Node:
         """A cycle that is entered in its middle too."""
@@ -251,8 +247,8 @@ class _Generator(Generator):
             self.block(inner.reaching(back[0], Target(middle)), most=2),
             sequence(self.block(inner.reaching(*back), most=2), self._go(inner, back[0])),
         ]
-        self._counted(counter)
-        return Node(f"{start}; %a; {top[5:]}:; %b; {middle[5:]}:; %c", parts)
+        tangle = Node(f"{start}; %a; {top[5:]}:; %b; {middle[5:]}:; %c", parts)
+        return sequence(tangle, self.after_loop(scope, counter))
 
     def _switch(self, scope: Scope) -> Node:
         inner = _hiding(self.nested(scope), "break")

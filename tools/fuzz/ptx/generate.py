@@ -158,8 +158,8 @@ class _Generator(Together):
                     self.block(inner, most=2),
                     self.go(inner, head, not left and self.chance(0.7)),
                 ]
-        self.written.append(counter)
-        return Node(f"{start}; {head.label}:; {code}; {end.label}:", [sequence(*parts)])
+        loop = Node(f"{start}; {head.label}:; {code}; {end.label}:", [sequence(*parts)])
+        return sequence(loop, self.after_loop(scope, counter))
 
     def _long(self, scope: Scope) -> Node:
         """A loop of one block, long enough to have its loads started a trip ahead."""
@@ -186,9 +186,8 @@ class _Generator(Together):
             ]
             onward = [lines(f"bra.uni {self.pick.choice(labels[at:])}")] * self.chance(0.15)
             blocks.append(sequence(body, *(self.go(here, edge) for edge in edges), *onward))
-        self.written.append(counter)
         code = "; ".join(f"%{name}; {label}:" for name, label in zip("abcde", labels))
-        return Node(f"{start}; {code}", blocks)
+        return sequence(Node(f"{start}; {code}", blocks), self.after_loop(scope, counter))
 
     def _switch(self, scope: Scope) -> Node:
         """Cases may fall through, and entries of the table may lead out of the loops around."""
