@@ -59,7 +59,7 @@ def test_the_reducer_keeps_the_bug_and_little_else(name):
     program = settings.program(seed)
     before = settings.source([program]).count("\n")
     with PLANTS[name].planted():
-        reduce(program, lambda smaller: failure_of(smaller, settings) is not None)
+        reduce(program, settings, "wrong result")
         assert failure_of(program, settings).kind == "wrong result"
     assert failure_of(program, settings) is None
     assert settings.source([program]).count("\n") < before / 2

@@ -13,7 +13,8 @@ from tools.fuzz.program import REGION, ROW, IllFormedError, Node, Program, seque
 from tools.fuzz.ptx import oracle, spell
 from tools.fuzz.ptx.meanings import meaning
 
-LOOP = "and.b32 %r1, %lane, 1; AGAIN:; {}; sub.s32 %r1, %r1, 1; setp.eq.s32 %p1, %r1, 0; @%p1 bra AGAIN"
+LOOP = "and.b32 %r1, %lane, 1; L:; {}; sub.s32 %r1, %r1, 1; setp.eq.s32 %p1, %r1, 0; @%p1 bra L"
+"""Odd lanes go round twice."""
 BALLOT = "vote.sync.ballot.b32 %r0, %yes, -1"
 
 

@@ -118,12 +118,7 @@ def shrink(seed: int, language: str, arch: str | None, ptxas: bool) -> None:
     program = settings.program(seed)
     if (original := failure_of(program, settings)) is None:
         raise click.ClickException(f"seed {seed} passes in the simulator")
-
-    def still_fails(smaller: Program) -> bool:
-        failure = failure_of(smaller, settings)
-        return failure is not None and failure.kind == original.kind
-
-    reduce(program, still_fails)
+    reduce(program, settings, original.kind)
     _print(program, settings, failure_of(program, settings))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from tools.fuzz.campaign import Failure, Settings, check
 from tools.fuzz.program import Node, Program, hole, literal, sequence
@@ -12,8 +12,8 @@ def failure_of(program: Program, settings: Settings) -> Failure | None:
     return next(iter(check([program], settings).failures), None)
 
 
-def reduce(program: Program, still_fails: Callable[[Program], bool]) -> None:
-    """Shrink `program` in place."""
+def reduce(program: Program, settings: Settings, kind: str) -> None:
+    """Shrink `program` in place, for as long as it has a failure of this kind."""
 
     def shrink(parent: Node) -> bool:
         shrunk = False
@@ -21,7 +21,7 @@ def reduce(program: Program, still_fails: Callable[[Program], bool]) -> None:
             original = parent.children[at]
             for simpler in _simpler(original, is_statement=_holds_statement(parent, at)):
                 parent.children[at] = simpler
-                if still_fails(program):
+                if (failure := failure_of(program, settings)) and failure.kind == kind:
                     shrunk = True
                     break
             else:

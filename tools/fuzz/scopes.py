@@ -198,7 +198,7 @@ class Generator:
         return node
 
     def after_loop(self, scope: Scope, counter: str) -> Node:
-        """Perhaps some use of a value that threads took out of the loop, each from its last trip."""
+        """Perhaps a use of a value that each thread took from its own last trip."""
         if self.chance(0.4):
             self.written.append(counter)
             return sequence()
