@@ -28,6 +28,11 @@ class Choices:
         """Whether paths and lanes go in the opposite order."""
         return self.seed % 2 == 1
 
+    @property
+    def rejoins(self) -> bool:
+        """Whether lanes that follow PTX come together where they need not. Apart, they are slow."""
+        return self.seed % 8 < 5
+
     def junk(self, size: int) -> Array:
         if self.seed in _EXTREME_BYTES:
             return np.full(size, _EXTREME_BYTES[self.seed], np.uint8)

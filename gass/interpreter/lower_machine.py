@@ -57,7 +57,7 @@ class MachineLowering:
         return self.code.renamed(operand)
 
     def rejoin(self) -> None:
-        if self.code.follows_ptx:
+        if self.code.follows_ptx and self.choices.rejoins:
             self.code.emit("rejoin")
 
     def add(self, instr: Instr) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Final, NoReturn
 
 import numpy as np
@@ -21,8 +22,9 @@ from gass.sim.floats import Array
 from gass.sim.lanes import Lanes
 from gass.sim.machine import Machine
 from gass.sim.ops import OPERATIONS, TRANSFERS
+from gass.sim.ops.control import Cohort, Transfer
 from gass.sim.scheduler import Scheduler, Step
-from gass.sim.warp import Warp
+from gass.sim.warp import Path, Warp
 
 _OPERATIONS: Final = OPERATIONS | pseudo.OPERATIONS
 _TRANSFERS: Final = TRANSFERS | pseudo.TRANSFERS
@@ -71,7 +73,10 @@ class IrScheduler(Scheduler):
         guard = b.predicate(instr.guard) if instr.guard else None
         waits = instr.control.wait if instr.control else 0
         if instr.op in _TRANSFERS:
-            step = Step(guard, nothing, _TRANSFERS[instr.op](b), waits)
+            transfer = _TRANSFERS[instr.op](b)
+            if self._choices.seed and instr.op == "BRA" and guard:
+                transfer = partial(self._either_arm_first, transfer)
+            step = Step(guard, nothing, transfer, waits)
         else:
             step = Step(guard, self._in_order(instr, self._action(b, instr)), None, waits)
         if instr.op.isupper():
@@ -114,6 +119,13 @@ class IrScheduler(Scheduler):
             return in_groups
         reads_clock = any(type(x) is Name and x.name.startswith(_CLOCKS) for x in instr.srcs)
         return later if choices.seed and reads_clock else action
+
+    def _either_arm_first(self, branch: Transfer, cohort: Cohort) -> int | None:
+        masks, target = [warp.mask for warp in cohort.warps], branch(cohort)
+        for warp, mask in zip(cohort.warps, masks):
+            if warp.mask != mask and self._random.integers(2):
+                (warp.pc, warp.mask), warp.ready[-1] = warp.ready[-1], Path(warp.pc, warp.mask)
+        return target
 
     def _report_deadlock(self, warp: Warp, reason: str) -> NoReturn:
         own = self._stuck_paths(warp)[0]

@@ -39,7 +39,7 @@ from gass.pipeline import Pipeline, passes_to_come
 from gass.runtime.arguments import Arguments, Array
 from gass.runtime.launch import check_launch, simulated_values
 
-_SAMPLES: Final = 10
+_SAMPLES: Final = 20
 _LEAST_PATIENCE: Final = 5.0
 """Seconds."""
 _SLOWDOWN: Final = 30

@@ -258,6 +258,35 @@ def test_atomics_may_come_in_another_order_but_must_give_each_ticket_once():
     assert "to 149" in message
 
 
+@pytest.mark.parametrize("opt", [0, 2])
+def test_either_of_two_lanes_may_make_its_exchange_first(opt):
+    """The second comes after a loop. Which goes first is up to the order of the code."""
+    body = """
+      %first:i1 = icmp.eq %t, 3:i32
+      branch %first, early, other
+    early:
+      %a:i32 = atomic.global.xchg.relaxed.gpu &"n":i64, 5:i32 {align=4}
+      jump done
+    other:
+      %second:i1 = icmp.eq %t, 9:i32
+      branch %second, loop, done
+    loop:
+      %i:i32 = phi other, 0:i32, loop, %next
+      %next:i32 = add %i, 1:i32
+      store.global.volatile %out, 0:i32 {align=4}
+      %again:i1 = icmp.ult %i, %t
+      branch %again, loop, late
+    late:
+      %b:i32 = atomic.global.xchg.relaxed.gpu &"n":i64, 6:i32 {align=4}
+      jump done
+    done:
+      %r:i32 = phi early, %a, other, 0:i32, late, %b
+    """
+    out = np.zeros(32, "u4")
+    gass.launch(check(body, opt=opt, variables=COUNTER), "k", 1, 32, [out], device="sim")
+    assert (out[3], out[9]) in ((0, 5), (6, 0))
+
+
 def test_a_sum_in_another_order_is_held_to_its_rounding():
     rng = np.random.default_rng(0)
     terms = rng.random((50, 200), "f4")
