@@ -14,7 +14,7 @@ from gass.isa.timing import timing_for
 from gass.verify import verify
 from gass.verify.program import Program
 from tests.support.corpus import case
-from tests.support.nvidia import baseline_of
+from tests.support.nvidia import baseline_of, ptxas
 from tools.mine_latencies import least_distances, ptxas_images, tabled
 from tools.mutants import AIMED, mutants, patched
 
@@ -64,6 +64,18 @@ _NAK_AMPERE = _NAK_UNIFORM | {
     "P fp64": "14 alu,fma,wide,fp64=6",
 }
 
+# With A in registers, ptxas brings a warpgroup's products closer than any in the corpus.
+_PRODUCT = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {c0,c1,c2,c3}, {a0,a1,a2,a3}"
+CHAINED_PRODUCTS = f""".version 8.7 .target sm_90a .address_size 64
+.entry k(.param .b64 out, .param .b64 tile) {{
+    .reg .b32 a<4>, c<4>; .reg .b64 at, d;
+    ld.param.b64 at, [out]; ld.param.b64 d, [tile];
+    ld.global.v4.b32 {{a0,a1,a2,a3}}, [at]; ld.global.v4.b32 {{c0,c1,c2,c3}}, [at+16];
+    wgmma.fence.sync.aligned; {_PRODUCT}, d, 1,1,1,0; {_PRODUCT}, d, 1,1,-1,0;
+    wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;
+    st.global.v4.b32 [at], {{c0,c1,c2,c3}}; ret;
+}}"""
+
 
 def published(arch, file, writer, reader):
     if (arch, file, writer, reader) == ("sm_90", "R", "fp64", "fp64"):
@@ -99,7 +111,8 @@ def test_no_latency_is_below_ptxas_or_a_published_figure(arch):
     scoreboarded = {"xu", "memory", "branch"} | {
         u.kind for u in units if u.name == "r2ur" and u.variable
     }
-    mined = least_distances(ptxas_images(arch, RANDOM_KERNELS), ["raw"])
+    chained = [read_cubin(ptxas(CHAINED_PRODUCTS, "sm_90a", "-O3"))] if arch == "sm_90" else []
+    mined = least_distances([*ptxas_images(arch, RANDOM_KERNELS), *chained], ["raw"])
     mined = {pair: least for pair, least in mined.items() if pair[2] not in scoreboarded}
     floors = {
         pair: min(least, published(arch, *pair[1:]) or least) for pair, least in mined.items()
