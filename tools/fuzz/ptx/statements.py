@@ -23,7 +23,7 @@ _SPACES: Final = {"%own": ".global", "%shared": ".shared", "%local": ".local", "
 _READ_ONLY: Final = {"%mine": ".global", "%table": ".global", "%const": ".const"}
 _ELEMENTS: Final = "{.u,.s}{8,16} .b32 .u32 .s32 .b32 .b64 .v2.b32 .v4.b32 .v2.b64 .v2.b16"
 _UPDATES: Final = "{.add,.min,.max}{.u32,.s32,.u64} {.and,.or,.xor,.exch,.cas}.b32 {.inc,.dec}.u32"
-ORDERING: Final = "{,,,.relaxed.gpu,.relaxed.cta,.release.sys}"
+_ORDERING: Final = "{,,,.relaxed.gpu,.relaxed.cta,.release.sys}"
 
 
 def lines(*parts: str) -> Node:
@@ -245,7 +245,7 @@ class Statements(Generator):
         type_ = update[-3:]
         code, at = self.address(scope, base, BITS[type_] // 8)
         operands = ", ".join([at, *(self.operand(type_) for _ in range(1 + ("cas" in update)))])
-        opcode = f"atom{self.expand(ORDERING)}{_SPACES[base]}{update}"
+        opcode = f"atom{self.expand(_ORDERING)}{_SPACES[base]}{update}"
         return lines(code, f"{self.guard()}{opcode} {self.destination(type_)}, {operands}")
 
 

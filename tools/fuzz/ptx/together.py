@@ -6,7 +6,7 @@ from typing import Final
 
 from tools.fuzz.program import Node
 from tools.fuzz.ptx.meanings import BITS
-from tools.fuzz.ptx.statements import ORDERING, SCRATCH, Statements, lines
+from tools.fuzz.ptx.statements import SCRATCH, Statements, lines
 from tools.fuzz.scopes import EVERY_LANE, Level, Scope
 
 # All threads update the last row of the output: four cells by each of these, in any order.
@@ -29,7 +29,7 @@ class Together(Statements):
         if self.chance(0.25):
             code = f"and.b32 %t0, {self.register('b32')}, 3; mad.wide.u32 %td0, %t0, 8, %common"
             at = f"[%td0+{first}]"
-        opcode = self.expand(ORDERING + "{.global,.global,}") + update
+        opcode = self.expand("{,,,.relaxed.gpu,.release.sys}{.global,.global,}") + update
         head = self.one_of(f"red{opcode}", f"atom{opcode} {SCRATCH[BITS[type_]]}1,")
         return lines(code, f"{self.guard()}{head} {at}, {self.operand(type_)}")
 
