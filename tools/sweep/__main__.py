@@ -7,6 +7,7 @@ import textwrap
 
 import click
 
+from gass import GassError
 from gass.isa.target import TARGETS
 from tools.sweep.compare import Sweep
 from tools.sweep.run import run
@@ -35,9 +36,10 @@ def main(
     gpu: bool,
 ) -> None:
     sweep = Sweep(arch, seed, opt, constants, gpu)
-    outcome = run(sweep, sections or list(SECTIONS), pattern, sample, jobs)
-    for difference in outcome.unexplained:
-        print(difference)
+    try:
+        outcome = run(sweep, sections or list(SECTIONS), pattern, sample, jobs)
+    except GassError as error:
+        raise click.ClickException(str(error)) from None
     for row, forms in outcome.explained.items():
         print(
             textwrap.fill(

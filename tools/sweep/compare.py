@@ -118,8 +118,8 @@ class Sweep:
             if len(forms) == 1:  # then the manual alone judges gass
                 yield from _disputes(batch, ours, None)
             raise
-        if self.gpu:  # a fault there ruins the context, so it ends the sweep
-            real = _run(our_cubin, batch, "gpu"), _run(their_cubin, batch, "gpu")
+        if self.gpu:
+            real = _on_gpu(our_cubin, batch, "gass"), _on_gpu(their_cubin, batch, "ptxas")
             for side, simulated, results in zip(("gass", "ptxas"), (ours, theirs), real):
                 yield from _unfaithful(batch, side, simulated, results)
             ours, theirs = real
@@ -158,6 +158,15 @@ def _simulated(cubin: bytes, batch: Batch, blame: Kind) -> Buffer:
         raise _BatchError(blame, error) from error
 
 
+def _on_gpu(cubin: bytes, batch: Batch, side: str) -> Buffer:
+    """A fault ruins the context, so it ends the sweep."""
+    try:
+        return _run(cubin, batch, "gpu")
+    except gass.LaunchError as error:
+        forms = f"`{batch.forms[0].text}` to `{batch.forms[-1].text}`"
+        raise gass.GassError(f"{side}'s code for {forms}: {error}") from None
+
+
 def _shown(values: Sequence[int]) -> str:
     return " ".join(f"{value:#x}" for value in values)
 
@@ -173,35 +182,32 @@ def _unfaithful(batch: Batch, side: str, simulated: Buffer, real: Buffer) -> Ite
 def _disputes(batch: Batch, ours: Buffer, theirs: Buffer | None) -> Iterator[Difference]:
     """For each form, the first thread with each kind of difference."""
     for form, inputs, rows in zip(batch.forms, batch.inputs, batch.outputs):
-        mine, other = ours[rows].T, (ours if theirs is None else theirs)[rows].T
-        threads = np.any(mine != other, axis=1) | (theirs is None and bool(rows))
+        differ = np.ones_like(ours[rows]) if theirs is None else ours[rows] != theirs[rows]
         found: dict[Kind, Difference] = {}
-        for thread in np.flatnonzero(threads).tolist():
-            given, results = (
-                [c[thread] for c in inputs],
-                (mine[thread].tolist(), other[thread].tolist()),
-            )
-            for kind in _verdicts(form, given, *results, alone=theirs is None) - found.keys():
-                said = f"gass gives {_shown(results[0])} and ptxas {_shown(results[1])}"
-                found[kind] = Difference(kind, form.text, f"of {_shown(given)}, {said}")
+        for thread in np.flatnonzero(differ.any(axis=0)).tolist():
+            given, mine = [column[thread] for column in inputs], ours[rows, thread].tolist()
+            other = None if theirs is None else theirs[rows, thread].tolist()
+            for kind in _verdicts(form, given, mine, other) - found.keys():
+                source = f"{'constants among ' * batch.constants}{_shown(given)}"
+                rival = _shown(other) if other else "did not run"
+                said = f"of {source}, gass gives {_shown(mine)} and ptxas {rival}"
+                found[kind] = Difference(kind, form.text, said)
         yield from found.values()
 
 
-def _verdicts(
-    form: Form, given: list[int], ours: list[int], theirs: list[int], alone: bool
-) -> set[Kind]:
+def _verdicts(form: Form, given: list[int], ours: list[int], theirs: list[int] | None) -> set[Kind]:
     types = [mark.type for mark in form.marks("=")]
-    disputed = [at for at, pair in enumerate(zip(ours, theirs)) if alone or pair[0] != pair[1]]
-    if not alone and all(differ_in_nans_alone(types[at], ours[at], theirs[at]) for at in disputed):
+    disputed = [at for at, bits in enumerate(ours) if not theirs or bits != theirs[at]]
+    if theirs and all(differ_in_nans_alone(types[at], ours[at], theirs[at]) for at in disputed):
         return {"NaN"}
     if (expected := oracle.outputs(form, given)) is None:
         return {"unsettled"}
     kinds: set[Kind] = set()
     for at in disputed:
         if (right := expected[at]) is None:
-            kinds.update(["unspecified"] * (not alone))
+            kinds.add("unspecified")
         elif not oracle.allows(right, types[at], ours[at]):
             kinds.add("wrong")
-        elif not oracle.allows(right, types[at], theirs[at]):
+        elif theirs and not oracle.allows(right, types[at], theirs[at]):
             kinds.add("ptxas wrong")
     return kinds

@@ -21,8 +21,6 @@ _SCALAR_VIDEO: Final = r"^v(add|sub|absdiff|min|max|shl|shr|set)\."
 _ACQUIRES: Final = r"\b(ld|atom)\.(acquire|acq_rel)"
 _ONE_WAY: Final = r"^fence\.(acquire|release)"
 _NO_FENCE: Final = "before sm_90, ptxas writes a word of zeros for a fence in one direction"
-_GENERIC_ARRIVAL: Final = r"^mbarrier\.arrive(?!\S*shared)"
-_UNKNOWN: Final = "gass does not know ptxas's arrival on a generic address, so the oracle judges"
 
 # fmt: off
 EXPLANATIONS: Final = [Explanation(*row) for row in (
@@ -40,6 +38,10 @@ EXPLANATIONS: Final = [Explanation(*row) for row in (
      "gass changes the sign of a NaN, as IEEE 754 does and the manual allows"),
     ("NaN", r"^(div|min|max)\b.*f64|\b(atom|red)\b.*add\.f64", "",
      "of two NaNs, either may come through"),
+    ("NaN", r"^(add|sub|mul|fma|mad|rcp|sqrt|cvt)\b.*f64", "^of constants",
+     "a NaN loses its payload where one compiler folds constants"),
+    ("unspecified", r"^(sin|cos|div)\.approx", "", "the error has no bound outside a range"),
+    ("simulator", r"\.(approx|full)", "", "the hardware's tables are not public"),
     ("NaN", r"^rsqrt\.approx\.f64", "", "gass gives the NaN of the hardware's estimate"),
 
     ("ptxas wrong", r"^cvt\.r[mp]\.ftz(\.sat)?\.f16\.f32", "",
@@ -57,8 +59,12 @@ EXPLANATIONS: Final = [Explanation(*row) for row in (
 
     ("ptxas failed", _ONE_WAY, "raw 0x0{32}", _NO_FENCE),
     ("weaker", _ONE_WAY, "cannot decode", _NO_FENCE),
-    ("ptxas failed", _GENERIC_ARRIVAL, "unknown instruction", _UNKNOWN),
-    ("weaker", _GENERIC_ARRIVAL, "cannot decode", _UNKNOWN),
+    ("ptxas failed", "", "unknown instruction|simulator does not model",
+     "the simulator cannot run ptxas's code, so the oracle alone judges gass's"),
+    ("unsettled", r"^mma\S*(m8n8k4\S*f16|m16n8k16\S*e[45]m)", "did not run",
+     "nor can it on sm_75 or sm_89; gass makes these products the same way on sm_90"),
+    ("weaker", r"^mbarrier\.arrive(?!\S*shared)", "cannot decode",
+     "gass does not know the instruction with which ptxas arrives at a generic address"),
     ("ptxas failed", r"^mbarrier\.test_wait.*\?b64", "ptxas failed:$",
      "before sm_90, ptxas crashes on a state that is a kernel's parameter"),
 
@@ -69,6 +75,8 @@ EXPLANATIONS: Final = [Explanation(*row) for row in (
     ("weaker", r"\b(ld|st|atom|red)\b\S*shared::cluster", "STRONG",
      "ptxas goes through a generic address, which needs a scope; in a cluster of one block, gass"
      " uses shared memory's own instructions"),
+    ("weaker", r"\.gpu\S*L1::", "STRONG.SYS",
+     "on sm_75, ptxas widens the scope of an access with an eviction policy"),
     ("stronger", _ACQUIRES, "after",
      "gass waits with a fence for an acquiring access that may be to shared memory"),
     ("stronger", r"\b(atom|red)\b\S*shared", r"MEMBAR|ERRBAR|CCTL",

@@ -148,19 +148,19 @@ class Batch:
     """
 
     def __init__(self, forms: Sequence[Form], seed: int, constants: bool) -> None:
-        self.forms = forms
+        self.forms, self.constants = forms, constants
         self.inputs: list[list[list[int]]] = []
         self.outputs: list[range] = []
         """For each form, the rows that it writes."""
         self._rows: list[list[int] | None] = [None] * _CELL_ROWS
         self._shared: dict[tuple[tuple[Mark, ...], int], int] = {}
-        self.kernel = _kernel("k", [self._add(form, seed, constants) for form in forms])
+        self.kernel = _kernel("k", [self._add(form, seed) for form in forms])
 
-    def _add(self, form: Form, seed: int, constants: bool) -> str:
+    def _add(self, form: Form, seed: int) -> str:
         marks, rng = tuple(form.marks("?")), random.Random(f"{seed} {form.text}")
         inputs, fetches = list(columns(marks, seed)), []
         for at, column in enumerate(inputs):
-            if constants and rng.random() < 0.6:
+            if self.constants and rng.random() < 0.6:
                 inputs[at] = [rng.choice(column)] * THREADS
                 fetches.append(f"mov.{{}} {{}}, {inputs[at][0]}")
                 continue

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Final
@@ -16,7 +17,7 @@ from tools.sweep.explained import Explanation, explanation
 from tools.sweep.forms import Form
 from tools.sweep.syntax import candidates
 
-_CANDIDATES_A_TASK: Final = 1500
+_CANDIDATES_A_TASK: Final = 1000
 _FORMS_A_KERNEL: Final = 32
 
 _Task = tuple[str, list[Form]]
@@ -49,14 +50,18 @@ def _check(sweep: Sweep, task: _Task) -> tuple[str, int, list[Difference]]:
 def run(
     sweep: Sweep, sections: Sequence[str], pattern: str = "", most: int | None = None, jobs: int = 1
 ) -> Outcome:
-    """`pattern` picks forms, and `most` takes a random sample of each section's candidates."""
+    """`pattern` picks forms, and `most` takes a random sample of each section's candidates.
+
+    Unexplained differences are printed as they are found.
+    """
     outcome, tasks = Outcome(), _tasks(sections, pattern, most, sweep.seed)
-    with ProcessPoolExecutor(jobs) as pool:  # which starts no process until it is used
-        for section, count, found in (pool.map if jobs > 1 else map)(partial(_check, sweep), tasks):
+    with multiprocessing.Pool(jobs) if jobs > 1 else nullcontext() as pool:
+        for section, count, found in (pool.imap if pool else map)(partial(_check, sweep), tasks):
             outcome.forms[section] += count
             for difference in found:
                 if reason := explanation(difference):
                     outcome.explained[reason].add(difference.form)
                 else:
                     outcome.unexplained.append(difference)
+                    print(difference, flush=True)
     return outcome

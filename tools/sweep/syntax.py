@@ -286,6 +286,7 @@ _NOT_RUN: Final = f"""
     mbarrier.inval<near?>.b64 [barrier]
     mbarrier{_WAITS % ""} =pred, [barrier], ?b64
     cp.async.mbarrier.arrive<noinc?><near?>.b64 [barrier]
+    cp.async.commit_group; cp.async.wait_group 1
     cp.async.bulk.commit_group; cp.async.bulk.wait_group<read?> 1
     fence.proxy.tensormap::generic.acquire<scope> [far], 128
     tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release<scope>.sync.aligned \
