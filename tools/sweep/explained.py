@@ -80,7 +80,7 @@ EXPLANATIONS: Final = [Explanation(*row) for row in (
     ("stronger", _ACQUIRES, "after",
      "gass waits with a fence for an acquiring access that may be to shared memory"),
     ("stronger", r"\b(atom|red)\b\S*shared", r"MEMBAR|ERRBAR|CCTL",
-     "ptxas leaves out the fences of a shared atomic that it makes a loop of"),
+     "on sm_90, ptxas leaves out the fences of a shared atomic that it makes a loop of"),
     ("stronger", r"^ld\.relaxed\.gpu.*evict_first", "STRONG",
      "ptxas makes a weak load of a relaxed one with this hint"),
     ("stronger", r"^fence\.(acquire|release)|^fence\.proxy\.async::generic\.acquire", "",
