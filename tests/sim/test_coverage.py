@@ -16,9 +16,10 @@ from gass.sim.memory import Memory
 from gass.sim.ops import OPERATIONS, TRANSFERS
 from tools.check_fields import sample_words
 
-# Clusters, reducing copies, wgmma on bits, and what no public document or compiled PTX explains.
+# Clusters, reducing copies, wgmma on bits, textures, a minimum of three halves, and what no
+# public document or compiled PTX explains.
 REFUSED = re.compile(
-    r"(BGMMA|REDAS|STAS|RPCMOV|UBLKRED|UTMAREDG|UCGABAR_\w+|a copy between blocks)"
+    r"(BGMMA|REDAS|STAS|RPCMOV|UBLKRED|UTMAREDG|UCGABAR_\w+|VHMNMX|a copy between blocks)"
     r"|TEX|TLD4?|TXD|TXQ|SULD|SUST"
     r"|the modifier \.(IM2COL|MULTICAST) on U\w+"
     r"|the modifier (\.I(L|S|SL) on LDC|\.OOB on HFMA2|\.TMASK on SYNCS)"

@@ -167,7 +167,7 @@ def test_given_control_codes_are_kept_and_helped_by_nops():
 _RANDOM_INSTRUCTIONS = (
     *("IADD3 R{r}, P{p}, PT, R{s}, R{t}, RZ", "FFMA R{r}, R{s}, R{t}, R{r}", "MOV R{r}, UR{u}"),
     *("IMAD.WIDE R{e}, R{s}, R{t}, R{f}", "DFMA R{e}, R{f}, R{f}, R{e}", "MUFU.RCP R{r}, R{s}"),
-    *("ISETP.EQ.AND P{p}, PT, R{s}, R{t}, PT", "HMMA.1688.F16 R{e}, R{f}, R{s}, R{e}"),
+    *("ISETP.EQ.AND P{p}, PT, R{s}, R{t}, PT", "HMMA.1688.F16 R{e}, R{g}, R{s}, R{e}"),
     *("LDS R{r}, [R{s}]", "LDL.64 R{e}, [R{s}]", "STS [R{s}], R{t}", "LDC R{r}, c[0][R{s}]"),
     *("SHFL.IDX P{p}, R{r}, R{s}, R{t}, 31", "BAR.SYNC 0", "@P{p} EXIT", "@P{p} BRA L{label}"),
     *("S2UR UR{u}, SR_CTAID.X", "R2UR UR{u}, R{s}", "UIADD3 UR{u}, UR4, 1, URZ", "UMOV UR{u}, 1"),
@@ -182,6 +182,7 @@ def random_kernel(rng):
         for text in rng.choices(_RANDOM_INSTRUCTIONS, k=rng.randrange(7)):
             names = {name: rng.randrange(8) for name in "rst"}
             names |= {name: 2 * rng.randrange(4) for name in "ef"}
+            names["g"] = (names["e"] + 2) % 8  # on sm_75, A may not overlap the result
             names |= {"p": rng.randrange(2), "u": rng.randrange(4, 6), "label": rng.randrange(6)}
             guard = rng.choice(("", "", "", "@P0 ", "@!P0 ", "@P1 "))
             uniform = text.startswith(("@", "U", "S2UR"))
