@@ -14,12 +14,9 @@ from gass.manager.llvm import optimise_llvm, translate_llvm
 from gass.manager.loading import load_plugin
 from gass.manager.passes import STATES, Pass, adopt, name_of
 from gass.manager.program import Program
-from gass.passes.control.assign import assign_control
-from gass.passes.control.branches import lower_branches
-from gass.passes.control.calls import link_returns, lower_calls
-from gass.passes.control.commands import lower_commands
-from gass.passes.control.copies import space_copies
-from gass.passes.control.warpgroup import settle_products
+from gass.passes.baselines import drain_scoreboards, schedule_critical_path, speculate
+from gass.passes.convergence.reconverge import reconverge
+from gass.passes.convergence.waterfall import serialise_lanes
 from gass.passes.dead_code import remove_dead_code
 from gass.passes.generic.addresses import fold_addresses
 from gass.passes.generic.forward_loads import forward_loads
@@ -29,22 +26,23 @@ from gass.passes.generic.sink_stores import sink_stores
 from gass.passes.generic.unroll import unroll_loops
 from gass.passes.generic.variables import place_variables
 from gass.passes.generic.vectorise import vectorise
+from gass.passes.hazards.assign import assign_control
+from gass.passes.hazards.ldgsts import fix_ldgsts_hazard
+from gass.passes.lower.branches import lower_branches
+from gass.passes.lower.calls import link_returns, lower_calls
+from gass.passes.lower.tma import lower_tma
 from gass.passes.machine.aggregate import aggregate_atomics
 from gass.passes.machine.balance import balance_pipes
 from gass.passes.machine.combine import combine_logic, combine_predicates
-from gass.passes.machine.descriptors import place_descriptors
 from gass.passes.machine.guard_selects import guard_selects
 from gass.passes.machine.hoist import hoist_invariants
-from gass.passes.machine.hold import hold_product_registers
 from gass.passes.machine.if_convert import if_convert
 from gass.passes.machine.layout import lay_out_blocks
 from gass.passes.machine.pack_predicates import pack_predicates
 from gass.passes.machine.prefetch import prefetch_loads
-from gass.passes.machine.recompute import recompute_after_loops
-from gass.passes.machine.reconverge import reconverge
-from gass.passes.machine.resize import delimit_register_counts
+from gass.passes.machine.rematerialise import rematerialise
+from gass.passes.machine.setmaxnreg import delimit_register_counts
 from gass.passes.machine.sink import sink_values
-from gass.passes.machine.turns import take_turns
 from gass.passes.machine.uniform import use_uniform_registers
 from gass.passes.machine.value_numbering import number_values
 from gass.passes.perturb import perturb
@@ -52,7 +50,9 @@ from gass.passes.regalloc.allocate import allocate_registers
 from gass.passes.schedule.schedule import Strategy, schedule
 from gass.passes.select.operands import fit_operands
 from gass.passes.select.select import select_instructions
-from gass.passes.textbook import drain_scoreboards, schedule_critical_path, speculate
+from gass.passes.wgmma.descriptors import place_descriptors
+from gass.passes.wgmma.fences import insert_wgmma_fences
+from gass.passes.wgmma.liveness import extend_wgmma_liveness
 
 # Each pass, and the lowest optimisation level at which it runs. Level 0 is needed for correct code.
 _PASSES: Final = (
@@ -80,22 +80,22 @@ _PASSES: Final = (
     (2, Pass("sink-values", "machine", sink_values, canonical_loops=True)),
     (2, Pass("guard-selects", "machine", guard_selects)),
     (2, Pass("pack-predicates", "machine", pack_predicates, canonical_loops=True)),
-    (2, Pass("recompute-after-loops", "machine", recompute_after_loops, canonical_loops=True)),
+    (2, Pass("rematerialise", "machine", rematerialise, canonical_loops=True)),
     (2, Pass("simplify-cfg", "machine", lambda function, _: simplify_cfg(function))),
     (0, Pass("delimit-register-counts", "machine", delimit_register_counts)),
-    (0, Pass("take-turns", "machine", take_turns)),
+    (0, Pass("serialise-lanes", "machine", serialise_lanes)),
     (2, Pass("use-uniform-registers", "machine", use_uniform_registers)),
     (0, Pass("place-descriptors", "machine", place_descriptors)),
     (2, Pass("balance-pipes", "machine", balance_pipes)),
     (0, Pass("reconverge", "machine", reconverge)),
     (0, Pass("lay-out-blocks", "machine", lay_out_blocks)),
-    (0, Pass("hold-product-registers", "machine", hold_product_registers)),
+    (0, Pass("extend-wgmma-liveness", "machine", extend_wgmma_liveness)),
     (1, Pass("schedule", "machine", schedule)),
     (0, Pass("allocate-registers", "machine", allocate_registers, becomes="physical")),
     (1, Pass("lay-out-moves", "physical", lay_out_blocks)),
-    (0, Pass("settle-products", "physical", settle_products)),
-    (0, Pass("lower-commands", "physical", lower_commands)),
-    (0, Pass("space-copies", "physical", space_copies)),
+    (0, Pass("insert-wgmma-fences", "physical", insert_wgmma_fences)),
+    (0, Pass("lower-tma", "physical", lower_tma)),
+    (0, Pass("fix-ldgsts-hazard", "physical", fix_ldgsts_hazard)),
     (0, Pass("lower-branches", "physical", lower_branches)),
     (0, Pass("lower-calls", "physical", lower_calls)),
     (0, Pass("assign-control", "physical", assign_control)),

@@ -102,7 +102,7 @@ class Form:
     """Only on targets such as sm_90a."""
 
     def exists_on(self, target: Target) -> bool:
-        return self.since <= target.sm < self.before and (target.specific or not self.specific)
+        return self.since <= target.sm < self.before and (target.arch_specific or not self.specific)
 
     def choices(self, target: Target) -> list[Choice]:
         return [always(mod) if isinstance(mod, str) else mod.on(target.sm) for mod in self.mods]

@@ -48,14 +48,17 @@ class Target:
     """The offset of a block's first byte of shared memory."""
     alu_reads_constants: bool
     """Whether arithmetic may name `c[][]`, or must load it first."""
-    specific: bool = False
+    arch_specific: bool = False
     """Whether the code is tied to this very generation, as the "a" in sm_90a says."""
     bf16_operations: frozenset[str] = frozenset()
     """The generic operations that the hardware does on bf16."""
     wide_atomics: bool = False
     """Whether there are atomics on vectors of floats, and 128-bit exchanges."""
-    counts_transfers: bool = False
-    """Whether the hardware keeps mbarriers, makes bulk copies that report to them, and elects."""
+    has_mbarrier_tx: bool = False
+    """Whether the hardware keeps mbarriers, which also count the bytes that TMA has copied."""
+    has_tma: bool = False
+    has_elect: bool = False
+    has_wgmma: bool = False
     param_window_at: int | None = None
     """The generic address of the parameters, where they have one."""
     environment_at: int = 0x88
@@ -68,7 +71,7 @@ class Target:
     """The handle of the device graph that the kernel runs in, or zero."""
     grid_id_at: int = 0x30
     multiprocessors_at: int = 0x10C
-    converts_byte_floats: bool = False
+    has_fp8: bool = False
     """Whether the hardware converts to and from fp8."""
     block_dim_at: int = 0x0
     grid_dim_at: int = 0xC
@@ -133,7 +136,7 @@ _SM_86 = replace(
     shared_per_multiprocessor=100 << 10,
     max_shared_per_block=99 << 10,
 )
-_SM_89 = replace(_SM_86, name="sm_89", sm=89, max_blocks=24, converts_byte_floats=True)
+_SM_89 = replace(_SM_86, name="sm_89", sm=89, max_blocks=24, has_fp8=True)
 _SM_90 = replace(
     _SM_80,
     name="sm_90",
@@ -147,9 +150,11 @@ _SM_90 = replace(
     constant_window_at=0xD0,
     shared_start=0x400,
     alu_reads_constants=False,
-    converts_byte_floats=True,
+    has_fp8=True,
     wide_atomics=True,
-    counts_transfers=True,
+    has_mbarrier_tx=True,
+    has_tma=True,
+    has_elect=True,
     param_window_at=0x198,
     environment_at=0x40,
     reserved_shared_at=(0x114, 0x6C),
@@ -157,7 +162,7 @@ _SM_90 = replace(
     graph_at=0x190,
     bf16_operations=_SM_80.bf16_operations | {"fcmp", "atomic"},
 )
-_SM_90A = replace(_SM_90, name="sm_90a", specific=True)
+_SM_90A = replace(_SM_90, name="sm_90a", arch_specific=True, has_wgmma=True)
 
 TARGETS: Final = {t.name: t for t in (_SM_75, _SM_80, _SM_86, _SM_89, _SM_90, _SM_90A)}
 

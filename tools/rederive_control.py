@@ -14,7 +14,7 @@ from gass.ir.function import Block, Function, Module
 from gass.isa.instruction import INSTRUCTION_BYTES, SCOREBOARDS, Instr
 from gass.isa.operands import PT, Label
 from gass.passes.context import Context
-from gass.passes.control.assign import assign_control
+from gass.passes.hazards.assign import assign_control
 from gass.verify import verify
 from gass.verify.program import Program
 from tests.support.control_codes import code_of

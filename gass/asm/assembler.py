@@ -34,8 +34,8 @@ from gass.isa.instruction import INSTRUCTION_BYTES, Instr
 from gass.isa.operands import PT, Imm, Label
 from gass.isa.target import Target, target_named
 from gass.passes.context import Context
-from gass.passes.control.assign import assign_control
-from gass.passes.control.branches import lower_branches
+from gass.passes.hazards.assign import assign_control
+from gass.passes.lower.branches import lower_branches
 from gass.passes.regalloc.allocate import allocate_registers
 from gass.verify import Hazard
 from gass.verify import verify as find_hazards

@@ -9,9 +9,9 @@ from typing import Final
 from gass.cubin.container import Code, Format
 from gass.cubin.image import Image, Kernel
 from gass.ir.function import Function, Module, Variable
-from gass.isa import resizing
+from gass.isa import setmaxnreg
+from gass.isa.abi import LEAST_REGISTERS
 from gass.isa.codec import codec_for
-from gass.isa.driver import LEAST_REGISTERS
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
 from gass.isa.operands import PT, Const, Imm, Label, Name
 from gass.isa.target import DRIVER_BANK, RESERVED_REGISTERS, Target
@@ -91,7 +91,7 @@ def padding(count: int) -> list[Instr]:
 
 def describe_code(kernel: Kernel, instrs: Sequence[Instr], target: Target) -> None:
     """Record what can be read off the code. A register count that is given stays as it is."""
-    at_launch = resizing.any_resize(instrs) and kernel.max_registers
+    at_launch = setmaxnreg.any_setmaxnreg(instrs) and kernel.max_registers
     kernel.registers = kernel.registers or at_launch or register_count(instrs)
     if target.reserved_shared_at:
         reserved = Const(DRIVER_BANK, target.reserved_shared_at[1])

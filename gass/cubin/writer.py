@@ -140,7 +140,9 @@ def _identity(target: Target) -> dict[str, Section]:
         _CUDA_NOTE: Section(elf.NOTE, 0x1000000, _note(1000, cuda), _TOOL_NOTE),
     }
     if target.sm >= 90:
-        record = pack_attribute(Format.BYTE, container.SPECIFIC_TARGET, bytes([target.specific]))
+        record = pack_attribute(
+            Format.BYTE, container.SPECIFIC_TARGET, bytes([target.arch_specific])
+        )
         sections[container.COMPATIBILITY] = Section(_COMPATIBILITY, 0, record)
         sections[_CUDA_NOTE].flags |= INFO_LINK
         sections[_CUDA_NOTE].info = container.COMPATIBILITY

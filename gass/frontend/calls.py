@@ -29,7 +29,7 @@ from gass.ir.builder import Builder
 from gass.ir.edit import remove_unreachable
 from gass.ir.function import Block, Function, Module, Symbol, Variable
 from gass.ir.generic import bit_width, type_of
-from gass.isa.driver import DRIVER_FUNCTIONS, Signature
+from gass.isa.abi import DRIVER_FUNCTIONS, Signature
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand, Reg
 

@@ -61,7 +61,7 @@ class Job:
 
     def _compile(self) -> gass.Module:
         from gass.manager.passes import Pass  # slow to import, and `--version` has no use for them
-        from gass.passes.regalloc.budget import MIN_REGISTERS, cap_if_unbounded
+        from gass.passes.analysis.budget import MIN_REGISTERS, cap_if_unbounded
 
         cap, pipeline = self.max_registers, None
         # Where it means the same, gass's own option leaves a huge kernel its quick path.

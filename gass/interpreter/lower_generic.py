@@ -18,7 +18,7 @@ from gass.ir.floats import ROUNDING_MODES
 from gass.ir.fragments import Fragment
 from gass.ir.function import UNDEF, Function, Symbol
 from gass.ir.generic import is_integer
-from gass.isa import commands, warpgroup
+from gass.isa import tma, wgmma
 from gass.isa.instruction import Instr
 from gass.isa.operands import (
     PT,
@@ -37,8 +37,8 @@ from gass.isa.target import DRIVER_BANK, WARP_SIZE, Target
 from gass.sim.lanes import FULL_MASK
 
 _NO_EFFECT: Final = (
-    "fence fence_async fence_products sleep await_grids release_grids event tensor_map "
-    "mbarrier_inval release_registers"
+    "fence fence_async wgmma_fence sleep griddepcontrol_wait griddepcontrol_launch event "
+    "tensor_map mbarrier_inval setmaxnreg_dec"
 )
 """On a machine that is sequentially consistent, and has no caches."""
 _ARITHMETIC: Final = {"fadd": "ADD", "fsub": "ADD", "fmul": "MUL", "fma": "FMA"}
@@ -121,8 +121,8 @@ class GenericLowering:
 
     def command(self, name: str, *values: Operand) -> None:
         """Each lane gives its own."""
-        instr = spell(f"{name}.{commands.WORDS}", (), *_words(values))
-        instr.notes = {commands.IN_TURN: 1}
+        instr = spell(f"{name}.{tma.WORDS}", (), *_words(values))
+        instr.notes = {tma.IN_TURN: 1}
         self.machine.add(instr)
 
 
@@ -201,13 +201,13 @@ def _approximate(g: GenericLowering, instr: Instr) -> None:
     g.emit(instr.name.upper(), instr.defs, *instr.srcs)
 
 
-@_rule("to_byte_floats")
+@_rule("to_fp8")
 def _narrow(g: GenericLowering, instr: Instr) -> None:
     name = f"F2FP.SATFINITE.{instr.mods[0].upper()}.F32.PACK_AB_MERGE_C"
     g.emit(name, instr.defs, *instr.srcs, RZ)
 
 
-@_rule("from_byte_floats")
+@_rule("from_fp8")
 def _widen(g: GenericLowering, instr: Instr) -> None:
     g.emit(f"F2FP.F16.{instr.mods[0].upper()}.UNPACK_B", instr.defs, *instr.srcs)
 
@@ -261,8 +261,8 @@ def _call(g: GenericLowering, instr: Instr) -> None:
     g.emit("CALL", _words(instr.defs), *words)
 
 
-@_rule("claim_registers")
-def _claim_registers(g: GenericLowering, instr: Instr) -> None:
+@_rule("setmaxnreg_inc")
+def _setmaxnreg_inc(g: GenericLowering, instr: Instr) -> None:
     g.emit("USETMAXREG", instr.defs)
 
 
@@ -347,14 +347,14 @@ def _wgmma(g: GenericLowering, instr: Instr) -> None:
     g.code.move([(_tuple(instr.defs), results)])
 
 
-@_rule("commit_products await_products")
+@_rule("wgmma_commit wgmma_wait")
 def _close_products(g: GenericLowering, instr: Instr) -> None:
     g.gather()
     groups = [g.numbers[source] for source in instr.srcs]
-    g.machine.add(warpgroup.wait(*groups) if groups else warpgroup.empty_product())
+    g.machine.add(wgmma.wait(*groups) if groups else wgmma.empty_wgmma())
 
 
-@_rule("load_tiles store_tiles")
+@_rule("ldmatrix stmatrix")
 def _move_tiles(g: GenericLowering, instr: Instr) -> None:
     address, *data = instr.srcs
     count = len(data or instr.defs)
@@ -366,8 +366,8 @@ def _move_tiles(g: GenericLowering, instr: Instr) -> None:
         g.emit(f"LDSM.{mods}", [_tuple(instr.defs)], *_address(address))
 
 
-@_rule("transpose_tile")
-def _transpose_tile(g: GenericLowering, instr: Instr) -> None:
+@_rule("movmatrix")
+def _movmatrix(g: GenericLowering, instr: Instr) -> None:
     g.gather()
     g.emit("MOVM", instr.defs, *instr.srcs)
 
@@ -390,13 +390,13 @@ def _copy_async(g: GenericLowering, instr: Instr) -> None:
     g.emit(name, (), *_address(to), *_address(origin), reads)
 
 
-@_rule("commit_copies commit_bulk")
+@_rule("async_commit_group bulk_commit_group")
 def _commit(g: GenericLowering, instr: Instr) -> None:
     g.emit("LDGDEPBAR")
 
 
-@_rule("await_copies")
-def _await_copies(g: GenericLowering, instr: Instr) -> None:
+@_rule("async_wait_group")
+def _async_wait_group(g: GenericLowering, instr: Instr) -> None:
     g.emit("DEPBAR.LE", (), Name("SB0"), Imm(g.numbers[instr.srcs[0]]))
 
 

@@ -12,7 +12,7 @@ from typing import Final
 from gass.interpreter.choices import Choices
 from gass.interpreter.code import Code, Value, spell
 from gass.ir.function import UNDEF, Function
-from gass.isa import commands, warpgroup
+from gass.isa import tma, wgmma
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Control, Instr
 from gass.isa.operands import PT, RZ, URZ, Imm, Label, Operand, Reg, negated, ref, with_regs
@@ -42,11 +42,11 @@ class MachineLowering:
         self.code, self.choices = code, choices
         self._physical = function.state == "physical"
         self._funnelled = "lower-branches" in done
-        self._settled = "settle-products" in done
+        self._settled = "insert-wgmma-fences" in done
         self._sync: Instr | None = None
         """A WARPSYNC that is kept back until its collective comes."""
         for instr in function.instrs():  # the simulator needs these results side by side
-            for result in instr.defs if instr.op in warpgroup.PRODUCTS else ():
+            for result in instr.defs if instr.op in wgmma.PRODUCTS else ():
                 code.renamed(result)
 
     def operand(self, operand: Operand) -> Operand:
@@ -101,9 +101,9 @@ class MachineLowering:
             code.append(instr)
         elif instr.op == "USETMAXREG":  # every claim is granted
             code.move([(granted, PT) for granted in instr.defs], instr.guard)
-        elif commands.is_command(instr):
+        elif tma.is_tma(instr):
             code.append(_command(instr, self._registers(instr.srcs, "R")))
-        elif instr.op in warpgroup.PRODUCTS and not self._settled:
+        elif instr.op in wgmma.PRODUCTS and not self._settled:
             self._product(instr)
         elif instr.op in _UNFUSED and not self.choices.fuses and "F32" not in instr.mods:
             self._unfuse(instr)
@@ -168,7 +168,7 @@ class MachineLowering:
 
     def _product(self, instr: Instr) -> None:
         """It accumulates in place, and its results come at once: phis and spills copy them."""
-        at = warpgroup.descriptor_position(instr)
+        at = wgmma.descriptor_position(instr)
         descriptors = instr.srcs[at]
         instr.srcs[at] = with_regs(descriptors, self._registers(descriptors.regs, "UR"))
         if instr.guard is not None:
@@ -185,7 +185,7 @@ class MachineLowering:
 
 
 def _command(command: Instr, words: list[Reg]) -> Instr:
-    """From the list of words that `gass.isa.commands` describes to the instruction's operands."""
+    """From the list of words that `gass.isa.tma` describes to the instruction's operands."""
 
     def address(regs: Sequence[Reg]) -> list[Operand]:
         return [RZ, ref(regs), Imm(0)]

@@ -13,7 +13,7 @@ from gass.interpreter.choices import Choices
 from gass.interpreter.code import Code
 from gass.ir.generic import OPERATIONS as GENERIC
 from gass.ir.text.printer import print_instr
-from gass.isa import commands
+from gass.isa import tma
 from gass.isa.instruction import INSTRUCTION_BYTES, Instr
 from gass.isa.operands import Name, Reg
 from gass.sim.binding import Action, Binding, Writer, nothing
@@ -113,7 +113,7 @@ class IrScheduler(Scheduler):
             machine.clock += int(random.integers(1 << random.integers(1, 40)))
             action(lanes)
 
-        if commands.IN_TURN in instr.notes:
+        if tma.IN_TURN in instr.notes:
             return in_turn
         if choices.seed and "unordered" in instr.notes:
             return in_groups

@@ -109,8 +109,8 @@ OPERATIONS: Final[dict[str, Operation]] = {
     **dict.fromkeys(["sitofp", "uitofp"], _CONVERSION),
     # A pair of .e4m3 or .e5m2 in the low 16 bits, on a target that converts them. Narrowing takes
     # the high one first, rounds to nearest, saturates, and clears the other bits.
-    "to_byte_floats": Operation("i32 = f32 f32"),
-    "from_byte_floats": Operation("f16x2 = i32"),
+    "to_fp8": Operation("i32 = f32 f32"),
+    "from_fp8": Operation("f16x2 = i32"),
     # The hardware's estimates, which flush subnormals. On f32: .rcp .rsq .sqrt .ex2 .lg2 .tanh,
     # and .sin and .cos of turns, not radians. On the i32 high word of an f64: .rcp64h .rsq64h.
     "mufu": _UNARY,
@@ -133,8 +133,8 @@ OPERATIONS: Final[dict[str, Operation]] = {
     "sreg": Operation("T ="),
     "clock": Operation("T =", "writes"),  # cycles; with .global, nanoseconds
     "sleep": Operation("= i32", "writes"),
-    "await_grids": Operation("=", "writes"),  # PTX's griddepcontrol.wait
-    "release_grids": Operation("=", "writes"),  # and griddepcontrol.launch_dependents
+    "griddepcontrol_wait": Operation("=", "writes"),  # PTX's griddepcontrol.wait
+    "griddepcontrol_launch": Operation("=", "writes"),  # and griddepcontrol.launch_dependents
     "event": Operation("= i32", "writes"),  # PTX's pmevent.mask, of a constant
     # Barrier number, thread count (0: the whole block). .sync or .arrive. A last modifier
     # .aligned promises that all the lanes of a warp reach the very same instruction.
@@ -150,16 +150,16 @@ OPERATIONS: Final[dict[str, Operation]] = {
     "activemask": Operation("i32 =", "convergent"),
     "elect": Operation("i32 i1 =", "convergent"),  # among the whole warp: the leader; "it is I"
     # PTX's setmaxnreg, to a constant count. A claim tells whether it was granted.
-    "release_registers": Operation("= i32", "convergent"),
-    "claim_registers": Operation("i1 = i32", "convergent"),
+    "setmaxnreg_dec": Operation("= i32", "convergent"),
+    "setmaxnreg_inc": Operation("i1 = i32", "convergent"),
     # Matrices, as the words that each lane holds: see `gass.ir.fragments`. All lanes take part.
     # A, B, then C. mma.m16n8k16.f32.f16.f16 names the sum's type, A's and B's; then .sat, a
     # rounding, or for single bits .and or .xor.
     "mma": Operation("i32 ... = i32 ...", "convergent"),
     # PTX's ldmatrix, stmatrix and movmatrix, in shared memory. The first two may be .trans.
-    "load_tiles": Operation("i32 ... = i32", "convergent"),
-    "store_tiles": Operation("= i32 i32 ...", "convergent"),
-    "transpose_tile": Operation("i32 = i32", "convergent"),
+    "ldmatrix": Operation("i32 ... = i32", "convergent"),
+    "stmatrix": Operation("= i32 i32 ...", "convergent"),
+    "movmatrix": Operation("i32 = i32", "convergent"),
     # Address, and stride in elements. After the space comes the `Fragment`; then .rows if its tiles
     # go row by row, and .trans if its columns, not its rows, are contiguous in memory.
     "load_fragment": Operation("i32 ... = A i32", "convergent", legal=False),
@@ -167,8 +167,8 @@ OPERATIONS: Final[dict[str, Operation]] = {
     # Work in the background goes in groups: a commit closes one, and a wait leaves so many running.
     # Shared address, global address, size, and how much of that to read: the rest becomes zeros.
     "copy_async": Operation("= i32 i64 i32 i32", "writes"),  # .ca or .cg; .prefetch64 to 256
-    "commit_copies": Operation("=", "writes"),
-    "await_copies": Operation("= i32", "writes"),  # .stored: loads may then read what they wrote
+    "async_commit_group": Operation("=", "writes"),
+    "async_wait_group": Operation("= i32", "writes"),  # .stored: their writes can then be read
     # The hardware's mbarriers, by shared address. An arrival gives the state from before it. Its
     # amount is of arrivals (.count), or of bytes that are expected with one arrival (.expect) or
     # with none (.bytes), or that have come (.done). Then .drop, and .exact for each lane's state.
@@ -181,14 +181,14 @@ OPERATIONS: Final[dict[str, Operation]] = {
     # load its mbarrier, and then the size or the coordinates. Stores go in groups, as copies do.
     "copy_bulk": Operation("= i64 i32 i32 ...", "writes"),
     "copy_tensor": Operation("= i64 i32 i32 ...", "writes"),
-    "commit_bulk": Operation("=", "writes"),
+    "bulk_commit_group": Operation("=", "writes"),
     "tensor_map": Operation("= i64", "writes"),  # fetches one early; .refetch forgets an old copy
     "fence_async": Operation("=", "writes"),  # PTX's fence.proxy.async: .shared, .global or both
     # Whether to add C, B's descriptor, A's descriptor or its words, then C. Named like `mma`, with
     # any of .sat .nega .negb .transa .transb. Only another wgmma may use a result before the wait.
     "wgmma": Operation("i32 ... = i1 i64 ...", "convergent"),
-    **dict.fromkeys(["fence_products", "commit_products"], Operation("=", "convergent")),
-    "await_products": Operation("= i32", "convergent"),
+    **dict.fromkeys(["wgmma_fence", "wgmma_commit"], Operation("=", "convergent")),
+    "wgmma_wait": Operation("= i32", "convergent"),
     # Control. The rest are in `gass.ir.function`.
     "copy": _UNARY,
     # One of the driver's functions, then its arguments. With .noreturn, a trap follows.

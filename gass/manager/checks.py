@@ -15,11 +15,11 @@ from gass.errors import CompileError
 from gass.ir.function import Block, Function, Symbol
 from gass.ir.validate import InvalidIRError, fail, validate
 from gass.isa.codec import RAW, Codec, codec_for
-from gass.isa.commands import is_command
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
 from gass.isa.operands import Operand
+from gass.isa.tma import is_tma
+from gass.passes.analysis.budget import register_limit
 from gass.passes.context import Context
-from gass.passes.regalloc.budget import register_limit
 from gass.verify import verify
 
 _PREDICATES: Final = ("P", "UP")
@@ -39,7 +39,7 @@ _LEADING_MODIFIERS: Final = {
 """The modifiers that a generic operation must start with: the choices for each, if they are few."""
 _FITTED_LATER: Final = {
     "WARPSYNC": "reconverge",
-    **dict.fromkeys(("HGMMA", "IGMMA", "QGMMA", "WARPGROUP"), "settle-products"),
+    **dict.fromkeys(("HGMMA", "IGMMA", "QGMMA", "WARPGROUP"), "insert-wgmma-fences"),
     "REDUX": "lower-branches",
     "CALL": "lower-calls",
 }
@@ -60,7 +60,7 @@ def check_function(function: Function, context: Context) -> None:
     for block, instr in _instructions(function):
         if instr.op.islower() and instr.op != RAW:
             problem = _misshapen(instr)
-        elif is_command(instr) and "lower-commands" not in done:
+        elif is_tma(instr) and "lower-tma" not in done:
             continue  # its operands are loose words, which no form takes
         elif instr.op in _FITTED_LATER and _FITTED_LATER[instr.op] not in done:
             continue

@@ -23,7 +23,7 @@ from gass.manager.runner import blaming_gass
 _SUFFIXES: Final = (".ll", ".bc", ".ptx", ".mir")
 _HEADER_IN_COMMENTS: Final = re.compile(r"(?:; (?:gass-mir|target|history) .*\n)+")
 _UNLOWERED: Final = ("jump", "branch", "exit")
-_IMPLIED_BY_LOWERED: Final = ("fit-operands", "reconverge", "settle-products", "lower-branches")
+_IMPLIED_BY_LOWERED: Final = ("fit-operands", "reconverge", "insert-wgmma-fences", "lower-branches")
 """Code without those terminators has been through these, whatever its history says."""
 
 

@@ -44,7 +44,7 @@ _LEAST_PATIENCE: Final = 5.0
 """Seconds."""
 _SLOWDOWN: Final = 30
 """A run hangs if no thread finishes in so many times as long as the slowest run so far took."""
-_LANDMARKS: Final = ("reconverge", "settle-products", "lower-branches")
+_LANDMARKS: Final = ("reconverge", "insert-wgmma-fences", "lower-branches")
 """The passes after which the same text means something else."""
 _PRINTED: Final = "what it prints"
 _ENCODING: Final = Pass("encoding", "physical", finish, plugin="the cubin, unlike the final IR,")

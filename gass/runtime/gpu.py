@@ -59,7 +59,7 @@ class Gpu:
 
     def runs(self, target: Target) -> bool:
         """Machine code runs on later members of its own family."""
-        if target.specific:
+        if target.arch_specific:
             return self.sm == target.sm
         return self.sm // 10 == target.sm // 10 and self.sm >= target.sm
 
@@ -165,7 +165,7 @@ def local_target() -> Target | None:
     """The latest general target that this machine's GPU runs, if it has one that gass knows."""
     for target in reversed(TARGETS.values()):
         with suppress(NoGpuError):
-            if not target.specific and find_gpu(target):
+            if not target.arch_specific and find_gpu(target):
                 return target
     return None
 

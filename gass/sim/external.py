@@ -1,6 +1,6 @@
 """The functions that the driver supplies: `vprintf`, `__assertfail`, `malloc` and `free`.
 
-Each leaves junk in all that `gass.isa.driver` lets it overwrite.
+Each leaves junk in all that `gass.isa.abi` lets it overwrite.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Final
 
 import numpy as np
 
-from gass.isa import driver
+from gass.isa import abi
 from gass.isa.target import WARP_SIZE
 from gass.sim.binding import join_words
 from gass.sim.faults import Fault, unmodelled
@@ -152,15 +152,15 @@ def call_driver(machine: Machine, name: str, thread: int, arguments: Array) -> i
 def call_external(machine: Machine, name: str, lanes: Lanes) -> Array:
     """Run the function in each thread, and return the addresses to go back to."""
     registers = machine.files["R"]
-    if len(registers) < driver.RETURN_ADDRESS + 2:
+    if len(registers) < abi.RETURN_ADDRESS + 2:
         raise Fault(f"the kernel has too few registers to call {name}")
-    back = join_words(*registers[driver.RETURN_ADDRESS :][:2, lanes.ids])
+    back = join_words(*registers[abi.RETURN_ADDRESS :][:2, lanes.ids])
     for thread in lanes.ids.tolist():
-        arguments = registers[driver.FIRST_ARGUMENT :, thread]
+        arguments = registers[abi.FIRST_ARGUMENT :, thread]
         high, low = divmod(call_driver(machine, name, thread, arguments), 1 << 32)
         warp = slice(thread - thread % WARP_SIZE, thread - thread % WARP_SIZE + WARP_SIZE)
-        machine.files["UR"][: driver.SCRATCH_UNIFORM_REGISTERS, warp] = _JUNK
+        machine.files["UR"][: abi.SCRATCH_UNIFORM_REGISTERS, warp] = _JUNK
         machine.files["P"][:, thread] ^= True
-        registers[list(driver.SCRATCH_REGISTERS), thread] = _JUNK
-        registers[driver.FIRST_ARGUMENT :][:2, thread] = low, high
+        registers[list(abi.SCRATCH_REGISTERS), thread] = _JUNK
+        registers[abi.FIRST_ARGUMENT :][:2, thread] = low, high
     return back

@@ -55,5 +55,5 @@ def _on(gpu: Gpu, wanted: Target | None) -> Device:
     if not usable:
         code = f"{wanted.name} code" if wanted else "gass's code"
         raise NoGpuError(f"{code} does not run on {gpu.name} (sm_{gpu.sm})")
-    best = max(usable, key=lambda target: (target.sm, target.specific))
+    best = max(usable, key=lambda target: (target.sm, target.has_wgmma))
     return Device(best, gpu.multiprocessors, gpu)

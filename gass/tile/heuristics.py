@@ -55,11 +55,11 @@ class Choice:
 
 
 def matmul_tiles(target: Target) -> dict[Shape, float]:
-    return _GROUP_TILES if target.specific else _WARP_TILES
+    return _GROUP_TILES if target.has_wgmma else _WARP_TILES
 
 
 def attention_blocks(target: Target, head_size: int) -> list[tuple[int, int]]:
-    if target.specific:
+    if target.has_wgmma:
         # Small heads leave more softmax for each matmul, which takes a third group to hide.
         return [(192, 128), (128, 128)] if head_size <= 64 else [(128, 128), (128, 64)]
     roomy = target.max_shared_per_block > 64 << 10 or head_size <= 64
@@ -77,7 +77,7 @@ def matmul_choices(m: int, n: int, device: Device) -> list[Choice]:
 
     def choice(tile: Shape) -> Choice:
         # No more blocks than it takes to finish in so many waves: the rest would only burn power.
-        blocks = _cover(count(tile), waves(tile)) if device.target.specific else 0
+        blocks = _cover(count(tile), waves(tile)) if device.target.has_wgmma else 0
         return Choice(Options(tile=tile, blocks=blocks))
 
     tiles = sorted(speeds, key=lambda tile: waves(tile) * tile[0] * tile[1] / speeds[tile])
@@ -90,7 +90,7 @@ def attention_choices(
     heads: int, length: int, head_size: int, causal: bool, device: Device
 ) -> list[Choice]:
     def choice(block: tuple[int, int]) -> Choice:
-        if not device.target.specific:
+        if not device.target.has_wgmma:
             return Choice(Options(), block)
         if not causal:
             return Choice(Options(blocks=device.multiprocessors, band=1), block)
@@ -107,7 +107,7 @@ def attention_choices(
     if length < 2 * sizes[0][0]:
         sizes.sort(key=lambda block: _cover(length, block[0]) * block[0])
     best, *others = map(choice, sizes)
-    if device.target.specific:
+    if device.target.has_wgmma:
         others.append(best.but(blocks=device.multiprocessors - best.options.blocks))
     other_band = best.but(band=8 if best.options.band == 1 else 1)
     return [best, *others, other_band, *_other_schedules(best, device)]
@@ -122,7 +122,7 @@ def _imbalance(heads: int, length: int, block: tuple[int, int], band: int, block
 
 
 def _other_schedules(best: Choice, device: Device) -> list[Choice]:
-    return [best.but(rank=rank) for rank in _SEARCHED_RANKS if device.target.specific]
+    return [best.but(rank=rank) for rank in _SEARCHED_RANKS if device.target.has_wgmma]
 
 
 def _cover(size: int, piece: int) -> int:

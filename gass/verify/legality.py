@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gass.isa import resizing
+from gass.isa import setmaxnreg
 from gass.isa.codec import RAW
 from gass.isa.target import RESERVED_REGISTERS
 from gass.isa.timing import LONGEST_STALL_WITHOUT_YIELD
@@ -39,10 +39,10 @@ def _resized_counts(program: Program) -> dict[int, int]:
 
     def transfer(block: range, count: int) -> int:
         for index in block:
-            counts[index] = count = resizing.new_count(program.instrs[index]) or count
+            counts[index] = count = setmaxnreg.new_count(program.instrs[index]) or count
         return count
 
-    if resizing.any_resize(program.instrs):
+    if setmaxnreg.any_setmaxnreg(program.instrs):
         program.flow(program.kernel.registers, transfer, max)
     return counts
 

@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Final
 
-from gass.isa import warpgroup
+from gass.isa import wgmma
 from gass.isa.instruction import SCOREBOARDS, Instr
 from gass.isa.operands import Imm, Name, Reg
 from gass.isa.timing import matches
@@ -181,7 +181,7 @@ class _Debts:
             if reg in writing:
                 chained = unit.kind == "wgmma" and reg in instr.defs[0].regs
                 conflicts |= meeting(reg, writing[reg] & ~queued if chained else writing[reg])
-        if warpgroup.is_fence(instr):
+        if wgmma.is_fence(instr):
             conflicts |= self._handed_over(index)
         return conflicts | self.awaited_by.get(order_key(instr), 0) & unordered
 
@@ -192,7 +192,7 @@ class _Debts:
             instr = self.program.instrs[index]
             if instr.op in ("WARPGROUP", "BRA", "EXIT"):
                 break
-            if instr.op in warpgroup.PRODUCTS:
+            if instr.op in wgmma.PRODUCTS:
                 for reg in instr.written():
                     conflicts |= self.reading.get(reg, 0) | self.writing.get(reg, 0)
         return conflicts & ~self.products
@@ -220,7 +220,7 @@ class _Debts:
         reads, writes = (
             [reg for reg, _ in each[index]] for each in (program.reads, program.writes)
         )
-        if warpgroup.is_fence(program.instrs[index]):
+        if wgmma.is_fence(program.instrs[index]):
             writes = list(self.reading | self.writing)
         while owed:
             bit = owed.bit_length() - 1

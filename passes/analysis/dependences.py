@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
-from gass.isa import warpgroup
+from gass.isa import wgmma
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Reg
@@ -120,24 +120,24 @@ class DependenceGraph:
         flying: list[int] = []
         products: list[int] = []
         for node, instr in enumerate(self.instrs):
-            if instr.op in warpgroup.PRODUCTS:
+            if instr.op in wgmma.PRODUCTS:
                 if products:
                     self._delay_descriptors(node, products)
                 flying.append(node)
                 products.append(node)
-            elif instr.op == "WARPGROUP" and not warpgroup.is_fence(instr):
+            elif instr.op == "WARPGROUP" and not wgmma.is_fence(instr):
                 cycles = _LANDING_CYCLES
                 for product in reversed(flying):
                     cycles += len(self.writes[product])
                     self.add_edge(product, node, cycles)
                 last_wait, flying = node, []
-            elif last_wait >= 0 and warpgroup.AFTER_WAIT in instr.notes:
+            elif last_wait >= 0 and wgmma.AFTER_WAIT in instr.notes:
                 self.add_edge(last_wait, node)
 
     def _link_landmarks(self) -> None:
         landmark, since = -1, list[int]()
         for node, instr in enumerate(self.instrs):
-            if warpgroup.LANDMARK in instr.notes:
+            if wgmma.LANDMARK in instr.notes:
                 for before in since:
                     self.add_edge(before, node)
                 landmark, since = node, []

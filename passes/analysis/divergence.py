@@ -20,9 +20,9 @@ from functools import cached_property
 from heapq import heappop, heappush
 
 from gass.ir.function import Block, Function
-from gass.passes.analysis.cycles import Cycle, Cycles, Step
 from gass.passes.analysis.dominators import Dominators
 from gass.passes.analysis.driver_calls import is_returning_call
+from gass.passes.analysis.loop_nest import Cycle, Cycles, Step
 
 
 def is_bare_exit(block: Block) -> bool:

@@ -1,4 +1,4 @@
-"""Calls to the driver's functions, as machine IR has them until `passes.control.calls`.
+"""Calls to the driver's functions, as machine IR has them until `passes.lower.calls`.
 
     results = CALL address, arguments        or CALL.NORETURN, for a failed assertion
 

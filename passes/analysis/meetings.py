@@ -25,9 +25,9 @@ from gass.ir.cfg import DominatorTree
 from gass.ir.function import Block
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, Imm, Operand
-from gass.passes.analysis.cycles import Cycle, Cycles
+from gass.passes.analysis.blocking import WarpSync
 from gass.passes.analysis.divergence import Divergence, live_successors
-from gass.passes.analysis.waits import WarpSync
+from gass.passes.analysis.loop_nest import Cycle, Cycles
 
 _MEETING_OPS: Final = frozenset({"SHFL", "VOTE", "MATCH", "REDUX", "ELECT", "BAR", "NOP"})
 """The lanes of any other collective must all come to the same instruction."""

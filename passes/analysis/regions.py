@@ -12,9 +12,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gass.ir.function import Block
-from gass.passes.analysis.cycles import Cycle, Cycles, Step
 from gass.passes.analysis.divergence import live_successors
 from gass.passes.analysis.dominators import Dominators
+from gass.passes.analysis.loop_nest import Cycle, Cycles, Step
 
 
 @dataclass(frozen=True, slots=True, eq=False)

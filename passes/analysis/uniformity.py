@@ -24,17 +24,17 @@ from heapq import heappop, heappush
 from typing import Final
 
 from gass.ir.function import Block, Function, incoming
-from gass.isa import resizing
+from gass.isa import setmaxnreg
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Name, Reg
 from gass.isa.target import WARP_SIZE
 from gass.isa.timing import matches
-from gass.passes.analysis.cycles import Cycle, Cycles, Step
+from gass.passes.analysis.blocking import WarpSync, polling_blocks, sleeping_blocks, warp_syncs
 from gass.passes.analysis.divergence import Divergence, live_successors
 from gass.passes.analysis.driver_calls import is_returning_call
+from gass.passes.analysis.loop_nest import Cycle, Cycles, Step
 from gass.passes.analysis.meetings import Meetings
-from gass.passes.analysis.waits import WarpSync, polling_blocks, sleeping_blocks, warp_syncs
 
 _UNIFORM_SPECIALS: Final = frozenset(
     {"SRZ", "SR_CTAID.X", "SR_CTAID.Y", "SR_CTAID.Z", "SR_CgaCtaId", "SR_SWINHI", "SR_LWINHI"}
@@ -139,7 +139,7 @@ class Uniformity:
         for side in () if block in self.cycles.innermost else block.successors():
             before = block
             while self._is_only_entrance(before, side):
-                if resizing.any_resize(side.instrs):
+                if setmaxnreg.any_setmaxnreg(side.instrs):
                     return True
                 if side.terminator.op != "jump":
                     break

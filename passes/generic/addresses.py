@@ -26,7 +26,7 @@ from gass.passes.generic.rewriter import Rewriter, is_movable, value_of
 from gass.passes.generic.simplify import RULES
 
 _ADDRESSES: Final = {
-    **dict.fromkeys(("load", "store", "atomic", "cas", "load_tiles", "store_tiles"), 1),
+    **dict.fromkeys(("load", "store", "atomic", "cas", "ldmatrix", "stmatrix"), 1),
     **dict.fromkeys(("mbarrier_inval", "mbarrier_arrive", "mbarrier_test"), 1),
     "copy_async": 2,
 }

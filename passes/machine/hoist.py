@@ -9,15 +9,15 @@ from __future__ import annotations
 from typing import Final
 
 from gass.ir.function import Block, Function
-from gass.isa import warpgroup
+from gass.isa import wgmma
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Reg
+from gass.passes.analysis.blocking import FULL_MASK, warp_syncs
+from gass.passes.analysis.budget import block_limits
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.loops import Loop, Loops
-from gass.passes.analysis.waits import FULL_MASK, warp_syncs
 from gass.passes.context import Context
-from gass.passes.regalloc.budget import block_limits
 
 _HEADROOM: Final = 10
 """Registers left free for the scheduler and the allocator."""
@@ -54,7 +54,7 @@ def hoist_invariants(function: Function, context: Context) -> None:
 def _broadcasts(header: Block) -> set[Instr]:
     """Shuffles that may leave the loop, since its warpgroup multiplication shows that the whole
     warp enters together. That is how a program tells that a descriptor is uniform."""
-    if not warpgroup.any_product(header.instrs):
+    if not wgmma.any_wgmma(header.instrs):
         return set()
     shuffles = (sync.collective for sync in warp_syncs(header) if sync.full)
     return {instr for instr in shuffles if instr.op == "SHFL" and instr.guard is None}

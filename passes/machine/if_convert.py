@@ -19,7 +19,7 @@ from typing import Final
 
 from gass.ir.edit import remove_unreachable, replace_uses, simplify_cfg
 from gass.ir.function import Block, Function, incoming, phi_sources
-from gass.isa import commands
+from gass.isa import tma
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, Operand, Reg, negated
@@ -188,7 +188,7 @@ class _Converter:
             for instr in arm.instrs[:-1]:
                 spent += self._cost(instr)
                 budget += _BUDGET_PER_LOAD if instr.op in ("LDG", "LD", "LDGSTS") else 0
-                budget += _BUDGET_PER_LOAD if commands.is_command(instr) else 0
+                budget += _BUDGET_PER_LOAD if tma.is_tma(instr) else 0
         return spent <= budget
 
     def _cost(self, instr: Instr) -> int:
@@ -206,7 +206,7 @@ def _can_guard(instr: Instr) -> bool:
     does = effects(instr)
     if does is PURE:
         return instr.op != "phi"
-    if instr.op in _NEVER_GUARDED or commands.IN_TURN in instr.notes:
+    if instr.op in _NEVER_GUARDED or tma.IN_TURN in instr.notes:
         return False
     uniform_result = any(reg.kind in ("UR", "UP") for reg in instr.written())
     return instr.op == "EXIT" or not (does.convergent or does.pinned or uniform_result)

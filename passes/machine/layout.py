@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from gass.ir.edit import remove_unreachable
 from gass.ir.function import Block, Function
-from gass.passes.analysis.cycles import Cycles
+from gass.passes.analysis.blocking import awaits_mbarrier
 from gass.passes.analysis.divergence import ends_at_once, is_bare_exit
+from gass.passes.analysis.loop_nest import Cycles
 from gass.passes.analysis.loops import rare_successor
-from gass.passes.analysis.waits import awaits_mbarrier
 from gass.passes.context import Context
 
 

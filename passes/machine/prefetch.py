@@ -15,11 +15,11 @@ from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.logic import A, B
 from gass.isa.operands import PT, Imm, Operand, Reg, negated
+from gass.passes.analysis.budget import register_limit
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.loops import Loops
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
-from gass.passes.regalloc.budget import register_limit
 
 _SHORTEST_BODY: Final = 128
 _HIDDEN_AFTER: Final = {"LDS": 48, "LDG": 128}

@@ -21,7 +21,7 @@ from itertools import count, islice
 from typing import Final
 
 from gass.ir.function import Block, Function
-from gass.isa import commands, warpgroup
+from gass.isa import tma, wgmma
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, RZ, UPT, URZ, Const, Operand, Reg, with_regs
@@ -53,7 +53,7 @@ _PATIENT_ROUNDS: Final = 16
 def use_uniform_registers(function: Function, context: Context) -> None:
     if has_returning_calls(function):
         return
-    eager = commands.is_pipelined(function.instrs())
+    eager = tma.is_pipelined(function.instrs())
     if eager:
         _move_broadcasts(function)
     mover = _Mover(function, context, eager)
@@ -85,10 +85,10 @@ class _Mover:
         self.codec = codec_for(context.target)
         self.definitions = function.definitions()
         self.room = dict(_ROOM)
-        if warpgroup.any_product(function.instrs()):
-            self.room = {"UR": _ROOM["UR"] - warpgroup.DESCRIPTOR_ROOM, "UP": _ROOM["UP"] - 1}
-        if commands.any_command(function.instrs()):
-            self.room["UR"] -= len(commands.OPERANDS)
+        if wgmma.any_wgmma(function.instrs()):
+            self.room = {"UR": _ROOM["UR"] - wgmma.DESCRIPTOR_ROOM, "UP": _ROOM["UP"] - 1}
+        if tma.any_tma(function.instrs()):
+            self.room["UR"] -= len(tma.OPERANDS)
         self.users: dict[Reg, list[Instr]] = defaultdict(list)
         self.moving: dict[Instr, None] = {}
         self.names: dict[Reg, Reg] = {}
@@ -248,7 +248,7 @@ class _Mover:
             return None
         renamed = instr.copy()
         renamed.rename_uses(self.names)
-        if commands.is_command(instr):
+        if tma.is_tma(instr):
             return renamed
         if instr.op in ("LDS", "STS", "SYNCS") and renamed.srcs[0].regs[0].kind == "UR":
             renamed.srcs[:2] = RZ, renamed.srcs[0]
@@ -266,8 +266,8 @@ def _descriptor_words(function: Function) -> set[Reg]:
         served: Counter[Reg] = Counter()
         for instr in reversed(block.instrs[len(block.phis()) :]):
             results = instr.written()
-            if instr.op in warpgroup.PRODUCTS:
-                words.update(regs := instr.srcs[warpgroup.descriptor_position(instr)].regs)
+            if instr.op in wgmma.PRODUCTS:
+                words.update(regs := instr.srcs[wgmma.descriptor_position(instr)].regs)
                 served.update(regs)
             elif results and all(served[reg] >= uses[reg] > 0 for reg in results):
                 words.update(results)

@@ -1,6 +1,6 @@
 """The control codes for one plan of a window.
 
-The rules are those of `passes.control`, but the window already knows its distances and waits, so
+The rules are those of `passes.hazards`, but the window already knows its distances and waits, so
 this takes time in proportion to the window alone, and it never adds a NOP.
 """
 
@@ -10,8 +10,8 @@ from typing import Final
 
 from gass.isa.instruction import MAX_STALL, Control
 from gass.isa.timing import LONGEST_STALL_WITHOUT_YIELD, SCOREBOARD_DELAY
-from gass.passes.control.reuse import PATIENCE, SHARING
-from gass.passes.control.stalls import LONGEST_PIPE_STALL, QUEUE_ISSUE
+from gass.passes.hazards.reuse import PATIENCE, SHARING
+from gass.passes.hazards.stalls import LONGEST_PIPE_STALL, QUEUE_ISSUE
 from gass.passes.perturb.nodes import Node, Source, raised
 from gass.passes.perturb.window import Plan, Window
 

@@ -15,7 +15,7 @@ from itertools import groupby, pairwise
 from typing import Final
 
 from gass.ir.function import Block, Function
-from gass.isa import warpgroup
+from gass.isa import wgmma
 from gass.isa.codec import RAW
 from gass.isa.instruction import SCOREBOARDS, Control, Instr
 from gass.isa.operands import STACK_POINTER, Imm, Name
@@ -67,8 +67,8 @@ class Listing:
         self.live_after = self._liveness(spans)
         """By a window's start."""
 
-        products = (instr for instr in instrs if instr.op in warpgroup.PRODUCTS)
-        self.product_registers = bits(reg for p in products for reg in warpgroup.owned(p))
+        products = (instr for instr in instrs if instr.op in wgmma.PRODUCTS)
+        self.product_registers = bits(reg for p in products for reg in wgmma.owned(p))
         hidden_uses = any(instr.op in (RAW, "CALL") for instr in instrs)
         self.reserved = (
             EVERYTHING if hidden_uses else self.product_registers | bits([STACK_POINTER])

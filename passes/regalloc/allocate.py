@@ -23,20 +23,20 @@ from typing import Final
 
 from gass.ir.edit import remove_unreachable
 from gass.ir.function import Block, Function
-from gass.isa import commands, resizing, warpgroup
+from gass.isa import setmaxnreg, tma, wgmma
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import FILE_SIZES, PT, RZ, STACK_POINTER, Const, Imm, Reg, physical
 from gass.isa.target import DRIVER_BANK, RESERVED_REGISTERS, Target
 from gass.isa.timing import timing_for
 from gass.limits import require_within
+from gass.passes.analysis.budget import block_limits, register_limit, uniform_limit
 from gass.passes.analysis.driver_calls import has_returning_calls, is_returning_call
 from gass.passes.analysis.loops import Loops
 from gass.passes.analysis.occupancy import occupancy_steps
 from gass.passes.context import Context
 from gass.passes.regalloc.assign import Assigner, find_shadows
 from gass.passes.regalloc.banks import find_rivals
-from gass.passes.regalloc.budget import block_limits, register_limit, uniform_limit
 from gass.passes.regalloc.check import check_allocation, check_block_limits
 from gass.passes.regalloc.coalesce import coalesce
 from gass.passes.regalloc.concessions import Concessions
@@ -45,11 +45,11 @@ from gass.passes.regalloc.lower import balance_moves, lower_copies, lower_phis
 from gass.passes.regalloc.moves import Mover, machine_move
 from gass.passes.regalloc.prepare import lower_computing_copies, prepare
 from gass.passes.regalloc.ranges import Ranges
-from gass.passes.regalloc.repair import Places, Repair
-from gass.passes.regalloc.slide import slide_spill_code
 from gass.passes.regalloc.snapshot import Snapshot
 from gass.passes.regalloc.spill_code import SpillCode
+from gass.passes.regalloc.spill_placement import slide_spill_code
 from gass.passes.regalloc.spill_plan import SpillPlan, find_recipes
+from gass.passes.regalloc.splitting import Places, Repair
 
 _FRAME_ALIGNMENT: Final = 16
 _HEADROOM: Final = 2
@@ -89,7 +89,7 @@ def _allocate(function: Function, context: Context) -> None:
             snapshot.restore(function)
             room = _more_room(room, failure.file, limit)
     check_allocation(function, snapshot, context.target, limit)
-    if resizing.any_resize(function.instrs()):
+    if setmaxnreg.any_setmaxnreg(function.instrs()):
         check_block_limits(function, block_limits(function, context))
 
 
@@ -126,13 +126,13 @@ class _Attempt:
         """For each file, a mask of the registers that values may have."""
         if function.frame_bytes or room.stack_pointer:
             self._reserve(STACK_POINTER)
-        if commands.any_command(function.instrs()):
-            self._reserve(commands.GUARD)
+        if tma.any_tma(function.instrs()):
+            self._reserve(tma.GUARD)
         self.usable["UR"] = (1 << uniform_limit(function)) - 1
         self.names: dict[Reg, Reg] = {}
         self.entry_places: dict[str, dict[Block, Places]] = {}
         """For the files that needed repair, where each value is at the top of each block."""
-        self.products = [instr for instr in function.instrs() if instr.op in warpgroup.PRODUCTS]
+        self.products = [instr for instr in function.instrs() if instr.op in wgmma.PRODUCTS]
         prepare(function)
         self.ranges = self._measure()
 
@@ -178,7 +178,7 @@ class _Attempt:
         goal = self.function.register_goal
         count = min(goal, self.limit) if goal else self._step_for(peak + _HEADROOM)
         for product in self.products:
-            top = warpgroup.LOWEST_REGISTER + len(warpgroup.owned(product))
+            top = wgmma.LOWEST_REGISTER + len(wgmma.owned(product))
             count = max(count, self._step_for(top + _HEADROOM))
         if min(self.limits.values()) < self.limit:
             count = self.limit
@@ -228,8 +228,8 @@ class _Attempt:
         rivals = find_rivals(function, self.frequencies, self.timing)
         shadows = find_shadows(function, ranges, self.timing)
         bundles = coalesce(function, ranges, rivals)
-        owned = (reg for product in self.products for reg in warpgroup.owned(product))
-        floors = dict.fromkeys(owned, warpgroup.LOWEST_REGISTER)
+        owned = (reg for product in self.products for reg in wgmma.owned(product))
+        floors = dict.fromkeys(owned, wgmma.LOWEST_REGISTER)
         assigner = Assigner(bundles, ranges, rivals, shadows, floors)
         slots = sum(len(bundle.lanes) for bundle in assigner.by_file.get(MEMORY, ()))
         self.usable[MEMORY] = (1 << 4 * slots) - 1

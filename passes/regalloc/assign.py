@@ -22,7 +22,7 @@ from gass.isa.timing import Timing
 from gass.passes.regalloc.banks import Rivals, bank_pull, choose_banks
 from gass.passes.regalloc.bundles import Bundle, Bundles
 from gass.passes.regalloc.files import MEMORY, aligned_starts, lowest
-from gass.passes.regalloc.occupancy import Occupancy
+from gass.passes.regalloc.interference import Occupancy
 from gass.passes.regalloc.ranges import Ranges
 
 Homes = dict[Reg, int]

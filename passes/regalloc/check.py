@@ -16,7 +16,7 @@ from typing import Final, NoReturn
 
 from gass.errors import InternalError
 from gass.ir.function import UNDEF, Block, Function
-from gass.isa import resizing
+from gass.isa import setmaxnreg
 from gass.isa.instruction import Instr
 from gass.isa.operands import (
     FILE_SIZES,
@@ -82,7 +82,7 @@ def check_block_limits(function: Function, limits: dict[Block, int]) -> None:
     """The same, unless each block keeps within its count. Moves before a release needn't."""
     for block in function.blocks:
         for instr in reversed(block.instrs):
-            if resizing.is_release(instr):
+            if setmaxnreg.is_release(instr):
                 break
             regs = (reg for reg in (*instr.read(), *instr.written()) if reg.kind == "R")
             if any(reg.index + RESERVED_REGISTERS >= limits[block] for reg in regs):

@@ -1,7 +1,7 @@
 """What a function gives up when no amount of spilling makes it fit. Each costs only speed.
 
 - A fence or a wait lets go of the registers of its multiplications. They can then be spilled like
-  any others, and `passes.control.warpgroup` waits for a multiplication before they are.
+  any others, and `passes.wgmma.fences` waits for a multiplication before they are.
 - Uniform values move to ordinary registers.
 - Warps keep the count that they start with, if `setmaxnreg` would leave too few. ptxas does so too.
 - A kernel's own cap rises, if it is one that ptxas would have raised.
@@ -11,12 +11,12 @@ from __future__ import annotations
 
 from gass.errors import CompileError
 from gass.ir.function import Function
-from gass.isa import resizing, warpgroup
+from gass.isa import setmaxnreg, wgmma
 from gass.isa.codec import codec_for
 from gass.isa.operands import Imm
 from gass.isa.target import RESERVED_REGISTERS
+from gass.passes.analysis.budget import RAISED_CAP, block_limits, launch_limit
 from gass.passes.context import Context
-from gass.passes.regalloc.budget import RAISED_CAP, block_limits, launch_limit
 from gass.passes.regalloc.demote import demote_uniform_values
 from gass.passes.regalloc.files import UNIFORM_FILES
 from gass.passes.regalloc.moves import machine_move
@@ -35,8 +35,8 @@ class Concessions:
             room, most = limit - RESERVED_REGISTERS, max(limit, start) - RESERVED_REGISTERS
             for instr in block.instrs:
                 if instr.op == "WARPGROUP" and len(set(instr.read())) > room:
-                    warpgroup.release_held(instr)
-                elif instr.op in warpgroup.PRODUCTS and len(warpgroup.owned(instr)) > most:
+                    wgmma.release_held(instr)
+                elif instr.op in wgmma.PRODUCTS and len(wgmma.owned(instr)) > most:
                     raise _refusal(limit)
 
     def make(self, file: str) -> None:
@@ -49,8 +49,8 @@ class Concessions:
             raise CompileError(f"too many values have to be in {file} registers at once")
         elif holders := [i for i in function.instrs() if i.op == "WARPGROUP" and i.read()]:
             for instr in holders:
-                warpgroup.release_held(instr)
-        elif resizing.any_resize(function.instrs()):
+                wgmma.release_held(instr)
+        elif setmaxnreg.any_setmaxnreg(function.instrs()):
             ignore_resizes(function, self.context)
         elif function.max_registers and function.max_registers < RAISED_CAP:
             function.max_registers = RAISED_CAP
@@ -61,9 +61,9 @@ class Concessions:
 def ignore_resizes(function: Function, context: Context) -> None:
     """Release no registers, and take each claim as granted."""
     for block in function.blocks:
-        block.instrs = [instr for instr in block.instrs if not resizing.is_release(instr)]
+        block.instrs = [instr for instr in block.instrs if not setmaxnreg.is_release(instr)]
         for at, claim in enumerate(block.instrs):
-            if resizing.new_count(claim):
+            if setmaxnreg.new_count(claim):
                 granted = machine_move(claim.defs[0].regs[0], Imm(1), context.target)
                 assert granted is not None
                 block.instrs[at] = granted

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from gass.ir.function import Block, incoming
-from gass.isa import warpgroup
+from gass.isa import wgmma
 from gass.isa.effects import effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Reg
@@ -79,7 +79,7 @@ def regions_of(block: Block, live_out: set[Reg], timing: Timing) -> Iterator[Reg
 
 
 def _closes(instr: Instr) -> bool:
-    if instr.op in warpgroup.PRODUCTS or instr.op == "WARPGROUP":
+    if instr.op in wgmma.PRODUCTS or instr.op == "WARPGROUP":
         return False  # other work is best done while they are in flight
     return (effects(instr).pinned and instr.op != "EXIT") or instr.op == "WARPSYNC"
 

@@ -14,17 +14,17 @@ from typing import Final
 
 from gass.errors import InternalError
 from gass.ir.function import Function
-from gass.isa import commands, resizing, warpgroup
+from gass.isa import setmaxnreg, tma, wgmma
 from gass.isa.target import RESERVED_REGISTERS
 from gass.isa.timing import timing_for
+from gass.passes.analysis.budget import block_limits, register_limit
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.loops import Loops
 from gass.passes.analysis.occupancy import occupancy_steps
 from gass.passes.context import Context
-from gass.passes.regalloc.budget import block_limits, register_limit
-from gass.passes.schedule.lean import lean_order
+from gass.passes.schedule.fma_order import order_products
 from gass.passes.schedule.list_scheduler import Schedule, list_schedule
-from gass.passes.schedule.products import order_products
+from gass.passes.schedule.min_pressure import lean_order
 from gass.passes.schedule.region import Region, regions_of
 from gass.passes.schedule.streams import chain_transcendentals
 
@@ -39,7 +39,7 @@ _STEPS_TRIED: Final = 3
 def schedule(function: Function, context: Context, strategy: Strategy | None = None) -> None:
     timing, liveness = timing_for(context.target), Liveness(function)
     frequencies, limits = Loops(function).frequencies(), block_limits(function, context)
-    alone = commands.is_pipelined(function.instrs())
+    alone = tma.is_pipelined(function.instrs())
     plans = [
         _Plan(region, frequencies[block], _usable(function, limits[block]), alone)
         for block in function.blocks
@@ -48,7 +48,7 @@ def schedule(function: Function, context: Context, strategy: Strategy | None = N
     needed = max((plan.needed for plan in plans), default=0)
     steps = occupancy_steps(function, context.target, register_limit(function, context))
     fitting = [count for count in steps if _usable(function, count) >= needed] or [max(steps)]
-    if resizing.any_resize(function.instrs()):  # the occupancy is settled
+    if setmaxnreg.any_setmaxnreg(function.instrs()):  # the occupancy is settled
         fitting = [max(steps)]
 
     best: tuple[float, int, list[Schedule]] | None = None
@@ -125,8 +125,8 @@ class _Plan:
         """Called with rising counts."""
         if self.latest is None or self.latest.cramped:
             self.region.limits = {"R": min(registers, self.most) - self.gaps, **_OTHER_LIMITS}
-            if warpgroup.any_product(self.region.graph.instrs):  # half-made descriptors leave gaps
-                self.region.limits["UR"] -= warpgroup.DESCRIPTOR_ROOM
+            if wgmma.any_wgmma(self.region.graph.instrs):  # half-made descriptors leave gaps
+                self.region.limits["UR"] -= wgmma.DESCRIPTOR_ROOM
             self.latest = list_schedule(self.region, self.lean)
         return self.latest
 

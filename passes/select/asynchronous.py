@@ -6,7 +6,7 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.ir.generic import type_of
-from gass.isa import commands
+from gass.isa import tma
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, RZ, Imm, Operand
 from gass.passes.generic.rewriter import value_of
@@ -79,12 +79,10 @@ def _is_alone(s: Selector) -> bool:
 
 
 def _command(s: Selector, name: str, *words: Operand) -> None:
-    s.emit_for(
-        "", f"{name}.{commands.WORDS}", *(Imm(w.value) if type(w) is Imm else w for w in words)
-    )
+    s.emit_for("", f"{name}.{tma.WORDS}", *(Imm(w.value) if type(w) is Imm else w for w in words))
     command = s.out[-1]
-    if not (commands.is_repeatable(command) and not command.read()) and not _is_alone(s):
-        command.notes = {**command.notes, commands.IN_TURN: 1}
+    if not (tma.is_repeatable(command) and not command.read()) and not _is_alone(s):
+        command.notes = {**command.notes, tma.IN_TURN: 1}
 
 
 def _all_words(s: Selector, values: list[Operand]) -> list[Operand]:
@@ -129,7 +127,7 @@ def _arrive(s: Selector, instr: Instr) -> Words:
         s.emit_for("00", name, *operands)
         return [RZ, RZ]
     if exact and not _is_alone(s):
-        s.notes = {**s.notes, commands.IN_TURN: 1}
+        s.notes = {**s.notes, tma.IN_TURN: 1}
     return s.emit_for("RR", name, *operands)
 
 
@@ -171,19 +169,19 @@ def _cache_tensor_map(s: Selector, instr: Instr) -> None:
     )
 
 
-@rule("commit_bulk")
-def _commit_bulk(s: Selector, instr: Instr) -> None:
+@rule("bulk_commit_group")
+def _bulk_commit_group(s: Selector, instr: Instr) -> None:
     s.emit_for("", "UTMACMDFLUSH")
 
 
-@rule("release_registers")
-def _release_registers(s: Selector, instr: Instr) -> None:
+@rule("setmaxnreg_dec")
+def _setmaxnreg_dec(s: Selector, instr: Instr) -> None:
     gather(s, word(MASK))
     s.emit_for("", "USETMAXREG.DEALLOC.CTAPOOL", Imm(value_of(instr.srcs[0]) or 0))
 
 
-@rule("claim_registers")
-def _claim_registers(s: Selector, instr: Instr) -> Operand:
+@rule("setmaxnreg_inc")
+def _setmaxnreg_inc(s: Selector, instr: Instr) -> Operand:
     gather(s, word(MASK))
     count = Imm(value_of(instr.srcs[0]) or 0)
     (granted,) = s.emit_for("UP", "USETMAXREG.TRY_ALLOC.CTAPOOL", count)

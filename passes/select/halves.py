@@ -111,14 +111,14 @@ def _narrow(s: Selector, instr: Instr) -> Operand | Words | None:
     return quick or floats.convert(s, instr)
 
 
-@rule("to_byte_floats")
-def _to_byte_floats(s: Selector, instr: Instr) -> Operand:
+@rule("to_fp8")
+def _to_fp8(s: Selector, instr: Instr) -> Operand:
     name = f"F2FP.SATFINITE.{instr.mods[0].upper()}.F32.PACK_AB_MERGE_C"
     return s.emit(name, *s.sources(instr), RZ)
 
 
-@rule("from_byte_floats")
-def _from_byte_floats(s: Selector, instr: Instr) -> Operand:
+@rule("from_fp8")
+def _from_fp8(s: Selector, instr: Instr) -> Operand:
     return s.emit(f"F2FP.F16.{instr.mods[0].upper()}.UNPACK_B", *s.sources(instr))
 
 

@@ -62,23 +62,23 @@ def _tile_mods(instr: Instr, count: int) -> str:
     return spelled("16", "MT88" if "trans" in instr.mods else "M88", count > 1 and str(count))
 
 
-@rule("load_tiles")
-def _load_tiles(s: Selector, instr: Instr) -> Words:
+@rule("ldmatrix")
+def _ldmatrix(s: Selector, instr: Instr) -> Words:
     address, count = address_operands(s, instr.srcs[0]), len(instr.defs)
     gather(s, word(MASK))
     return s.emit_first("R" * count, [f"LDSM.{_tile_mods(instr, count)}"], *address)
 
 
-@rule("store_tiles")
-def _store_tiles(s: Selector, instr: Instr) -> None:
+@rule("stmatrix")
+def _stmatrix(s: Selector, instr: Instr) -> None:
     data = s.sources(instr)[1:]
     operands = [*address_operands(s, instr.srcs[0]), s.tuple_of(data)]
     gather(s, word(MASK))
     s.emit_first("", [f"STSM.{_tile_mods(instr, len(data))}"], *operands)
 
 
-@rule("transpose_tile")
-def _transpose_tile(s: Selector, instr: Instr) -> Operand:
+@rule("movmatrix")
+def _movmatrix(s: Selector, instr: Instr) -> Operand:
     tile = s.tuple_of(s.sources(instr))
     gather(s, word(MASK))
     return s.emit("MOVM.16.MT88", tile)
@@ -131,13 +131,13 @@ def _is_positive(s: Selector, amount: Operand) -> Operand:
     return s.emit("ISETP.NE.U32.AND", s.one(amount), RZ, test)
 
 
-@rule("commit_copies")
-def _commit_copies(s: Selector, instr: Instr) -> None:
+@rule("async_commit_group")
+def _async_commit_group(s: Selector, instr: Instr) -> None:
     s.emit_first("", ["LDGDEPBAR"])
 
 
-@rule("await_copies")
-def _await_copies(s: Selector, instr: Instr) -> None:
+@rule("async_wait_group")
+def _async_wait_group(s: Selector, instr: Instr) -> None:
     groups = min(value_of(instr.srcs[0]) or 0, _MOST_COPY_GROUPS)
     s.emit_first("", ["DEPBAR.LE"], Name("SB0"), Imm(groups))
     if "stored" in instr.mods:  # later loads must not hit stale lines in this cache

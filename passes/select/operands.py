@@ -12,7 +12,7 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.ir.function import Function
-from gass.isa import commands, warpgroup
+from gass.isa import tma, wgmma
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.logic import INPUTS, apply_table
@@ -58,7 +58,7 @@ def fit_operands(function: Function, context: Context) -> None:
         instrs, block.instrs = block.instrs, []
         fitter.out = block.instrs
         for instr in instrs:
-            takes_any = instr.op in ("LDC", "ULDC", "CALL") or commands.is_command(instr)
+            takes_any = instr.op in ("LDC", "ULDC", "CALL") or tma.is_tma(instr)
             if not takes_any and any(map(is_loose, instr.srcs)):
                 instr = fitter.fit(instr)
             block.instrs.append(instr)
@@ -104,10 +104,10 @@ class _Fitter:
         self.codec = codec_for(context.target)
         self.reads_constants = context.target.alu_reads_constants
         self.most_uniform = _UNIFORM_CONSTANTS
-        if warpgroup.any_product(function.instrs()):
-            self.most_uniform -= warpgroup.DESCRIPTOR_ROOM
-        if commands.any_command(function.instrs()):
-            self.most_uniform -= len(commands.OPERANDS)
+        if wgmma.any_wgmma(function.instrs()):
+            self.most_uniform -= wgmma.DESCRIPTOR_ROOM
+        if tma.any_tma(function.instrs()):
+            self.most_uniform -= len(tma.OPERANDS)
         if has_returning_calls(function):
             self.most_uniform = _UNIFORM_CONSTANTS_WITH_CALLS
         self.out: list[Instr] = []

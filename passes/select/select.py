@@ -26,7 +26,7 @@ from gass.passes.select import (
     matrices,
     memory,
     threads,
-    warpgroup,
+    wgmma,
     wide,
 )
 from gass.passes.select.selector import RULES, Selector, rule, word_count
@@ -41,7 +41,7 @@ __all__ = [
     "memory",
     "select_instructions",
     "threads",
-    "warpgroup",
+    "wgmma",
     "wide",
 ]
 

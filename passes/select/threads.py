@@ -84,15 +84,15 @@ def _sleep(s: Selector, instr: Instr) -> None:
     s.emit_for("", "NANOSLEEP", *s.sources(instr))
 
 
-@rule("await_grids")
-def _await_grids(s: Selector, instr: Instr) -> None:
+@rule("griddepcontrol_wait")
+def _griddepcontrol_wait(s: Selector, instr: Instr) -> None:
     """A target without the instruction never starts a grid before those ahead of it end."""
     if s.codec.has("ACQBULK"):
         s.emit_for("", "ACQBULK")
 
 
-@rule("release_grids")
-def _release_grids(s: Selector, instr: Instr) -> None:
+@rule("griddepcontrol_launch")
+def _griddepcontrol_launch(s: Selector, instr: Instr) -> None:
     """Without the instruction, the grids behind this one start when it ends."""
     if s.codec.has("PREEXIT"):
         s.notes = {**s.notes, "volatile": 1}

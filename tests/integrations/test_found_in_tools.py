@@ -49,7 +49,7 @@ def test_fp8_conversions_in_hardware_agree_with_those_in_software(name, device):
     results = []
     for arch, where in [(native, device), ("sm_86", "sim")]:
         module, data = gass.compile(BYTE_FLOATS.replace("FORMAT", name), arch), values.copy()
-        assert (name.upper() in module.sass) == TARGETS[arch].converts_byte_floats
+        assert (name.upper() in module.sass) == TARGETS[arch].has_fp8
         gass.launch(module, "k", 1, 1024, [data], device=where)
         results.append((data.view("u4")[::2], data.view("f2").reshape(-1, 4)[:, 2:]))
     np.testing.assert_equal(*results)

@@ -15,7 +15,7 @@ from gass.errors import LaunchError
 from gass.ir.function import Module, Parameter
 from gass.isa.target import target_named
 from gass.passes.context import Context
-from gass.passes.control.assign import assign_control
+from gass.passes.hazards.assign import assign_control
 from gass.passes.perturb.model import kernel_cost
 from gass.tune import Launch
 from gass.tune.code import KernelCode

@@ -24,7 +24,7 @@ from gass.cubin.build import describe_code, register_count, trailer
 from gass.cubin.image import Image, Kernel
 from gass.cubin.writer import write_cubin
 from gass.ir.function import Parameter
-from gass.isa import warpgroup
+from gass.isa import wgmma
 from gass.isa.codec import codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES, MAX_STALL, Control, Instr
 from gass.isa.operands import PT, Label, Operand, Reg, physical, ref
@@ -47,7 +47,7 @@ SET_PREDICATES: Final = "R2P PR, R20, 0x7f"
 ROW_BYTES: Final = 4 * values.THREADS
 _LEAST_REGISTERS: Final = 64
 _BOTH_SCOREBOARDS: Final = 0b11
-_WITHOUT_SCOREBOARDS: Final = frozenset({"CCTL", "WARPGROUP", *warpgroup.PRODUCTS})
+_WITHOUT_SCOREBOARDS: Final = frozenset({"CCTL", "WARPGROUP", *wgmma.PRODUCTS})
 
 
 @dataclass
@@ -70,7 +70,7 @@ def parse(text: str) -> Instr:
 
 
 def control_for(instr: Instr, stall: int = MAX_STALL, wait: int = _BOTH_SCOREBOARDS) -> Control:
-    waits = warpgroup.groups_left(instr) is None
+    waits = wgmma.groups_left(instr) is None
     control = Control(stall, stall > LONGEST_STALL_WITHOUT_YIELD, wait=wait * waits)
     if instr.op in ("LDGDEPBAR", "FENCE", "SYNCS", "USETMAXREG"):  # with no results, too
         control.write = 0

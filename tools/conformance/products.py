@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from gass.isa import warpgroup
+from gass.isa import wgmma
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, with_regs
 from tools.conformance.harness import CELL_BYTES, SOURCES_FROM, TARGET, Probe, parse, registers
@@ -89,7 +89,7 @@ def _shared_factors(a: str, b: str) -> list[str]:
 
 
 def _by_warpgroup(example: Instr) -> Probe:
-    (a, b, total), at = _types(example), warpgroup.descriptor_position(example)
+    (a, b, total), at = _types(example), wgmma.descriptor_position(example)
     places = [_FACTORS_FROM] * at + [48, _SUMS_FROM, 0]
     srcs = [*map(_moved, example.srcs, places), *example.srcs[len(places) :]]
     instr = Instr(example.op, example.mods, [_moved(example.defs[0], _SUMS_FROM)], srcs)
@@ -98,15 +98,15 @@ def _by_warpgroup(example: Instr) -> Probe:
     setup += _filled(_SUMS_FROM, len(sums), total)
     # All the warps of a group must agree on whether to accumulate.
     setup += ["S2UR UR52, SR_CTAID.X", "UISETP.NE.AND UP0, UPT, UR52, 0x1, UPT"]
-    closing = [] if warpgroup.closes_group(instr) else [warpgroup.empty_product()]
-    code = [*map(parse, setup), warpgroup.fence(), instr, *closing, warpgroup.wait(0)]
+    closing = [] if wgmma.closes_group(instr) else [wgmma.empty_wgmma()]
+    code = [*map(parse, setup), wgmma.fence(), instr, *closing, wgmma.wait(0)]
     return Probe(instr, "int", code, list(sums))
 
 
 def probe_of(example: Instr) -> Probe | None:
     if example.op in WARP_PRODUCTS:
         return _by_warp(example)
-    if example.op in warpgroup.PRODUCTS:
+    if example.op in wgmma.PRODUCTS:
         return _by_warpgroup(example)
     if example.op == "WARPGROUP":
         probe = _by_warpgroup(parse("HGMMA.64x8x16.F32 R24, gdesc[UR4], R24, gsb0"))

@@ -22,7 +22,7 @@ import numpy as np
 
 import gass
 from gass.cubin.reader import read_cubin
-from gass.isa import warpgroup
+from gass.isa import wgmma
 from gass.isa.instruction import INSTRUCTION_BYTES, Instr
 from gass.isa.target import MAX_BLOCK_THREADS, WARP_SIZE
 from tests.support.disassembler import disassemble
@@ -165,7 +165,7 @@ def _add_forms(suite: Suite, probes: list[tuple[str, Probe]], emitted: bool) -> 
     for form, probe in probes:
         groups[probe.subject.op, probe.pool].append((form, probe))
     for (op, pool), group in groups.items():
-        large = op in warpgroup.PRODUCTS or op == "WARPGROUP"
+        large = op in wgmma.PRODUCTS or op == "WARPGROUP"
         most = 1 if op == "EXIT" else _LARGE_PER_KERNEL if large else _FORMS_PER_KERNEL
         block = products.WARPGROUP_BLOCK if large else _FORM_BLOCK
         for number, chunk in enumerate(_chunks(group, most)):

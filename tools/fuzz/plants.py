@@ -128,13 +128,13 @@ PLANTS: Final = {
     ),
     "uniformity-split-warps": Plant("analysis.uniformity.Uniformity.converged", lambda *_: True),
     "uniformity-phis": Plant("analysis.uniformity.Uniformity._mark_phis", _nothing),
-    "reconvergence-barriers": Plant("machine.reconverge._Placer.place", _nothing),
+    "reconvergence-barriers": Plant("convergence.reconverge._Placer.place", _nothing),
     "scheduling-overlap": Plant("analysis.dependences._extent", _one_byte_each),
     "allocation-moves": Plant("regalloc.moves.Mover.sequence", _last_move_lost),
     "scoreboards-across-blocks": Plant(
-        "control.scoreboards._wait_masks", _no_waits_after_the_entry
+        "hazards.scoreboards._wait_masks", _no_waits_after_the_entry
     ),
-    "stalls-across-blocks": Plant("control.stalls._settle_edges", _nothing),
+    "stalls-across-blocks": Plant("hazards.stalls._settle_edges", _nothing),
     # Those below were once real.
     "unrolling-second-back-edge": Plant(
         "loop_form._single_latch",

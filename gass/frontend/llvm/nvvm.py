@@ -12,8 +12,8 @@ from gass.frontend.emitter import FALSE, i32, width_of
 from gass.frontend.llvm.scope import CALLS, Parts, Scope, rule
 from gass.frontend.llvm.syntax import Statement, Value
 from gass.frontend.ptx import inline
-from gass.frontend.ptx.meanings.matrices import BITS, WMMA_SHAPES
-from gass.frontend.ptx.meanings.threads import special_register
+from gass.frontend.ptx.lowering.matrices import BITS, WMMA_SHAPES
+from gass.frontend.ptx.lowering.threads import special_register
 from gass.frontend.ptx.use import Address, Argument, Use, fitted
 from gass.ir.generic import bit_width
 from gass.isa.operands import Imm, Operand

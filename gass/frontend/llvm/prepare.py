@@ -15,7 +15,7 @@ from gass.errors import CompileError, SourceError
 from gass.frontend.encoding import decode
 from gass.frontend.llvm import attributes, dialects, libdevice, maths, worker
 from gass.frontend.llvm.masking import NAME, Mask
-from gass.isa.driver import DRIVER_FUNCTIONS
+from gass.isa.abi import DRIVER_FUNCTIONS
 from gass.isa.target import Target
 from gass.limits import INTEGER_BITS, VALUE_SCALARS, require_within
 

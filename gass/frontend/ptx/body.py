@@ -15,8 +15,8 @@ from gass.frontend.calls import call_driver, driver_signature, emit_call
 from gass.frontend.emitter import TRUE, Emitter, constant, i32, width_of
 from gass.frontend.ptx.calls import CallGraph, CallSite, call_site
 from gass.frontend.ptx.frame import Frame, padded, word_count
-from gass.frontend.ptx.meanings.memory import lanes_of, space_of
-from gass.frontend.ptx.meanings.threads import special_register
+from gass.frontend.ptx.lowering.memory import lanes_of, space_of
+from gass.frontend.ptx.lowering.threads import special_register
 from gass.frontend.ptx.registers import Registers, Stretch
 from gass.frontend.ptx.syntax import (
     NOUNROLL,

@@ -9,7 +9,7 @@ from typing import Final, cast
 from gass.errors import CompileError, SourceError
 from gass.frontend.ptx.syntax import InitialAddress, Routine, Storage, Unit
 from gass.ir.function import AddressByte, Module, Space, Variable
-from gass.isa.driver import DRIVER_FUNCTIONS
+from gass.isa.abi import DRIVER_FUNCTIONS
 
 Definition = Routine | Storage
 

@@ -131,7 +131,7 @@ def _copy(b: Binding) -> Action:
     return copy
 
 
-def _commit_copies(b: Binding) -> Action:
+def _async_commit_group(b: Binding) -> Action:
     machine, control = b.machine, b.control
     scoreboard = (control.write if b.op == "LDGDEPBAR" else control.read) if control else None
 
@@ -185,7 +185,7 @@ OPERATIONS: Final[dict[str, Builder]] = {
     **{f"ST{letter}": _store for letter in SPACES},
     **dict.fromkeys(("LDC", "ULDC"), _load_constant),
     "LDGSTS": _copy,
-    **dict.fromkeys(("LDGDEPBAR", "UTMACMDFLUSH"), _commit_copies),
+    **dict.fromkeys(("LDGDEPBAR", "UTMACMDFLUSH"), _async_commit_group),
     "DEPBAR": _depbar,
     "QSPC": _query_space,
     "MEMBAR": _no_effect({"SC", "ALL", "VC", *HINTS}),

@@ -56,8 +56,8 @@ def pipeline(program: Program, context: Context) -> None:
 def _solve(program: Program, body: LoopBody, context: Context) -> tuple[Plan, int]:
     """Also says how much shared memory is left for staging the output."""
     options, machine = context.options, machine_for(context.target)
-    if not program.attrs["warp_groups"] and context.target.specific:
-        machine = machine_for(replace(context.target, specific=False))
+    if not program.attrs["warp_groups"] and context.target.has_wgmma:
+        machine = machine_for(replace(context.target, has_wgmma=False))
     others = sum(slot_bytes(q) for name, q in program.queues.items() if name not in body.fills)
     stages = any(can_stage(op) for op in program.body.walk())
     staging = staging_bytes(program) if stages and context.enabled("stage-output") else 0

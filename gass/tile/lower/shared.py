@@ -33,7 +33,7 @@ def stage_shared(program: Program, context: Context) -> None:
     for value in (operand for op in matmuls for operand in op.operands):
         need(1 not in value.type.shape, f"a matmul needs sides of 16 or more, unlike {value.type}")
     # Warp groups multiply 64 rows at a time. Smaller tiles use the warps' own instructions.
-    program.attrs["warp_groups"] = context.target.specific and all(
+    program.attrs["warp_groups"] = context.target.has_wgmma and all(
         op.result.type.shape[0] % WARP_GROUP_ROWS == 0 for op in matmuls
     )
     _Stager(program).stage(program.body, in_loop=False)

@@ -123,7 +123,7 @@ BLACKWELL: Final = replace(
 
 def machine_for(target: Target) -> Machine:
     """Plain sm_90 is modelled as Ampere, since only sm_90a has wgmma and setmaxnreg."""
-    if target.specific:
+    if target.has_wgmma:
         machine = HOPPER if target.sm < 100 else BLACKWELL
     else:
         machine = TURING if target.sm < 80 else AMPERE

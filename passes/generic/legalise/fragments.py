@@ -97,10 +97,10 @@ class _Access:
         if self.space == "shared" and self.fragment.tile_words == 1 and not self.scattered:
             starts = range(0, len(self.corners), _TILES_AT_ONCE)
             groups = (self.corners[at : at + _TILES_AT_ONCE] for at in starts)
-            return [word for corners in groups for word in self._load_tiles(corners)]
+            return [word for corners in groups for word in self._ldmatrix(corners)]
         return [word for corner in self.corners for word in self._load_own(corner)]
 
-    def _load_tiles(self, corners: list[Corner]) -> list[Reg]:
+    def _ldmatrix(self, corners: list[Corner]) -> list[Reg]:
         """Each eight lanes give the addresses of the lines of one tile."""
         b, first = self.b, self._place(corners[0])
         line: Operand = b.and_(self.lane, TILE_ROWS - 1)
@@ -109,7 +109,7 @@ class _Access:
             down, across = (new - old for new, old in zip(self._place(corner), first))
             chosen = b.and_(b.lshr(self.lane, bit), 1)
             line, byte = b.add(line, b.mul(chosen, down)), b.add(byte, b.mul(chosen, across))
-        name = named("load_tiles", "trans" * self.crosswise)
+        name = named("ldmatrix", "trans" * self.crosswise)
         return b.emit_many(name, ["i32"] * len(corners), self._address(line, byte, *first))
 
     def _load_own(self, corner: Corner) -> list[Operand]:
@@ -134,7 +134,7 @@ class _Access:
     def _turned(self, words: list[Operand]) -> list[Operand]:
         if not self.crosswise or self.scattered:
             return words
-        return [self.b.emit("transpose_tile", word, to="i32") for word in words]
+        return [self.b.emit("movmatrix", word, to="i32") for word in words]
 
     def _piece(self) -> tuple[list[str], dict[str, int | str]]:
         """The types and the notes of one of a lane's accesses."""

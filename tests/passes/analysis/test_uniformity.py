@@ -1,7 +1,7 @@
 import pytest
 
-from gass.passes.analysis.cycles import Cycles
 from gass.passes.analysis.divergence import Divergence, live_successors
+from gass.passes.analysis.loop_nest import Cycles
 from gass.passes.analysis.uniformity import Uniformity
 from tests.support.flow_text import Flow, random_graph
 

@@ -22,7 +22,7 @@ def _compile(name, without=None):
 
 def test_recomputing_lets_a_second_block_in():
     name = "triton_flash_attention"
-    assert _compile(name)[1].registers <= 128 < _compile(name, "recompute-after-loops")[1].registers
+    assert _compile(name)[1].registers <= 128 < _compile(name, "rematerialise")[1].registers
 
 
 def test_packed_predicates_are_ready_before_their_copies():

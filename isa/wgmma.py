@@ -1,0 +1,83 @@
+"""Warpgroup multiplications (wgmma), and the instructions that order them.
+
+Such a multiplication runs in the background, and owns its accumulator and any factor in registers
+until it is waited for. The last one of a *group* names the counter `gsb0`, and a wait lets only so
+many groups stay in flight. A fence comes between any other access to those registers and the
+multiplication.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Final
+
+from gass.isa.instruction import Instr
+from gass.isa.operands import RZ, UPT, URZ, Imm, Name, Reg, negated, ref
+
+PRODUCTS: Final = frozenset({"HGMMA", "IGMMA", "QGMMA", "BGMMA"})
+COUNTER: Final = Name("gsb0")
+MOST_GROUPS: Final = 7
+"""The greatest number that a wait can leave in flight."""
+LOWEST_REGISTER: Final = 24
+"""ptxas gives a multiplication no register below this one. The hardware accepts them."""
+DESCRIPTOR_ROOM: Final = 18
+"""The uniform registers to leave free for the descriptors of the next few multiplications."""
+AFTER_WAIT: Final = "after_wait"
+"""The note on an instruction that reads a multiplication's results."""
+LANDMARK: Final = "landmark"
+"""The note on an instruction that floating-point arithmetic is not to cross."""
+
+
+def fence() -> Instr:
+    return Instr("WARPGROUP", ("ARRIVE",))
+
+
+def wait(groups: int) -> Instr:
+    return Instr("WARPGROUP", ("DEPBAR", "LE"), srcs=[COUNTER, Imm(min(groups, MOST_GROUPS))])
+
+
+def empty_wgmma() -> Instr:
+    """A multiplication that does nothing but close a group."""
+    nothing = ref([RZ] * 2)
+    sources = [ref([URZ] * 4), nothing, negated(UPT), COUNTER]
+    return Instr("HGMMA", ("64x8x16", "F16"), [nothing], sources)
+
+
+def any_wgmma(instrs: Iterable[Instr]) -> bool:
+    return any(instr.op in PRODUCTS for instr in instrs)
+
+
+def is_fence(instr: Instr) -> bool:
+    return instr.op == "WARPGROUP" and instr.mods[0] == "ARRIVE"
+
+
+def groups_left(instr: Instr) -> int | None:
+    """If it is a wait, how many groups may still be in flight after it."""
+    if instr.op != "WARPGROUP" or is_fence(instr):
+        return None
+    count = instr.srcs[1]
+    assert isinstance(count, Imm)
+    return count.value
+
+
+def release_held(instr: Instr) -> None:
+    """Take from a fence or a wait the sources that it has only to keep their values allocated."""
+    instr.srcs = instr.srcs[: 0 if is_fence(instr) else 2]
+
+
+def closes_group(instr: Instr) -> bool:
+    return instr.op in PRODUCTS and instr.srcs[-1] == COUNTER
+
+
+def descriptor_position(product: Instr) -> int:
+    """The sources are A if it is in registers, the descriptors, the addend, and a predicate."""
+    return len(product.srcs) - closes_group(product) - 3
+
+
+def register_factor(product: Instr) -> list[Reg]:
+    """The registers that hold A, unless it is in shared memory."""
+    return [*product.srcs[0].regs] if descriptor_position(product) else []
+
+
+def owned(product: Instr) -> list[Reg]:
+    return product.written() + register_factor(product)

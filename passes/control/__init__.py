@@ -1,1 +1,0 @@
-"""Control codes: scoreboards, stalls, yield and reuse flags."""

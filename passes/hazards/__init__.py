@@ -1,0 +1,1 @@
+"""Control codes: scoreboards, stalls and reuse flags, and the fix for LDGSTS."""

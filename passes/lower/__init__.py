@@ -1,0 +1,1 @@
+"""Passes that spell out branches, calls and TMA instructions once registers are final."""

@@ -1,0 +1,1 @@
+"""Passes for wgmma, which runs in the background on registers that it owns meanwhile."""
