@@ -16,7 +16,7 @@ from benchmarks.variants import require_legal
 from gass.cubin.reader import read_cubin
 from gass.runtime.gpu import find_gpu, local_target
 from gass.runtime.stopwatch import Stopwatch
-from tests.support.nvidia import baseline_from_ptx
+from tools.support.nvidia import baseline_from_ptx
 
 THREADS = 1 << 18
 LEAST_SPEED = 0.8

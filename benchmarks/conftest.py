@@ -11,7 +11,7 @@ from benchmarks import calibration, libraries, records
 from benchmarks.rig import Rig, describe_gpu
 from benchmarks.workers import Worker
 from gass.compare.baseline import ptxas_version
-from tests.support import corpus
+from tools import corpus
 
 _STARTED = monotonic()
 _LOADING_SECONDS = 70

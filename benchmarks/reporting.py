@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import corpus
+from tools import corpus
 
 TIMED_CASES = [case.name for case in corpus.cases() if "bench" in case.spec]
 

@@ -17,7 +17,7 @@ from gass.cubin.reader import read_cubin
 from gass.errors import GassError
 from gass.runtime.gpu import find_gpu, local_target
 from gass.runtime.stopwatch import Stopwatch
-from tests.support import corpus
+from tools import corpus
 
 _PREPARING_SECONDS = 50
 _TIMING_SECONDS = 15

@@ -14,7 +14,8 @@ from gass.tune import Launch
 from gass.tune.search import Options
 from gass.tune.settings import Source
 from gass.tune.tuner import Tuner
-from tests.support import corpus, nvidia
+from tools import corpus
+from tools.support import nvidia
 
 
 @dataclass(frozen=True)

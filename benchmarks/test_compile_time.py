@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.reporting import report, reported
 from benchmarks.variants import MAIN, build, meaning
-from tests.support import corpus
+from tools import corpus
 
 _ARCH = "sm_90"
 _ROUNDS = 3

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.variants import MAIN, build
 from gass.compare.figures import figures_of
-from tests.support import corpus
+from tools import corpus
 
 _ARCH = "sm_86"
 

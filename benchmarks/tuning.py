@@ -22,7 +22,7 @@ from statistics import geometric_mean
 from benchmarks.rig import describe_gpu
 from benchmarks.searches import Build, Workshop, speed
 from benchmarks.workers import JobError, Worker, side_by_side
-from tests.support import corpus
+from tools import corpus
 
 SIP_CASES = ("triton_gemm_leaky_relu", "triton_flash_attention")
 SMALL_CASE = "nbody"

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from gass.runtime.gpu import Gpu, local_target
-from tests.support.nvidia import run_tool
+from tools.support.nvidia import run_tool
 
 os.environ["GASS_VALIDATE"] = "1"  # check the IR after every pass
 

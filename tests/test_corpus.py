@@ -9,8 +9,9 @@ import gass
 from gass.cubin.reader import read_cubin
 from gass.isa.codec import codec_for
 from gass.runtime.gpu import local_target
-from tests.support import corpus, nvidia
-from tests.support.disassembler import disassemble
+from tools import corpus
+from tools.support import nvidia
+from tools.support.disassembler import disassemble
 
 MAIN_TARGETS = ("sm_86", "sm_90")
 OTHER_TARGETS = ("sm_75", "sm_80", "sm_89")

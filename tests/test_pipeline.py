@@ -8,7 +8,7 @@ import pytest
 import gass
 from gass import Pipeline, PipelineError
 from gass.plugin import works_on
-from tests.support.corpus import case
+from tools.corpus import case
 
 SAXPY = case("saxpy").ir("sm_86")
 

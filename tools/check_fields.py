@@ -19,7 +19,7 @@ from gass.isa.form import read_mods
 from gass.isa.instruction import INSTRUCTION_BYTES, Control
 from gass.isa.layout import Layout, encode_control
 from gass.isa.target import TARGETS
-from tests.support.disassembler import disassemble
+from tools.support.disassembler import disassemble
 
 
 def field_bits(field, rng):

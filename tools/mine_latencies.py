@@ -16,9 +16,9 @@ from gass.isa.target import target_named
 from gass.isa.timing import PORTS, timing_for
 from gass.verify.distances import Rule, Rules, shortfalls
 from gass.verify.program import Program
-from tests.support.corpus import cases
-from tests.support.nvidia import baseline_of, ptxas
+from tools.corpus import cases
 from tools.dependent_ptx import dependent_ptx
+from tools.support.nvidia import baseline_of, ptxas
 
 _REACH = 26
 _RECORDED = ("sm_86", "sm_90")  # the targets that the whole corpus builds for

@@ -2,7 +2,7 @@
 
     python -m tools.mine_operands sm_90a [ROUNDS [CUBIN ...]]
 
-In each round, every line of tests/isa/provocations.txt that has a wide operand becomes a kernel,
+In each round, each line of tools/support/provocations.txt that has a wide operand becomes a kernel,
 with a random number of bystanders, and inputs that die at the instruction or outlive it.
 
 A row is a form, with the width of each operand. `2:8` says that operand 2 always starts at a
@@ -24,7 +24,7 @@ from gass.isa.codec import codec_for
 from gass.isa.fields import Register
 from gass.isa.instruction import INSTRUCTION_BYTES
 from gass.isa.layout import Layout
-from tests.isa.provoke import accepted, lines, statement
+from tools.support.provoke import accepted, lines, statement
 
 _MOST_BYSTANDERS = 24
 _WARPGROUP_TYPES = {

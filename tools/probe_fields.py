@@ -10,7 +10,7 @@ import re
 import sys
 from itertools import groupby
 
-from tests.support.disassembler import disassemble
+from tools.support.disassembler import disassemble
 
 BITS = range(16, 105)  # between the guard and the control code
 LONGEST_FIELD = 6

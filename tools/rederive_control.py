@@ -17,9 +17,9 @@ from gass.passes.context import Context
 from gass.passes.hazards.assign import assign_control
 from gass.verify import verify
 from gass.verify.program import Program
-from tests.support.control_codes import code_of
-from tests.support.corpus import case, cases
-from tests.support.nvidia import baseline_of
+from tools.corpus import case, cases
+from tools.support.control_codes import code_of
+from tools.support.nvidia import baseline_of
 
 
 def lift(kernel, target):

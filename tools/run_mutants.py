@@ -25,9 +25,9 @@ import gass
 from gass.cubin.reader import read_cubin
 from gass.verify import verify
 from gass.verify.program import Program
-from tests.support.corpus import case, cases
-from tests.support.nvidia import baseline_of, run_tool
+from tools.corpus import case, cases
 from tools.mutants import AIMED, blind, mutants, patched
+from tools.support.nvidia import baseline_of, run_tool
 from tools.taint import Taint
 
 VERSION = 1

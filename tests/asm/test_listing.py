@@ -12,8 +12,8 @@ from gass.cubin.reader import read_cubin
 from gass.cubin.writer import write_cubin
 from gass.errors import CompileError
 from gass.runtime.launch import launch
-from tests.support import corpus
-from tests.support.nvidia import baseline_of
+from tools import corpus
+from tools.support.nvidia import baseline_of
 
 # Between them: pointers in data, a jump table, calls, tensor cores, odd immediates, a 3-D grid.
 CASES = ["device_globals", "interpreter", "calls", "hgemm_wmma", "immediates", "stencil7"]

@@ -16,7 +16,7 @@ from gass.runtime.gpu import local_target
 from gass.verify import verify
 from tests.support.graphs import APPROXIMATE, EXACT, THREADS, RandomGraph
 from tests.support.markdown import ROOT, code_blocks, page
-from tests.support.nvidia import run_tool
+from tools.support.nvidia import run_tool
 
 ARCHS = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90"]
 

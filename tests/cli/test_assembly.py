@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from gass.cli.main import main
-from tests.support import corpus
-from tests.support.nvidia import baseline_of
+from tools import corpus
+from tools.support.nvidia import baseline_of
 
 SHAPE = ("--grid", "2", "--block", "4,1", "--device", "sim")
 

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import gass
 from gass.cli.main import main
 from gass.cubin.reader import read_cubin
-from tests.support import corpus
+from tools import corpus
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SAXPY = (EXAMPLES / "saxpy.ll").read_text()

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 import gass
 from gass.cli.main import main
-from tests.support.corpus import case
+from tools.corpus import case
 
 SAXPY = case("saxpy").ir("sm_86")
 COMPILE = ("compile", SAXPY, "--arch", "sm_90")

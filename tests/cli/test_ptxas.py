@@ -10,7 +10,7 @@ import pytest
 import gass
 from gass.cli.ptxas import main
 from gass.cubin.reader import read_cubin
-from tests.support.nvidia import tool
+from tools.support.nvidia import tool
 
 HEADER = ".version 8.7\n.target sm_75\n.address_size 64\n"
 

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from gass.cli.main import main
 from gass.cubin.writer import write_cubin
-from tests.support.control_codes import function_of, image_of
+from tools.support.control_codes import function_of, image_of
 
 
 def run(*args):

@@ -9,7 +9,8 @@ from gass.cli.main import main
 from gass.compare import baseline, comparison
 from gass.compare.results import first_difference
 from gass.runtime.gpu import local_target
-from tests.support import corpus, simulated_gpu
+from tests.support import simulated_gpu
+from tools import corpus
 
 SAXPY = corpus.case("saxpy").ir("sm_90")
 STORE = """.version 8.0

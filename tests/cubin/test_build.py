@@ -7,8 +7,8 @@ from gass.cubin.container import Code
 from gass.cubin.image import Kernel
 from gass.cubin.reader import read_cubin
 from gass.isa.codec import codec_for
-from tests.support import corpus
-from tests.support.nvidia import baseline_of
+from tools import corpus
+from tools.support.nvidia import baseline_of
 
 
 def facts(kernel):

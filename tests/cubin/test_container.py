@@ -20,8 +20,8 @@ from gass.cubin.writer import write_cubin
 from gass.errors import CompileError
 from gass.ir.function import Parameter, Variable
 from gass.isa.target import TARGETS
-from tests.support import corpus
-from tests.support.nvidia import baseline_of, ptxas, run_tool, tool
+from tools import corpus
+from tools.support.nvidia import baseline_of, ptxas, run_tool, tool
 
 PTX = """
 .version 8.0

@@ -10,8 +10,8 @@ from click.testing import CliRunner
 
 import gass
 from gass.cli.main import main
-from tests.support.corpus import case
 from tests.support.markdown import ROOT, assert_shows, code_blocks
+from tools.corpus import case
 
 EXAMPLES = sorted((ROOT / "examples" / "plugins").glob("*.py"))
 BLOCKS = code_blocks("plugins.md")

@@ -11,8 +11,8 @@ import numpy as np
 import gass
 from gass.ir.floats import FORMATS, PAIRS
 from gass.ir.generic import bit_width
-from tests.support import nvidia
-from tests.support.values import operands, same
+from tools.support import nvidia
+from tools.support.values import operands, same
 
 THREADS = 192
 _SLOT_BYTES = 8 * THREADS

@@ -15,7 +15,7 @@ from gass.ir.function import Parameter
 from gass.ir.text import print_module
 from gass.ir.validate import validate
 from gass.isa.target import TARGETS
-from tests.support.corpus import case
+from tools.corpus import case
 
 TID = "%t = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()"
 

@@ -5,7 +5,7 @@ import pytest
 import gass
 from gass.cubin.reader import read_cubin
 from tests.frontend.spellings import HEADER, module, result
-from tests.support import nvidia
+from tools.support import nvidia
 
 
 def gives(linkage, value):

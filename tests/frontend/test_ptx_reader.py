@@ -12,8 +12,8 @@ from gass.frontend.ptx import read_ptx
 from gass.ir.floats import FORMATS
 from gass.ir.validate import validate
 from gass.isa.target import TARGETS
-from tests.support import nvidia
-from tests.support.corpus import case
+from tools.corpus import case
+from tools.support import nvidia
 
 HEADER = ".version 8.7\n.target sm_80\n.address_size 64\n"
 

@@ -8,7 +8,7 @@ import pytest
 import gass
 from gass.cubin.reader import read_cubin
 from tests.frontend.spellings import HEADER, module, result
-from tests.support import nvidia
+from tools.support import nvidia
 
 EXPRESSIONS = {
     "017 + 0b101U + 0XfF + WARP_SZ": 15 + 5 + 255 + 32,

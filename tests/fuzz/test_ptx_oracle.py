@@ -7,11 +7,11 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from tests.support.values import operands
 from tools.fuzz.campaign import check_seeds
 from tools.fuzz.program import REGION, ROW, IllFormedError, Node, Program, sequence
 from tools.fuzz.ptx import oracle, spell
 from tools.fuzz.ptx.meanings import meaning
+from tools.support.values import operands
 
 LOOP = "and.b32 %r1, %lane, 1; L:; {}; sub.s32 %r1, %r1, 1; setp.eq.s32 %p1, %r1, 0; @%p1 bra L"
 """Odd lanes go round twice."""

@@ -8,8 +8,8 @@ import gass
 from gass import plugin
 from gass.cli.main import main
 from gass.interpreter.differences import by_chance, unexplained
-from tests.support.corpus import case
 from tests.support.thread_kernel import thread_kernel
+from tools.corpus import case
 
 SUMS = """
   jump loop

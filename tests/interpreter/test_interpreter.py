@@ -14,10 +14,10 @@ from gass.manager.reading import read_program
 from gass.manager.runner import run_passes
 from gass.pipeline import passes_to_come
 from gass.runtime.check_passes import Trial
-from tests.support.corpus import case
 from tests.support.generic import Interpreter, kernel
 from tests.support.thread_kernel import thread_kernel
-from tests.support.values import operands
+from tools.corpus import case
+from tools.support.values import operands
 
 STAGES = ["place-variables", "simplify-legal", "select", "reconverge", "allocate-registers"]
 LANES = np.arange(32)

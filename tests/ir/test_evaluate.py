@@ -9,7 +9,7 @@ import pytest
 
 from gass.ir.floats import FORMATS, ROUNDING_MODES
 from tests.support.generic import meaning
-from tests.support.values import operands, same
+from tools.support.values import operands, same
 
 NUMPY = {"f16": ("f2", "u2"), "f32": ("f4", "u4"), "f64": ("f8", "u8")}
 

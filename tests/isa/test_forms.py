@@ -8,10 +8,10 @@ from elftools.elf.elffile import ELFFile
 
 from gass.isa.codec import RAW, codec_for
 from gass.isa.target import TARGETS
-from tests.isa.provoke import INPUTS, provoked
-from tests.support.corpus import cases
-from tests.support.nvidia import baseline_of
 from tools.check_fields import disagreements, sample_words
+from tools.corpus import cases
+from tools.support.nvidia import baseline_of
+from tools.support.provoke import INPUTS, provoked
 
 ARCHS = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90a"]
 NEED_SM_80 = {"bf16_gelu", "half_math", "hgemm_mma", "warp_partial"}

@@ -12,8 +12,8 @@ from gass.compiler import finish
 from gass.manager.reading import read_program
 from gass.manager.runner import run_passes
 from gass.pipeline import passes_to_come
-from tests.support.corpus import case, cases
 from tests.support.markdown import code_blocks
+from tools.corpus import case, cases
 
 SAMPLES = Path(__file__).parent / "samples"
 """Text of version 1, which every later gass must read. Never write these again."""

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 import gass
 from gass.cli.main import main
-from tests.support import corpus
+from tools import corpus
 
 NAMES = "diamonds", "device_globals", "calls", "debug_build", "interpreter"
 SOURCES = [corpus.case(name).ir("sm_86") for name in NAMES]

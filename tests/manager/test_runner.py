@@ -6,8 +6,8 @@ import gass
 from gass import CompileError, InternalError, Pipeline, PipelineError
 from gass.passes.schedule import schedule
 from gass.plugin import RZ, Block, Imm, Instr, dependence_graph, physical, ref, works_on
-from tests.support.corpus import case
 from tests.support.markdown import ROOT
+from tools.corpus import case
 
 SAXPY = case("saxpy").ir("sm_86")
 

@@ -8,7 +8,7 @@ from gass.ir.floats import FORMATS
 from gass.ir.generic import bit_width
 from tests.support import semantics
 from tests.support.sweep import MACHINES, join, lanes, sweep
-from tests.support.values import any_value, edges, hard_quotients, hard_squares, operands
+from tools.support.values import any_value, edges, hard_quotients, hard_squares, operands
 
 INTEGERS = ["i1", "i8", "i16", "i32", "i48", "i64", "i128"]
 FLOATS = list(FORMATS)

@@ -12,7 +12,7 @@ import gass
 from gass.cubin.reader import read_cubin
 from gass.runtime.gpu import local_target
 from gass.sim import simulate
-from tests.support.nvidia import baseline_ptx
+from tools.support.nvidia import baseline_ptx
 
 MACHINES = ["sm_75", "sm_90", pytest.param("gpu", marks=pytest.mark.gpu)]
 THREADS = 64

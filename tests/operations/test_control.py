@@ -6,7 +6,7 @@ import pytest
 
 from gass.ir.generic import bit_width, signed
 from tests.support.sweep import MACHINES, Check, sweep
-from tests.support.values import operands
+from tools.support.values import operands
 
 pytestmark = pytest.mark.parametrize("machine", MACHINES)
 

@@ -9,7 +9,7 @@ from gass.ir.generic import bit_width
 from tests.support import semantics
 from tests.support.semantics import Operation
 from tests.support.sweep import MACHINES, Check, join, literal, llvm, split, sweep
-from tests.support.values import any_value, edges, operands
+from tools.support.values import any_value, edges, operands
 
 FAMILIES = [
     ["i32", "i32", "i32", "i32"],

@@ -10,7 +10,7 @@ from gass.ir.generic import bit_width
 from tests.support import semantics
 from tests.support.generic import updated
 from tests.support.sweep import MACHINES, Check, lanes, llvm, run, sweep
-from tests.support.values import operands
+from tools.support.values import operands
 
 pytestmark = pytest.mark.parametrize("machine", MACHINES)
 

@@ -8,7 +8,7 @@ from gass.ir.floats import FORMATS, ROUNDING_MODES
 from tests.support.generic import meaning
 from tests.support.semantics import intrinsic
 from tests.support.sweep import MACHINES, sweep
-from tests.support.values import hard_quotients, hard_squares, operands
+from tools.support.values import hard_quotients, hard_squares, operands
 
 pytestmark = pytest.mark.parametrize("machine", MACHINES)
 LETTERS = {"f32": "f", "f64": "d"}

@@ -6,7 +6,7 @@ from gass.cli.main import main
 from gass.cubin.reader import read_cubin
 from gass.pipeline import ALTERNATIVES
 from gass.verify.program import Program
-from tests.support import corpus
+from tools import corpus
 
 
 def compiled(case, *names):

@@ -14,9 +14,9 @@ from gass.isa.target import TARGETS
 from gass.report.code import Code
 from gass.report.occupancy import occupancy_of
 from gass.report.page import render
-from tests.support.corpus import case
 from tests.support.markdown import ROOT
-from tests.support.nvidia import baseline_of, baseline_ptx
+from tools.corpus import case
+from tools.support.nvidia import baseline_of, baseline_ptx
 
 SAXPY = case("saxpy").ir("sm_86")
 LOOP = """.sass 1

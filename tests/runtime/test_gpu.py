@@ -17,7 +17,7 @@ from gass.isa.target import TARGETS
 from gass.runtime import gpu
 from gass.runtime.launch import launch
 from gass.runtime.tensor_map import TensorMap
-from tests.support.nvidia import tool
+from tools.support.nvidia import tool
 
 OK = driver.CUresult.CUDA_SUCCESS
 

@@ -7,7 +7,7 @@ import pytest
 
 import gass
 from gass.runtime.gpu import local_target
-from tests.support import hopper, nvidia
+from tools.support import hopper, nvidia
 
 COMPILERS = ["gass", "ptxas"]
 

@@ -9,7 +9,7 @@ import pytest
 from gass.errors import LaunchError
 from gass.runtime.gpu import local_target
 from gass.runtime.launch import launch
-from tests.support.nvidia import ptxas
+from tools.support.nvidia import ptxas
 
 PTX = """
 .version 8.0

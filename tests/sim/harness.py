@@ -10,7 +10,7 @@ from gass.ir.function import Parameter
 from gass.isa.codec import codec_for
 from gass.isa.target import target_named
 from gass.sim import simulate
-from tests.support.nvidia import ptxas
+from tools.support.nvidia import ptxas
 
 # Leaves the thread's number in R0, and in R2:R3 the address of its word of the one buffer.
 _PROLOGUE = """

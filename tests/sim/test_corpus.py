@@ -6,8 +6,8 @@ import pytest
 from gass.cubin.reader import read_cubin
 from gass.sim import simulate
 from tests.support.control_flow import TABLE, THREADS, Generator, Writer, interpret
-from tests.support.corpus import case, cases
-from tests.support.nvidia import baseline, baseline_of
+from tools.corpus import case, cases
+from tools.support.nvidia import baseline, baseline_of
 
 RUNS = [(c, arch) for arch in ("sm_86", "sm_90") for c in cases(arch=arch)]
 # The other targets differ in their ABI and in some forms, which these cases cover.

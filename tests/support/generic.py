@@ -28,7 +28,7 @@ from gass.passes.context import Context
 from gass.passes.generic.legalise import legalise
 from gass.sim.machine import Launch, Machine
 from gass.sim.memory import Memory
-from tests.support.values import same
+from tools.support.values import same
 
 SHARED_WINDOW = 1 << 40
 _NARROW = {"u8": 1, "s8": 1, "u16": 2, "s16": 2}

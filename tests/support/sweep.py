@@ -15,7 +15,7 @@ from gass.cubin.reader import read_cubin
 from gass.ir.generic import bit_width
 from gass.runtime.gpu import local_target
 from gass.sim import simulate
-from tests.support.values import same
+from tools.support.values import same
 
 # The simulator as each architecture, and whichever GPU there is.
 MACHINES = ["sm_86", "sm_90", pytest.param("gpu", marks=pytest.mark.gpu)]

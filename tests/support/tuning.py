@@ -20,7 +20,7 @@ from gass.passes.perturb.model import kernel_cost
 from gass.tune import Launch
 from gass.tune.code import KernelCode
 from gass.tune.rigs import Rig
-from tests.support.control_codes import code_of, function_of
+from tools.support.control_codes import code_of, function_of
 
 # Each load is waited for before the next is issued.
 SERIAL = """

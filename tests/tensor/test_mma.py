@@ -7,8 +7,9 @@ import pytest
 
 import gass
 from gass.errors import CompileError
-from tests.support import matrices, nvidia
+from tests.support import matrices
 from tests.support.matrices import BITS, GPU, arch_of, names, registers
+from tools.support import nvidia
 
 MACHINES = ["sm_75", "sm_86", "sm_89", "sm_90", GPU]
 # Shape, the types of D, A, B and C, further modifiers, and the first generation to have it.

@@ -8,7 +8,7 @@ import pytest
 import gass
 from gass.cubin.reader import read_cubin
 from gass.sim import simulate
-from tests.support import hopper, nvidia
+from tools.support import hopper, nvidia
 
 
 def instructions(text, **options):

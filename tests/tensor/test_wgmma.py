@@ -7,8 +7,9 @@ import pytest
 
 import gass
 from gass.errors import CompileError
-from tests.support import corpus, matrices
+from tests.support import matrices
 from tests.support.matrices import BITS, GPU, encoded, names, registers
+from tools import corpus
 
 MACHINES = ["sm_90a", GPU]
 THREADS = 128

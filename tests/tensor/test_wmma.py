@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import gass
-from tests.support import matrices, nvidia
+from tests.support import matrices
 from tests.support.matrices import BITS, GPU, arch_of, encoded, names
+from tools.support import nvidia
 
 SHAPES = ("m16n16k16", "m32n8k16", "m8n32k16")
 _LAYOUTS = cycle(product(("row", "col"), repeat=3))

@@ -9,12 +9,12 @@ from gass.cubin.reader import read_cubin
 from gass.isa.latencies import DISTANCES
 from gass.runtime.gpu import local_target
 from gass.verify import verify
-from tests.support.corpus import cases
 from tools.conformance import census, distances, runner, scripts, values
 from tools.conformance.__main__ import main
 from tools.conformance.check import check
 from tools.conformance.harness import Harness, parse
 from tools.conformance.suite import Recording, Suite, build
+from tools.corpus import cases
 
 EMITTED = [
     "IADD3 R0, P0, R1, -R2, RZ",

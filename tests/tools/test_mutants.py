@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from gass.verify.program import Program
-from tests.support.control_codes import function_of, image_of
 from tools import run_mutants
 from tools.mutants import Mutant
+from tools.support.control_codes import function_of, image_of
 from tools.taint import Taint
 
 # The edit to the second instruction spoils R4, whose fate each case then decides.

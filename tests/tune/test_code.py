@@ -9,9 +9,10 @@ from gass.cubin.writer import write_cubin
 from gass.passes.perturb.anneal import Annealer
 from gass.tune.code import KernelCode
 from gass.tune.tuner import Tuner
-from tests.support import corpus, nvidia
 from tests.support.tuning import SERIAL, cubin_of
 from tests.test_corpus import check
+from tools import corpus
+from tools.support import nvidia
 
 SECOND_LOAD = 6
 

@@ -7,9 +7,10 @@ from click.testing import CliRunner
 from gass.cli.main import main
 from gass.cubin.reader import read_cubin
 from gass.tune.search import Search
-from tests.support import corpus, nvidia
 from tests.support.tuning import SERIAL, cubin_of, modelled
 from tests.test_corpus import check
+from tools import corpus
+from tools.support import nvidia
 
 LAUNCH = ("--grid", "1", "--block", "32", "x.npy")
 

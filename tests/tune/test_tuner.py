@@ -24,9 +24,10 @@ from gass.tune.testing import try_winner
 from gass.tune.timing import Timer
 from gass.tune.tuner import Tuner
 from gass.tune.workers import Workers
-from tests.support import corpus, tuning
+from tests.support import tuning
 from tests.support.tuning import SERIAL, cubin_of, modelled, serial_launch
 from tests.test_corpus import built, check
+from tools import corpus
 
 CUBIN = cubin_of(SERIAL)
 

@@ -7,7 +7,7 @@ import pytest
 from gass.cubin.image import Image, Kernel
 from gass.isa.target import target_named
 from gass.verify import verify
-from tests.support.control_codes import function_of, image_of
+from tools.support.control_codes import function_of, image_of
 
 
 def hazards(text, arch="sm_90", registers=255):

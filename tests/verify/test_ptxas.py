@@ -13,10 +13,10 @@ from gass.isa.target import target_named
 from gass.isa.timing import timing_for
 from gass.verify import verify
 from gass.verify.program import Program
-from tests.support.corpus import case
-from tests.support.nvidia import baseline_of, ptxas
+from tools.corpus import case
 from tools.mine_latencies import least_distances, ptxas_images, tabled
 from tools.mutants import AIMED, mutants, patched
+from tools.support.nvidia import baseline_of, ptxas
 
 ARCHES = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90")
 RANDOM_KERNELS = 80

@@ -68,10 +68,10 @@ def _uniform_choices() -> str:
 
 
 def compiled(fuzzed: int, corpus: bool = True) -> Iterator[bytes]:
-    from tests.support import hopper  # a machine that only runs the suite needs none of these
-    from tests.support.corpus import cases
+    from tools.corpus import cases
     from tools.fuzz import spell
     from tools.fuzz.campaign import Settings, batches
+    from tools.support import hopper  # a machine that only runs the suite needs none of these
 
     for case in cases(arch=_FAMILY) if corpus else ():
         yield gass.compile(case.ir(_FAMILY), case.target(_FAMILY), fmad=case.fmad).cubin

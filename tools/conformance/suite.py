@@ -25,10 +25,10 @@ from gass.cubin.reader import read_cubin
 from gass.isa import wgmma
 from gass.isa.instruction import INSTRUCTION_BYTES, Instr
 from gass.isa.target import MAX_BLOCK_THREADS, WARP_SIZE
-from tests.support.disassembler import disassemble
 from tools.conformance import distances, forms, products, values
 from tools.conformance.census import form_of
 from tools.conformance.harness import CODEC, TARGET, Harness, Probe, control_for, loaded_from
+from tools.support.disassembler import disassemble
 
 _FORMAT: Final = 1
 _FORMS_PER_KERNEL: Final = 200

@@ -28,9 +28,9 @@ import numpy as np
 import gass
 from gass.cubin.reader import read_cubin
 from gass.runtime import gpu as driver
-from tests.support.nvidia import tool
 from tools.fuzz.campaign import Compiled, Failure, Launch, digest
 from tools.fuzz.inputs import inputs_for
+from tools.support.nvidia import tool
 
 _FORMAT: Final = 2
 MODULES_PER_FILE: Final = 25

@@ -10,9 +10,9 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from tests.support.values import any_value, edges
 from tools.fuzz.program import REGION, ROW, THREADS
 from tools.fuzz.types import BFLOAT, DOUBLE, FLOAT, HALF, I8, I16, I32, I64, I128, Type
+from tools.support.values import any_value, edges
 
 Bytes = NDArray[np.uint8]
 

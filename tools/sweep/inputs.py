@@ -8,8 +8,8 @@ import random
 from functools import cache
 from typing import Final
 
-from tests.support.values import any_value
 from tools.fuzz.ptx.floats import FORMATS
+from tools.support.values import any_value
 from tools.sweep.forms import Mark
 from tools.sweep.types import BYTE_FLOATS, lanes_of, register_bits
 

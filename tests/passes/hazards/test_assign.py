@@ -11,11 +11,11 @@ from gass.isa.target import target_named
 from gass.passes.context import Context
 from gass.passes.hazards.assign import assign_control
 from gass.verify import verify
-from tests.support.control_codes import function_of, image_of
-from tests.support.corpus import case
-from tests.support.nvidia import baseline_of
+from tools.corpus import case
 from tools.mine_latencies import ptxas_images
 from tools.rederive_control import figures, rederived
+from tools.support.control_codes import function_of, image_of
+from tools.support.nvidia import baseline_of
 
 
 def assigned(text, arch="sm_90"):

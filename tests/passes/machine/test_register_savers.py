@@ -4,7 +4,7 @@ import re
 
 import gass
 from gass.pipeline import Pipeline
-from tests.support import corpus
+from tools import corpus
 
 
 def _compile(name, without=None):

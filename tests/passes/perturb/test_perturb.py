@@ -14,9 +14,10 @@ from gass.passes.perturb.model import Model, kernel_cost
 from gass.passes.perturb.window import open_window
 from gass.plugin import works_on
 from gass.tune.code import KernelCode
-from tests.support import corpus, nvidia
 from tests.support.tuning import SERIAL, cubin_of
 from tests.test_corpus import built, check
+from tools import corpus
+from tools.support import nvidia
 
 
 def instrs_of(cubin, kernel="k"):

@@ -7,8 +7,8 @@ from gass.cubin.reader import read_cubin
 from gass.isa.codec import codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES
 from gass.isa.operands import RZ
-from tests.support.corpus import case
-from tests.support.nvidia import baseline_of
+from tools.corpus import case
+from tools.support.nvidia import baseline_of
 
 
 def main_loop(cubin, kernel):

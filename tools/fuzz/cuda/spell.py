@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
-from tests.support.nvidia import tool
 from tools.fuzz.cuda.expressions import TYPES
 from tools.fuzz.inputs import CONSTANTS, section_of
 from tools.fuzz.program import (
@@ -27,6 +26,7 @@ from tools.fuzz.program import (
     needed,
 )
 from tools.fuzz.types import I32, I64
+from tools.support.nvidia import tool
 
 _WORDS: Final = ", ".join(map(hex, memoryview(CONSTANTS).cast("I")))
 _HEADER: Final = f"""using u8 = unsigned char; using u32 = unsigned; using u128 = unsigned __int128;

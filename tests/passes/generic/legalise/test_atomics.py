@@ -5,7 +5,7 @@ import pytest
 from gass.errors import CompileError
 from gass.ir.generic import bit_width
 from tests.support.generic import SHARED_WINDOW, Interpreter, kernel, legalised, updated
-from tests.support.values import operands, same
+from tools.support.values import operands, same
 
 INTEGER = ["add", "sub", "nand", "xchg", "smin", "umax", "inc", "dec", "usub_cond", "usub_sat"]
 FLOAT = ["fadd", "fsub", "fmin", "fmaximum", "xchg"]

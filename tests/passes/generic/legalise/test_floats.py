@@ -4,7 +4,7 @@ import pytest
 
 from gass.ir.floats import FORMATS, ROUNDING_MODES
 from tests.support.generic import Interpreter, assert_keeps_meaning, kernel, legalised
-from tests.support.values import edges, hard_quotients, hard_squares, operands
+from tools.support.values import edges, hard_quotients, hard_squares, operands
 
 VARIANTS = [(t, m) for t in ("f32", "f64") for m in ROUNDING_MODES]
 VARIANTS += [("f32", "rn.ftz"), ("f32", "rp.ftz")]

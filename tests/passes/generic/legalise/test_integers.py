@@ -8,7 +8,7 @@ from gass.ir.evaluate import evaluate
 from gass.ir.generic import bit_width
 from gass.isa.operands import Imm
 from tests.support.generic import Interpreter, assert_keeps_meaning, kernel, legalised
-from tests.support.values import any_value, edges, operands
+from tools.support.values import any_value, edges, operands
 
 TYPES = ["i1", "i7", "i16", "i32", "i40", "i64", "i96", "i200"]
 DIVISIONS = ["udiv", "urem", "sdiv", "srem"]

@@ -8,7 +8,7 @@ from gass.errors import CompileError
 from gass.ir.generic import bit_width
 from gass.isa.operands import Imm
 from tests.support.generic import Interpreter, kernel, legalised
-from tests.support.values import operands
+from tools.support.values import operands
 
 DATA = random.Random(0).randbytes(128)
 SHAPES = [

@@ -1,4 +1,4 @@
-"""The recorded cases in tests/corpus: IR from real front ends, launches, and a GPU's results."""
+"""The recorded cases: IR from real front ends, launches, and a GPU's results."""
 
 import runpy
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-ROOT = Path(__file__).resolve().parents[1] / "corpus"
+ROOT = Path(__file__).resolve().with_name("cases")
 
 
 @dataclass

@@ -4,7 +4,7 @@ import re
 import subprocess
 import tempfile
 
-from tests.support.nvidia import tool
+from tools.support.nvidia import tool
 
 _LINE = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;")
 _NOP = 0x000FC00000000000_0000000000007918

@@ -7,7 +7,7 @@ import tempfile
 from itertools import product
 from pathlib import Path
 
-from tests.support.nvidia import tool
+from tools.support.nvidia import tool
 
 _CACHE = Path(__file__).resolve().parents[2] / "build" / "provoked"
 _VPRINTF = ".extern .func (.param .b32 n) vprintf(.param .b64 format, .param .b64 values);"
