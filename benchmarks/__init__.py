@@ -1,1 +1,1 @@
-"""gass beside the baseline toolchain. docs/performance.md has the commands and the results."""
+"""gass beside the baseline toolchain. docs/results/performance.md has commands and results."""

@@ -19,7 +19,7 @@ from benchmarks import prebuilt, records, sections
 from gass.errors import LaunchError
 from gass.runtime.stopwatch import summarise, take_turns
 
-_PAGE = Path(__file__).parents[1] / "docs" / "tile-performance.md"
+_PAGE = Path(__file__).parents[1] / "docs" / "results/tile.md"
 DEVICE = "cuda"
 TOLERANCE = 5e-3
 """For the length of each row's error, over that of the row. f16's rounding gives about 3e-4."""

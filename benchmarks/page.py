@@ -1,4 +1,4 @@
-"""Fill in docs/performance.md, between its markers, and draw its chart, from the records alone."""
+"""Fill in docs/results/performance.md and draw its chart, from the records alone."""
 
 from pathlib import Path
 from statistics import fmean, geometric_mean, median, quantiles
@@ -6,7 +6,7 @@ from statistics import fmean, geometric_mean, median, quantiles
 from benchmarks import calibration, records, sections
 from benchmarks.chart import speed_chart
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs" / "results"
 _KINDS = ("compute-bound", "memory-bound", "divergent")
 _LESSER = {
     "schedule-critical-path": "Critical-path scheduler",

@@ -1,4 +1,4 @@
-"""An open compiler back end from LLVM IR to NVIDIA machine code. docs/api.md is the reference.
+"""An open compiler back end from LLVM IR to NVIDIA machine code. See docs/reference/api.md.
 
 Each name is imported when it is first used, so that a command loads only what it needs.
 """

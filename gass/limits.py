@@ -1,4 +1,4 @@
-"""How large an input may be. docs/limits.md lists these, with the limits that a target sets.
+"""How large an input may be. docs/reference/limits.md lists these, and those that a target sets.
 
 Each is far above what a real kernel needs. They turn a damaged or absurd input into a message,
 where it would otherwise run until the memory is gone.

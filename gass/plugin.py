@@ -1,4 +1,4 @@
-"""All that a plug-in may rely on: the IR's classes, and the analyses. See docs/plugins.md."""
+"""All that a plug-in may rely on: the IR's classes, and the analyses. See docs/guide/plugins.md."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""gass in place of ptxas, inside other tools. docs/integrations.md is the manual."""
+"""gass in place of ptxas, inside other tools. docs/guide/integrations.md is the manual."""

@@ -1,6 +1,6 @@
 """Tile programs: matmuls, attention and the like, written plainly and lowered by passes.
 
-docs/api.md is the reference. Each name is imported when it is first used.
+docs/reference/api.md is the reference. Each name is imported when it is first used.
 """
 
 from importlib import import_module

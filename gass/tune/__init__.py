@@ -1,4 +1,4 @@
-"""Search for a faster arrangement of a kernel. docs/tuning.md is the manual."""
+"""Search for a faster arrangement of a kernel. docs/guide/tuning.md is the manual."""
 
 from gass.tune.launch import Launch
 from gass.tune.tuner import tune

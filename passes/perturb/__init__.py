@@ -1,4 +1,4 @@
-"""Refine finished code by search. docs/tuning.md is the overview, and `anneal` the entry."""
+"""Refine finished code by search. docs/guide/tuning.md is the overview, and `anneal` the entry."""
 
 from gass.ir.function import Function
 from gass.passes.context import Context

@@ -343,7 +343,7 @@ def test_only_marked_regions_are_scheduled(registers, marked, order):
 
 
 def test_the_manual_examples_run():
-    manual = (Path(__file__).resolve().parents[2] / "docs" / "assembly.md").read_text()
+    manual = (Path(__file__).resolve().parents[2] / "docs" / "guide/assembly.md").read_text()
     x = np.arange(64, dtype="f4")
     scale = assemble(re.search(r"```\n(\.sass.*?)```", manual, re.DOTALL)[1], "sm_90")
     launch(scale, "scale", 2, 32, [x, 0.5], device="sim")

@@ -256,11 +256,11 @@ def test_the_example(device, capsys, monkeypatch):
 
 def test_the_page_runs_and_names_every_operation():
     names = {}
-    for language, text in code_blocks("bulk.md"):
+    for language, text in code_blocks("guide/bulk.md"):
         if language == "python":
             exec(text, names)
     np.testing.assert_array_equal(names["y"], np.maximum(names["x"] * np.float32([4, 5, 6]), 0))
-    assert [name for name in Graph.codes if f"`{name}`" not in page("bulk.md")] == []
+    assert [name for name in Graph.codes if f"`{name}`" not in page("guide/bulk.md")] == []
 
 
 @pytest.mark.gpu

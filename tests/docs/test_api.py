@@ -1,4 +1,4 @@
-"""docs/api.md names the public surface: all of it, nothing else, and with the right signatures."""
+"""docs/reference/api.md names the whole public surface and no more, with the right signatures."""
 
 import inspect
 import re
@@ -12,7 +12,7 @@ from tests.support.markdown import ROOT, page
 
 SECTIONS = {
     title: re.findall(r"`(\w+)(\(.*?\))?`", "".join(re.findall(r"(?m)^\| (`.*?) \|", body)))
-    for title, body in re.findall(r"(?m)^##+ (.*)\n((?:(?!#).*\n)*)", page("api.md"))
+    for title, body in re.findall(r"(?m)^##+ (.*)\n((?:(?!#).*\n)*)", page("reference/api.md"))
 }
 
 

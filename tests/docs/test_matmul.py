@@ -1,4 +1,4 @@
-"""The examples in docs/matmul.md run, and print what the page shows."""
+"""The examples in docs/guide/matmul.md run, and print what the page shows."""
 
 from click.testing import CliRunner
 
@@ -6,7 +6,7 @@ from gass.cli.main import main
 from tests.support.markdown import assert_shows, code_blocks
 from tests.support.tile_arrays import isolate
 
-BLOCKS = code_blocks("matmul.md")
+BLOCKS = code_blocks("guide/matmul.md")
 
 
 def test_the_python_examples(monkeypatch, tmp_path):

@@ -1,4 +1,4 @@
-"""The tutorial in docs/plugins.md, executed, and its examples on other kernels."""
+"""The tutorial in docs/guide/plugins.md, executed, and its examples on other kernels."""
 
 import re
 import shlex
@@ -14,7 +14,7 @@ from tests.support.markdown import ROOT, assert_shows, code_blocks
 from tools.corpus import case
 
 EXAMPLES = sorted((ROOT / "examples" / "plugins").glob("*.py"))
-BLOCKS = code_blocks("plugins.md")
+BLOCKS = code_blocks("guide/plugins.md")
 
 
 @pytest.fixture(autouse=True)

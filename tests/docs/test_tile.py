@@ -1,4 +1,4 @@
-"""The examples in docs/tile.md run, and the page lists the passes that there are."""
+"""The examples in docs/reference/tile.md run, and the page lists the passes that there are."""
 
 import re
 from pathlib import Path
@@ -10,8 +10,8 @@ from gass.tile.lower.passes import PASSES
 from tests.support.markdown import code_blocks
 from tests.support.tiles import executed
 
-BLOCKS = code_blocks("tile.md")
-PAGE = Path(__file__).parents[2] / "docs" / "tile.md"
+BLOCKS = code_blocks("reference/tile.md")
+PAGE = Path(__file__).parents[2] / "docs" / "reference/tile.md"
 
 
 def test_the_python_example():

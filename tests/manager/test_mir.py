@@ -134,7 +134,7 @@ def test_text_needs_no_history(state):
 
 
 def test_the_documented_example_runs():
-    assert_squares(dict(code_blocks("mir.md"))["mir"])
+    assert_squares(dict(code_blocks("reference/mir.md"))["mir"])
 
 
 @pytest.mark.parametrize(

@@ -9,5 +9,5 @@
     runner, coverage, gpu                   checking many
     reduce, plants                          shrinking a failure; bugs that must be caught
 
-docs/testing.md has the commands.
+docs/internals/testing.md has the commands.
 """

@@ -1,4 +1,4 @@
-"""MIR text: the IR in any state, printed and parsed. docs/mir.md gives the format."""
+"""MIR text: the IR in any state, printed and parsed. docs/reference/mir.md gives the format."""
 
 from gass.ir.text.parser import parse_module
 from gass.ir.text.printer import print_function, print_instr, print_module
