@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Final
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Final
 
-from gass.isa.instruction import Instr
+if TYPE_CHECKING:
+    from gass.isa.instruction import Instr
 
-_GLOBAL: Final = frozenset({"global"})
-_SHARED: Final = frozenset({"shared"})
-_LOCAL: Final = frozenset({"local"})
-_ALL: Final = _GLOBAL | _SHARED | _LOCAL
-_VISIBLE: Final = _GLOBAL | _SHARED
+GLOBAL: Final = frozenset({"global"})
+SHARED: Final = frozenset({"shared"})
+LOCAL: Final = frozenset({"local"})
+ALL: Final = GLOBAL | SHARED | LOCAL
+VISIBLE: Final = GLOBAL | SHARED
+"""What other threads can see."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,52 +35,16 @@ class Effects:
 
 
 PURE: Final = Effects()
-PINNED: Final = Effects(_ALL, _ALL, pinned=True)
-
-
-def _rows(names: str, effects: Effects) -> dict[str, Effects]:
-    return dict.fromkeys(names.split(), effects)
-
-
-_TABLE: Final = {
-    **_rows("LDG TEX TLD TLD4 TXD TXQ SULD", Effects(_GLOBAL)),
-    "LDS": Effects(_SHARED),
-    "LDL": Effects(_LOCAL),
-    "LD": Effects(_ALL),
-    **_rows("STG SUST", Effects(writes=_GLOBAL)),
-    "STS": Effects(writes=_SHARED),
-    "STL": Effects(writes=_LOCAL),
-    "ST": Effects(writes=_ALL),
-    **_rows("ATOMG REDG", Effects(_GLOBAL, _GLOBAL)),
-    "ATOMS": Effects(_SHARED, _SHARED),
-    **_rows("ATOM RED", Effects(_VISIBLE, _VISIBLE)),
-    "LDGSTS": Effects(_GLOBAL, _SHARED),
-    "LDSM": Effects(_SHARED, convergent=True, whole_warp=True),
-    "STSM": Effects(writes=_SHARED, convergent=True, whole_warp=True),
-    **_rows("MEMBAR ERRBAR CGAERRBAR CCTL FENCE LDGDEPBAR DEPBAR", Effects(_VISIBLE, _VISIBLE)),
-    "ACQBULK": Effects(_ALL, _ALL, pinned=True),
-    **_rows(
-        "SYNCS ARRIVES UTMALDG UTMASTG UTMAREDG UTMAPF UTMACCTL UTMACMDFLUSH UBLKCP UBLKRED UBLKPF",
-        Effects(_VISIBLE, _VISIBLE),
-    ),
-    **_rows("BAR WARPSYNC", Effects(_VISIBLE, _VISIBLE, convergent=True)),
-    **_rows("SHFL VOTE VOTEU MATCH REDUX ELECT", Effects(convergent=True)),
-    **_rows("HMMA IMMA BMMA QMMA DMMA MOVM", Effects(convergent=True, whole_warp=True)),
-    "B2R": Effects(_VISIBLE, _VISIBLE, convergent=True),
-    **_rows(
-        "BSSY BSYNC BREAK BMOV ENDCOLLECTIVE WARPGROUP HGMMA IGMMA QGMMA BGMMA USETMAXREG",
-        Effects(_ALL, _ALL, convergent=True, pinned=True),
-    ),
-    **_rows("BRA BRX CALL RET EXIT BPT YIELD NANOSLEEP NOP raw", PINNED),
-    **_rows("jump branch exit fallthrough", PINNED),
-}
+PINNED: Final = Effects(ALL, ALL, pinned=True)
 
 
 def effects(instr: Instr) -> Effects:
     """The note `volatile` gives a read the weight of a write, and pins a clock read."""
-    found = _TABLE.get(instr.op, PURE)
+    from gass.isa.opcodes import opcode_named
+
+    found = opcode_named(instr.op).effects
     if "volatile" in instr.notes:
-        return Effects(found.reads, found.reads | found.writes) if found is not PURE else PINNED
+        return PINNED if found is PURE else replace(found, writes=found.reads | found.writes)
     if instr.op == "LDG" and "CONSTANT" in instr.mods:
         return _READ_ONLY
     if instr.op == "LDC" and instr.read():

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Final
 
 from gass.errors import CompileError
+from gass.integers import ceil_div, round_up
+from gass.isa.operands import FILE_SIZES, Reg, physical
 
 WARP_SIZE: Final = 32
 MAX_BLOCK_THREADS: Final = 1024
@@ -16,10 +19,6 @@ RESERVED_REGISTERS: Final = 2
 """The hardware keeps the last two of a kernel's registers for its program counter."""
 MAX_ACCESS_OFFSET: Final = 1 << 23
 """A memory instruction adds an offset from minus this up to, but not including, this."""
-
-_REGISTERS_PER_SCHEDULER: Final = 16384
-_SCHEDULERS: Final = 4
-_REGISTER_GRANULE: Final = 8
 
 # Constant banks: the driver's and the parameters, `__constant__` data, and globals' addresses.
 DRIVER_BANK: Final = 0
@@ -84,6 +83,22 @@ class Target:
     """Where the parameters start if they take more than `SMALL_PARAM_BYTES`."""
     max_constant_bytes: int = 64 << 10
     max_local_bytes: int = 512 << 10
+    file_sizes: Mapping[str, int] = field(default_factory=FILE_SIZES.copy)
+    """How many registers of each file a thread can name, less the zero register."""
+    schedulers: int = 4
+    """The warp schedulers of a multiprocessor. Each has its own registers and pipes."""
+    registers_per_scheduler: int = 16384
+    register_granule: int = 8
+    """A thread is granted a multiple of this many registers."""
+    shared_granule: int = 128
+    """A block is granted a multiple of this many bytes."""
+
+    def zero_register(self, file: str) -> Reg:
+        """RZ, PT, URZ or UPT."""
+        return physical(file, self.file_sizes[file])
+
+    def registers(self, file: str) -> list[Reg]:
+        return [physical(file, index) for index in range(self.file_sizes[file])]
 
     def params_start(self, size: int) -> int:
         """Where a kernel's parameters start, if they take `size` bytes in all."""
@@ -91,13 +106,29 @@ class Target:
 
     def resident_warps(self, registers: int) -> int:
         """How many warps of a kernel with this register count fit on a multiprocessor."""
-        granted = -(-max(registers, 1) // _REGISTER_GRANULE) * _REGISTER_GRANULE
-        return min(self.max_warps, _REGISTERS_PER_SCHEDULER // (granted * WARP_SIZE) * _SCHEDULERS)
+        granted = round_up(max(registers, 1), self.register_granule)
+        each = self.registers_per_scheduler // (granted * WARP_SIZE)
+        return min(self.max_warps, each * self.schedulers)
 
     def registers_for(self, warps: int) -> int:
         """The greatest register count at which `warps` warps fit on a multiprocessor."""
-        each = _REGISTERS_PER_SCHEDULER // (-(-warps // _SCHEDULERS) * WARP_SIZE)
-        return min(MAX_REGISTERS, each // _REGISTER_GRANULE * _REGISTER_GRANULE)
+        each = self.registers_per_scheduler // (ceil_div(warps, self.schedulers) * WARP_SIZE)
+        return min(MAX_REGISTERS, each - each % self.register_granule)
+
+    def block_limits(self, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
+        """Occupancy: how many blocks fit on a multiprocessor, by each resource that limits them."""
+        warps = ceil_div(threads, WARP_SIZE)
+        limits = {"warp slots": self.max_warps // warps, "block slots": self.max_blocks}
+        if (by_registers := self.resident_warps(registers)) < self.max_warps:
+            limits["registers"] = by_registers // warps
+        if shared_bytes:
+            reserved = self.shared_per_multiprocessor - self.max_shared_per_block
+            granted = round_up(shared_bytes, self.shared_granule) + reserved
+            limits["shared memory"] = self.shared_per_multiprocessor // granted
+        return limits
+
+    def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> int:
+        return min(self.block_limits(threads, registers, shared_bytes).values())
 
 
 _SM_75 = Target(

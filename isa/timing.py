@@ -14,19 +14,17 @@ from typing import Final
 from gass.errors import CompileError
 from gass.isa.instruction import Instr
 from gass.isa.latencies import DISTANCES, Tables
+from gass.isa.opcode import Opcode
+from gass.isa.opcodes import OPCODES, opcode_named
 from gass.isa.operands import FILE_SIZES, Imm, Reg, physical
 from gass.isa.target import Target
-from gass.isa.units import MIN_STALLS, UNIT_OF, UNITS, VARIANTS
+from gass.isa.units import UNITS
 from gass.isa.units import Unit as Unit
 
 SCOREBOARD_DELAY: Final = 2
 """Cycles until a scoreboard is raised. A wait that comes sooner passes straight through."""
 BARRIER_DELAY: Final = 6
 """Cycles until BAR.DEFER_BLOCKING holds the warp. An access that comes sooner slips past it."""
-_ACCESSES: Final = frozenset(
-    {"LDS", "STS", "LDSM", "STSM", "ATOMS", "LDGSTS"}
-    | {"LDG", "STG", "ATOMG", "REDG", "LD", "ST", "ATOM", "RED"}
-)
 LONGEST_STALL_WITHOUT_YIELD: Final = 11
 
 _UNIT_KINDS: Final = dict.fromkeys(unit.kind for unit in UNITS[80].values())
@@ -59,8 +57,9 @@ class _Matrix(dict[int, list[int]]):
 
 def barrier_distance(earlier: Instr, later: Instr) -> int:
     """The cycles that must part a barrier from what it is to hold back, or else 0."""
-    is_late = earlier.op == "BAR" and "DEFER_BLOCKING" in earlier.mods and "ARV" not in earlier.mods
-    return BARRIER_DELAY if is_late and later.op in _ACCESSES else 0
+    mods, held = earlier.mods, OPCODES[later.op]
+    is_late = OPCODES[earlier.op].is_barrier and "DEFER_BLOCKING" in mods and "ARV" not in mods
+    return BARRIER_DELAY if is_late and held.access and held.space != "local" else 0
 
 
 class Timing:
@@ -71,14 +70,19 @@ class Timing:
         self.raw, self.waw, self.guarded_waw, self.war = map(_Matrix, DISTANCES[target.sm])
         self.horizon = max(m.longest for m in (self.raw, self.waw, self.guarded_waw, self.war))
         """No dependence of fixed latency reaches further than this."""
-        self._min_stalls = MIN_STALLS[target.sm]
+        self._min_stalls = {
+            name: stall
+            for name, opcode in OPCODES.items()
+            for since, stall in opcode.min_stalls.items()
+            if since <= target.sm
+        }
         self._known: dict[tuple[str, tuple[str, ...]], Unit] = {}
 
     def unit(self, instr: Instr) -> Unit:
         key = instr.op, instr.mods
         unit = self._known.get(key)
         if unit is None:
-            unit = self._known[key] = self.units[_unit_name(*key)]
+            unit = self._known[key] = self.units[_unit_name(opcode_named(instr.op), instr.mods)]
         return unit
 
     def min_stall(self, instr: Instr) -> int:
@@ -157,13 +161,13 @@ def matches(instr: Instr, pattern: str) -> bool:
     return instr.op == op and (not modifier or modifier in instr.mods)
 
 
-def _unit_name(op: str, mods: tuple[str, ...]) -> str:
-    if op not in UNIT_OF:
-        raise CompileError(f"the timing of {op} is unknown")
-    for names, unit in VARIANTS.get(op, {}).items():
+def _unit_name(opcode: Opcode, mods: tuple[str, ...]) -> str:
+    if not opcode.unit:
+        raise CompileError("the timing of generic operations is unknown")
+    for names, unit in opcode.variants.items():
         if any({*name.split(".")} <= {*mods} for name in names.split()):
             return unit
-    return UNIT_OF[op]
+    return opcode.unit
 
 
 def _is_factor(instr: Instr, reg: Reg) -> bool:

@@ -1,0 +1,65 @@
+"""Questions about one instruction that take its modifiers or its operands, besides its row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Final
+
+from gass.isa.instruction import Instr
+from gass.isa.opcodes import OPCODES
+from gass.isa.operands import Imm, Name, Operand
+
+_ACCESS_BYTES: Final = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
+
+
+def source(instr: Instr, role: str) -> Operand:
+    """The source with this role in the opcode's signature."""
+    return instr.srcs[OPCODES[instr.op].source_at[role]]
+
+
+def set_source(instr: Instr, role: str, operand: Operand) -> None:
+    instr.srcs[OPCODES[instr.op].source_at[role]] = operand
+
+
+def result(instr: Instr, role: str = "value") -> Operand:
+    return instr.defs[OPCODES[instr.op].result_at[role]]
+
+
+def number(instr: Instr, role: str) -> int:
+    """The value of a source that is always an immediate, such as an offset or a truth table."""
+    operand = source(instr, role)
+    assert isinstance(operand, Imm), f"the {role} of {instr!r} is no immediate"
+    return operand.value
+
+
+def address_registers(access: Instr) -> tuple[Operand, Operand]:
+    """The base and the uniform register. The address is their sum, plus the offset."""
+    return source(access, "base"), source(access, "uniform")
+
+
+def access_bytes(access: Instr) -> int:
+    """How many bytes a plain access moves for each lane."""
+    return next((_ACCESS_BYTES[mod] for mod in access.mods if mod in _ACCESS_BYTES), 4)
+
+
+def polls_mbarrier(instr: Instr) -> bool:
+    return OPCODES[instr.op].is_mbarrier and "PHASECHK" in instr.mods
+
+
+def invalidates_mbarrier(instr: Instr) -> bool:
+    return OPCODES[instr.op].is_mbarrier and "CCTL" in instr.mods
+
+
+def counted_scoreboards(instr: Instr) -> Iterator[int]:
+    """The scoreboards whose count matters to `instr`: it closes a group, or waits for some."""
+    opcode = OPCODES[instr.op]
+    if opcode.group_counter:
+        yield opcode.group_counter[1]
+    elif opcode.awaits_count:
+        yield from (int(src.name.removeprefix("SB")) for src in instr.srcs if type(src) is Name)
+
+
+def emptied_scoreboards(instr: Instr) -> int:
+    """The mask of the scoreboards that a counting wait also waits for in full."""
+    has_mask = OPCODES[instr.op].awaits_count and len(instr.srcs) % 2
+    return mask.value if has_mask and isinstance(mask := instr.srcs[-1], Imm) else 0
