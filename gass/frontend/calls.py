@@ -25,6 +25,7 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.frontend.emitter import Emitter, i32
+from gass.integers import round_up
 from gass.ir.builder import Builder
 from gass.ir.edit import remove_unreachable
 from gass.ir.function import Block, Function, Module, Symbol, Variable
@@ -144,7 +145,7 @@ class _Frame:
     offsets: dict[object, int] = field(default_factory=dict)
 
     def place(self, key: object, size: int, align: int) -> None:
-        self.offsets[key] = -(-self.size // align) * align
+        self.offsets[key] = round_up(self.size, align)
         self.size, self.align = self.offsets[key] + size, max(self.align, align)
 
 
@@ -323,7 +324,7 @@ def _link(kernel: Function, first: _Site, stack: Variable, stack_bytes: int) -> 
                 sites += routines[pointer].sites
     align = max((routine.frame.align for routine in routines.values()), default=1)
     for routine in routines.values():
-        routine.frame.size += -routine.frame.size % align
+        routine.frame.size = round_up(routine.frame.size, align)
         routine.save_across_calls()
 
     bottom, trap = Symbol(stack.name, "i32"), kernel.new_block()

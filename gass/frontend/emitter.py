@@ -12,7 +12,7 @@ from functools import cache
 from typing import Final
 
 from gass.errors import CompileError
-from gass.frontend.floats import float_bits
+from gass.float_bits import float_bits
 from gass.ir.function import Block, Function
 from gass.ir.generic import bit_width, is_integer, signed, type_of
 from gass.isa.instruction import NO_NOTES, Instr, Notes

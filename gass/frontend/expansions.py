@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Final
 
+from gass.float_bits import float_bits
 from gass.frontend.emitter import Emitter, constant, i32, width_of
-from gass.frontend.floats import float_bits
+from gass.ir.floats import FORMATS
 from gass.ir.generic import type_of
 from gass.isa.operands import Imm, Operand
-
-_FRACTION_BITS: Final = {"f16": 10, "bf16": 7, "f32": 23, "f64": 52}
 
 # The bits of `is_class`'s mask, as LLVM numbers them. Most have one for each sign.
 NAN: Final = 0x003
@@ -72,8 +70,8 @@ def round_away(e: Emitter, x: Operand) -> Operand:
 def is_class(e: Emitter, x: Operand, classes: int) -> Operand:
     """Whether a float is in any of the classes. Each class is one range of bit patterns."""
     kind, bits = type_of(x), e.bits(x)
-    sign, infinity = 1 << width_of(x) - 1, float_bits(math.inf, kind)
-    normal = 1 << _FRACTION_BITS[kind]
+    sign, infinity = 1 << width_of(x) - 1, FORMATS[kind].infinity
+    normal = FORMATS[kind].least_normal
     starts = [0, 1, normal, infinity, infinity + 1, infinity + normal // 2, sign]
     positive = [bool(classes >> bit & 1) for bit in (6, 7, 8, 9, 0, 1)]
     negative = [bool(classes >> bit & 1) for bit in (5, 4, 3, 2, 0, 1)]
@@ -89,13 +87,9 @@ def is_class(e: Emitter, x: Operand, classes: int) -> Operand:
     return reduce(lambda a, b: e.op("or", a, b), tests)
 
 
-def _bias(kind: str) -> int:
-    return float_bits(1.0, kind) >> _FRACTION_BITS[kind]
-
-
 def _power_of_two(e: Emitter, exponent: Operand, kind: str) -> Operand:
-    biased = e.resize(e.op("add", exponent, _bias(kind)), "i64" if kind == "f64" else "i32")
-    return e.bitcast(e.shift("shl", biased, _FRACTION_BITS[kind]), kind)
+    biased = e.resize(e.op("add", exponent, FORMATS[kind].bias), "i64" if kind == "f64" else "i32")
+    return e.bitcast(e.shift("shl", biased, FORMATS[kind].fraction_bits), kind)
 
 
 def _clamped(e: Emitter, value: Operand, least: int, most: int) -> Operand:
@@ -111,7 +105,7 @@ def ldexp(e: Emitter, x: Operand, power: Operand) -> Operand:
         power = _clamped(e, power, -(1 << 16), 1 << 16)
     fraction, exponent = frexp(e, x)
     power = _clamped(e, e.resize(power, "i32", sign=True), -(1 << 16), 1 << 16)
-    limit = 2 * (_bias(kind) - 2)
+    limit = 2 * (FORMATS[kind].bias - 2)
     total = _clamped(e, e.op("add", exponent, power), -limit, limit)
     first = e.shift("ashr", total, 1)
     partial = e.op("fmul", fraction, _power_of_two(e, first, kind))
@@ -124,12 +118,12 @@ def frexp(e: Emitter, x: Operand) -> tuple[Operand, Operand]:
     if width_of(x) == 16:
         fraction, exponent = frexp(e, e.make("fcvt", "f32", x))
         return e.make("fcvt", kind, fraction), exponent
-    places, bias = _FRACTION_BITS[kind], _bias(kind)
+    places, bias = FORMATS[kind].fraction_bits, FORMATS[kind].bias
     tiny = is_class(e, x, SUBNORMAL)
     bits = e.bits(e.select(tiny, e.op("fmul", x, 2.0**places), x))
     field = e.op("and", e.resize(e.shift("lshr", bits, places), "i32"), 2 * bias + 1)
     exponent = e.op("sub", field, e.select(tiny, i32(bias - 1 + places), bias - 1))
-    cleared = e.op("and", bits, ~float_bits(math.inf, kind))
+    cleared = e.op("and", bits, ~FORMATS[kind].infinity)
     fraction = e.bitcast(e.op("or", cleared, Imm(float_bits(0.5, kind), type_of(bits))), kind)
     ordinary = is_class(e, x, NORMAL | SUBNORMAL)
     return e.select(ordinary, fraction, x), e.select(ordinary, exponent, 0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gass.errors import CompileError
+from gass.integers import round_up
 from gass.ir.function import Function, Parameter
 from gass.isa.target import Target
 
@@ -15,7 +16,8 @@ def add_parameter(function: Function, target: Target, size: int, align: int) -> 
     It is aligned within the constant bank, where the first parameter's place is less strictly so.
     """
     end = function.params[-1].offset + function.params[-1].size if function.params else 0
-    function.params.append(Parameter(end + -(target.params_at + end) % align, size))
+    offset = round_up(target.params_at + end, align) - target.params_at
+    function.params.append(Parameter(offset, size))
     return function.params[-1].offset
 
 

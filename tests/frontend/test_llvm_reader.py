@@ -330,6 +330,19 @@ def test_no_pattern_reaches_into_strings_names_or_comments():
     assert [variables[f"s{n}"].data.decode() for n in range(len(DECOYS))] == DECOYS
 
 
+def test_libdevice_is_found_in_a_toolkit_and_then_in_conda(monkeypatch, tmp_path):
+    toolkit, conda = (tmp_path / root / libdevice.IN_TOOLKIT for root in ("toolkit", "conda"))
+    for path in (toolkit, conda):
+        path.parent.mkdir(parents=True)
+        path.touch()
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "toolkit"))
+    monkeypatch.setenv("CONDA_PREFIX", str(tmp_path / "conda"))
+    monkeypatch.setattr("site.getsitepackages", list)
+    monkeypatch.setattr("site.ENABLE_USER_SITE", False)
+    assert libdevice.find() == str(toolkit)
+    assert list(libdevice._candidates())[-1] == str(conda)
+
+
 def test_a_missing_libdevice_is_explained(monkeypatch):
     monkeypatch.setattr(libdevice, "_candidates", lambda: iter(()))
     text = kernel("call float @__nv_expf(float 1.0)", before="declare float @__nv_expf(float)")

@@ -26,7 +26,7 @@ _NO_FENCE: Final = "before sm_90, ptxas writes a word of zeros for a fence in on
 EXPLANATIONS: Final = [Explanation(*row) for row in (
     ("failed", "", r"CompileError.* (textures and surfaces|clusters|multimem addresses"
      r"|sparse matrices|bulk reductions|changes to tensor maps|performance counters"
-     r"|warpgroup products of single bits) are not supported|%reserved_smem_offset_\w+ is not",
+     r") are not supported|(wgmma on single bits|%reserved_smem_offset_\w+) is not",
      "gass lacks these hardware features, and refuses each by name"),
 
     ("unspecified", r"^(div|rem)\.[us]", "", "division by zero gives any value"),

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import math
 import re
-import struct
 from typing import Final
 
 from gass.errors import SourceError
-from gass.frontend.floats import float_bits, float_value
+from gass.float_bits import float_bits, float_value
 from gass.frontend.llvm.masking import NAME, Mask
 
 TRIPLE: Final = "nvptx64-nvidia-cuda"
@@ -124,5 +123,5 @@ def _hexadecimal(bits: int, kind: str) -> str:
         if bits >> 23 & 0xFF == 0xFF:
             bits = bits >> 31 << 63 | 0x7FF << 52 | (bits & 0x7FFFFF) << 29
         else:
-            bits = int.from_bytes(struct.pack(">d", float_value(bits & 0xFFFFFFFF, kind)))
+            bits = float_bits(float_value(bits & 0xFFFFFFFF, kind), "f64")
     return f"0x{bits:016X}"

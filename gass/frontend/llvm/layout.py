@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Final, Literal
 
 from gass.errors import CompileError
+from gass.integers import ceil_div, round_up
 from gass.limits import VALUE_SCALARS, require_within
 
 _SPACES: Final = {
@@ -79,10 +80,6 @@ class Type:
 VOID: Final = Type("void")
 
 
-def aligned(offset: int, align: int) -> int:
-    return -(-offset // align) * align
-
-
 def _power_of_two(at_least: int) -> int:
     return 1 << max(at_least - 1, 0).bit_length()
 
@@ -110,7 +107,7 @@ class Layout:
             raise CompileError(f"the type {name} is not supported")
         bits, aligns = int(name[1:]), self._integer_aligns
         align = aligns[min((width for width in aligns if width >= bits), default=max(aligns))]
-        return Type("scalar", aligned(-(-bits // 8), align), align, name)
+        return Type("scalar", round_up(ceil_div(bits, 8), align), align, name)
 
     def pointer(self, number: int) -> Type:
         if number not in _SPACES:
@@ -120,7 +117,7 @@ class Layout:
 
     @staticmethod
     def vector(element: Type, count: int) -> Type:
-        size = _power_of_two(-(-count // 8) if element.kind == "i1" else count * element.size)
+        size = _power_of_two(ceil_div(count, 8) if element.kind == "i1" else count * element.size)
         return Type("vector", size, size, element.kind, element.space, [element], count=count)
 
     @staticmethod
@@ -131,7 +128,7 @@ class Layout:
     def struct(fields: list[Type], packed: bool) -> Type:
         offsets, end = [], 0
         for member in fields:
-            offsets.append(end if packed else aligned(end, member.align))
+            offsets.append(end if packed else round_up(end, member.align))
             end = offsets[-1] + member.size
         align = 1 if packed else max((member.align for member in fields), default=1)
-        return Type("struct", aligned(end, align), align, members=fields, offsets=offsets)
+        return Type("struct", round_up(end, align), align, members=fields, offsets=offsets)

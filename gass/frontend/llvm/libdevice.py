@@ -12,6 +12,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Final
@@ -62,6 +63,12 @@ def _candidates() -> Iterator[str]:
             yield from sorted(glob.glob(os.path.join(glob.escape(folder), pattern)), reverse=True)
     yield from sorted(glob.glob(f"/usr/local/cuda-*/{IN_TOOLKIT}"), reverse=True)
     yield f"/usr/lib/nvidia-cuda-toolkit/libdevice/{_FILE}"
+    # NVIDIA's own search knows conda, and follows its wheels' layout. It comes last because it
+    # prefers a wheel to CUDA_HOME, overlooks PYTHONPATH, and is slow to import.
+    from cuda import pathfinder
+
+    with suppress(pathfinder.BitcodeLibNotFoundError):
+        yield pathfinder.locate_bitcode_lib("device").abs_path
 
 
 @cache

@@ -11,6 +11,7 @@ from gass.frontend.llvm.layout import Type
 from gass.frontend.llvm.scope import CALLS, INSTRUCTIONS, Parts, Scope, rule
 from gass.frontend.llvm.syntax import Statement, Value
 from gass.frontend.llvm.variables import element_offset, literal_index
+from gass.integers import round_up
 from gass.ir.function import Symbol, Variable
 from gass.ir.generic import bit_width, is_integer, type_of
 from gass.isa.operands import Imm, Operand
@@ -88,7 +89,7 @@ def _stored_as(piece: Type) -> list[str]:
     if piece.space:
         return [f"i{(piece.members[0] if piece.members else piece).size * 8}"] * piece.count
     if (bits := bit_width(piece.kind)) % 8 or (piece.count > 1 and bits & (bits - 1)):
-        return [f"i{-(-bits * piece.count // 8) * 8}"]
+        return [f"i{round_up(bits * piece.count, 8)}"]
     return piece.parts
 
 

@@ -1,4 +1,4 @@
-"""NVVM's intrinsics. Most are one PTX instruction by another name, and borrow its meaning."""
+"""NVVM's intrinsics. Most are one PTX instruction by another name, and borrow its lowering."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _FLOAT: Final = r"(f|d|f32|f64|b?f16(?:x2)?|v2b?f16)"
 _INTEGER: Final = r"(u?s|u?i|u?ll)"
 _ROUND: Final = r"(r[nzmp])"
 _MODS: Final = r"((?:\.(?:ftz|sat|relu|satfinite))*)"
-_BYTE_FLOATS: Final = r"(e4m3x2|e5m2x2)"
+_FP8_PAIRS: Final = r"(e4m3x2|e5m2x2)"
 
 _ORDERED: Final = (
     r"(\.relaxed)?\.scope(\.\w+)\.space\.\w+"  # a cluster's shared memory is its block's
@@ -64,8 +64,8 @@ ROWS: Final = [
     _Row(rf"(f|d)2{_INTEGER}\.{_ROUND}{_MODS}", "cvt.{2}i{3}.{1}.{0}"),
     _Row(rf"(f|d|u?i|u?ll)2(f|d|h|b?f16|tf32)\.(rna|r[nzmp]){_MODS}", "cvt.{2}{3}.{1}.{0}"),
     _Row(rf"ff2(b?f16x2)\.{_ROUND}{_MODS}", "cvt.{1}{2}.{0}.f32"),
-    _Row(rf"f?(f|f16x2)\.to\.{_BYTE_FLOATS}\.rn{_MODS}", "cvt.rn.satfinite{2}.{1}.{0}"),
-    _Row(rf"{_BYTE_FLOATS}\.to\.f16x2\.rn{_MODS}", "cvt.rn{1}.f16x2.{0}"),
+    _Row(rf"f?(f|f16x2)\.to\.{_FP8_PAIRS}\.rn{_MODS}", "cvt.rn.satfinite{2}.{1}.{0}"),
+    _Row(rf"{_FP8_PAIRS}\.to\.f16x2\.rn{_MODS}", "cvt.rn{1}.f16x2.{0}"),
     # Integers
     _Row(rf"mulhi\.{_INTEGER}", "mul.hi.{0}"),
     _Row(rf"mul24\.{_INTEGER}", "mul24.lo.{0}"),

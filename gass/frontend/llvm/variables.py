@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import struct
 from typing import Final, cast
 
 from gass.errors import CompileError
+from gass.float_bits import float_bits, float_value
 from gass.frontend.calls import function_pointer, undefined_pointer
 from gass.frontend.emitter import address_type
-from gass.frontend.floats import float_bits
 from gass.frontend.llvm.layout import Type
 from gass.frontend.llvm.parser import Source
 from gass.frontend.llvm.syntax import Statement, Value, plain_name, unescaped
@@ -34,7 +33,7 @@ def literal_bits(text: str, kind: str) -> int:
         return bits
     if bits >> 52 & 0x7FF == 0x7FF:
         return bits >> 63 << 31 | 0xFF << 23 | bits >> 29 & 0x7FFFFF
-    return float_bits(struct.unpack(">d", bits.to_bytes(8))[0], kind)
+    return float_bits(float_value(bits, "f64"), kind)
 
 
 def literal_index(value: Value) -> int | None:

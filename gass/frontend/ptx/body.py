@@ -30,7 +30,7 @@ from gass.frontend.ptx.syntax import (
     Storage,
     Term,
 )
-from gass.frontend.ptx.use import Address, Argument, Use, fitted, meaning_of
+from gass.frontend.ptx.use import Address, Argument, Use, fitted, lowering_of
 from gass.ir.function import UNDEF
 from gass.ir.generic import bit_width, type_of
 from gass.isa.instruction import NO_NOTES
@@ -201,11 +201,11 @@ class _Body:
 
     def _operation(self, statement: Instruction) -> None:
         name, terms = statement.name, statement.operands
-        meaning, guard = meaning_of(name), self._guard(statement)
-        if meaning.writes and not terms:
+        lowering, guard = lowering_of(name), self._guard(statement)
+        if lowering.writes and not terms:
             raise CompileError(f"too few operands for '{name}'")
-        targets = self._destinations(terms[0]) if meaning.writes else []
-        terms = terms[meaning.writes - meaning.updates :]
+        targets = self._destinations(terms[0]) if lowering.writes else []
+        terms = terms[lowering.writes - lowering.updates :]
         if ".param" in name and terms:
             place = terms[0].base if isinstance(terms[0], Offset) else terms[0]
             if isinstance(place, Storage) and self.frame.in_registers(place):
@@ -219,7 +219,7 @@ class _Body:
         if isinstance(guard, Imm):
             if guard.value:
                 self.registers.current.values.update(self._outcome(use, targets))
-        elif meaning.pure:
+        elif lowering.pure:
             self._write_if(guard, self._outcome(use, targets))
         else:
             self._run_if(guard, use, targets)

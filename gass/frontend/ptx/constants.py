@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, Final
 
-from gass.frontend.floats import float_value
+from gass.float_bits import float_value
 from gass.frontend.ptx.lexer import Tokens
 from gass.frontend.ptx.use import FloatLiteral
 from gass.ir.generic import bit_width, signed

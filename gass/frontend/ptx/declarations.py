@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Final
 
+from gass.float_bits import float_value
 from gass.frontend.emitter import constant
-from gass.frontend.floats import float_value
 from gass.frontend.ptx.constants import Constant, read_constant, read_count, read_integer, widened
 from gass.frontend.ptx.lexer import Tokens, is_directive, is_name
 from gass.frontend.ptx.scopes import Scopes

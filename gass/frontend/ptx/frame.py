@@ -14,6 +14,7 @@ from gass.frontend.emitter import Emitter, i32, width_of
 from gass.frontend.ptx.registers import Registers
 from gass.frontend.ptx.syntax import Register, Storage, Term
 from gass.frontend.ptx.use import Address, fitted
+from gass.integers import ceil_div, round_up
 from gass.ir.function import Symbol, Variable
 from gass.ir.generic import bit_width
 from gass.isa.operands import Operand
@@ -22,7 +23,7 @@ from gass.isa.operands import Operand
 def word_count(holder: Term) -> int:
     """Of a parameter, a register or a vector of registers."""
     bits = 8 * holder.size if isinstance(holder, Storage) else _bits(_lanes(holder))
-    return -(-bits // 32)
+    return ceil_div(bits, 32)
 
 
 def padded(words: Sequence[Operand], holder: Term) -> list[Operand]:
@@ -68,7 +69,7 @@ class Frame:
     # Whole parameters, as words
 
     def words(self, value: Operand) -> list[Operand]:
-        return self._e.unpack(fitted(self._e, value, f"i{-(-width_of(value) // 32) * 32}"), "i32")
+        return self._e.unpack(fitted(self._e, value, f"i{round_up(width_of(value), 32)}"), "i32")
 
     def read(self, holder: Term) -> list[Operand]:
         e, read = self._e, self._registers.read
@@ -100,7 +101,7 @@ class Frame:
     # Parts of a parameter that is in registers. What lies beyond its end is junk, as for ptxas.
 
     def extract(self, parameter: Storage, at: int, kind: str) -> Operand:
-        size, held = -(-bit_width(kind) // 8), self._held(parameter)
+        size, held = ceil_div(bit_width(kind), 8), self._held(parameter)
         step, pieces = gcd(at, size, 4), []
         for index, byte in (divmod(start, 4) for start in range(at, at + size, step)):
             word = self._registers.read(held[index]) if index < len(held) else i32(0)

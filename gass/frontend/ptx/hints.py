@@ -1,4 +1,4 @@
-"""The modifiers that only ask for speed, and are all that a meaning may leave unread."""
+"""The modifiers that only ask for speed, and are all that a lowering may leave unread."""
 
 from __future__ import annotations
 
@@ -24,4 +24,4 @@ _ROWS: Final = {
 HINTS: Final = {
     opcode: frozenset(mods.split()) for opcodes, mods in _ROWS.items() for opcode in opcodes.split()
 }
-"""By opcode, as `MEANINGS` spells it."""
+"""By opcode, as `LOWERINGS` spells it."""

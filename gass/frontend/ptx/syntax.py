@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 
 from gass.frontend.ptx.lexer import Tokens
 from gass.frontend.ptx.use import FloatLiteral
+from gass.integers import ceil_div
 from gass.ir.generic import bit_width
 
 NOUNROLL: Final = "nounroll"
@@ -52,7 +53,7 @@ class Storage:
 
     @property
     def scalar_bytes(self) -> int:
-        return -(-bit_width(self.kind) // 8)
+        return ceil_div(bit_width(self.kind), 8)
 
 
 @dataclass(slots=True, eq=False)

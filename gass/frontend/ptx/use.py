@@ -1,4 +1,4 @@
-"""One use of a PTX instruction, as its meaning sees it; and the table of meanings."""
+"""One use of a PTX instruction, as its lowering sees it; and the table of lowerings."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from functools import cache
 from typing import Final, NamedTuple, TypeVar
 
 from gass.errors import CompileError
+from gass.float_bits import float_value
 from gass.frontend.emitter import Emitter, address_type, constant, width_of
-from gass.frontend.floats import float_value
 from gass.frontend.ptx.hints import HINTS
 from gass.ir.generic import bit_width, is_integer, type_of
 from gass.isa.operands import Imm, Operand
+from gass.isa.target import TARGETS, Target
 
 KINDS: Final = {
     **{f"{sign}{bits}": f"i{bits}" for sign in "bus" for bits in (8, 16, 32, 64)},
@@ -65,7 +66,7 @@ class Use:
     ) -> None:
         self.e = emitter
         self.name = name
-        self.meaning, self.opcode, mods, self.types = _parsed(name)
+        self.lowering, self.opcode, mods, self.types = _parsed(name)
         self._mods = list(mods)
         self._unread_types = (1 << len(self.types)) - 1
         self.arguments = arguments
@@ -75,10 +76,10 @@ class Use:
         """The carry flag: given to the instructions that read it, and set by those with `.cc`."""
 
     def apply(self) -> Sequence[Operand]:
-        least, most = self.meaning.sources
+        least, most = self.lowering.sources
         if not least <= len(self.arguments) <= most:
             raise CompileError(f"wrong number of operands for '{self.name}'")
-        results = self.meaning.expand(self)
+        results = self.lowering.expand(self)
         self.finish()
         return (results,) if isinstance(results, Operand) else results or ()
 
@@ -88,7 +89,7 @@ class Use:
             return
         types = [name for at, name in enumerate(self.types) if self._unread_types >> at & 1]
         for mod in self._mods + types:
-            if mod not in self.meaning.implied and mod not in HINTS.get(self.opcode, ()):
+            if mod not in self.lowering.implied and mod not in HINTS.get(self.opcode, ()):
                 raise CompileError(f"'.{mod}' is not supported in '{self.name}'")
 
     # Modifiers
@@ -137,6 +138,17 @@ class Use:
     def require(self, condition: object) -> None:
         if not condition:
             raise CompileError(f"'{self.name}' is not supported")
+
+    def require_target(self, has_feature: Callable[[Target], bool]) -> None:
+        """The error names the first target that has the feature."""
+        if not has_feature(self.e.target):
+            first = next(filter(has_feature, TARGETS.values()))
+            needed = first.name if first.arch_specific else f"{first.name} or later"
+            raise CompileError(f"'{self.name}' needs {needed}, not {self.e.target.name}")
+
+    def require_generation(self, sm: int) -> None:
+        """For a form that PTX dates by generation, whether the hardware has it or emulates it."""
+        self.require_target(lambda target: target.sm >= sm)
 
     # Sources
 
@@ -196,7 +208,7 @@ class Use:
 
 
 @dataclass(frozen=True, slots=True)
-class Meaning:
+class Lowering:
     expand: Callable[[Use], Results]
     sources: tuple[int, int]
     """The least and the most that it takes."""
@@ -207,16 +219,16 @@ class Meaning:
     updates: bool = False
     """Whether the destination is also the first source."""
     implied: frozenset[str] = frozenset()
-    """Modifiers and types that ask for nothing but what the meaning always does."""
+    """Modifiers and types that ask for nothing but what the lowering always does."""
 
 
-MEANINGS: Final[dict[str, Meaning]] = {}
+LOWERINGS: Final[dict[str, Lowering]] = {}
 """By opcode, with as many leading modifiers as it takes to tell instructions apart."""
 
 _Expand = TypeVar("_Expand", bound=Callable[[Use], Results])
 
 
-def meaning(
+def lowers(
     *names: str,
     sources: int | tuple[int, int],
     writes: bool = True,
@@ -227,27 +239,27 @@ def meaning(
     counts = (sources, sources) if isinstance(sources, int) else sources
 
     def register(expand: _Expand) -> _Expand:
-        found = Meaning(
+        found = Lowering(
             expand, counts, writes, pure and writes, updates, frozenset(implied.split())
         )
-        MEANINGS.update(dict.fromkeys(names, found))
+        LOWERINGS.update(dict.fromkeys(names, found))
         return expand
 
     return register
 
 
-def meaning_of(name: str) -> Meaning:
+def lowering_of(name: str) -> Lowering:
     return _parsed(name)[0]
 
 
 @cache
-def _parsed(name: str) -> tuple[Meaning, str, tuple[str, ...], tuple[str, ...]]:
-    """An instruction's meaning, its key in the table, its other modifiers, and its types."""
+def _parsed(name: str) -> tuple[Lowering, str, tuple[str, ...], tuple[str, ...]]:
+    """An instruction's lowering, its key in the table, its other modifiers, and its types."""
     opcode = name
-    while opcode not in MEANINGS:
+    while opcode not in LOWERINGS:
         opcode = opcode.rpartition(".")[0]
         if not opcode:
             raise CompileError(f"the PTX instruction '{name}' is not supported")
     rest = [mod for mod in name[len(opcode) :].split(".") if mod]
     mods = tuple(mod for mod in rest if mod not in KINDS)
-    return MEANINGS[opcode], opcode, mods, tuple(mod for mod in rest if mod in KINDS)
+    return LOWERINGS[opcode], opcode, mods, tuple(mod for mod in rest if mod in KINDS)

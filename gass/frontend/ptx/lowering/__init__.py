@@ -1,12 +1,11 @@
-"""What each PTX instruction means, in generic operations. NVVM's intrinsics share these meanings.
+"""Lowers each PTX instruction to generic operations. NVVM's intrinsics are lowered through these.
 
 To add an instruction, write a function of one `Use` in the module for its family, and register it
-with `@meaning`. Control flow is not here: see `gass.frontend.ptx.body`.
+with `@lowers`. Control flow is not here: see `gass.frontend.ptx.body`.
 """
 
 from gass.frontend.ptx.lowering import (
     asynchronous,
-    bulk,
     comparisons,
     conversions,
     fences,
@@ -17,12 +16,12 @@ from gass.frontend.ptx.lowering import (
     memory,
     refused,
     threads,
+    tma,
     video,
 )
 
 __all__ = [
     "asynchronous",
-    "bulk",
     "comparisons",
     "conversions",
     "fences",
@@ -33,5 +32,6 @@ __all__ = [
     "memory",
     "refused",
     "threads",
+    "tma",
     "video",
 ]

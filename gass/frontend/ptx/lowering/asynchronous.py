@@ -12,11 +12,10 @@ from gass.frontend.ptx.lowering.matrices import (
     TOGETHER,
     element_types,
     flattened,
-    require_generation,
     shape_of,
 )
 from gass.frontend.ptx.lowering.memory import space_of
-from gass.frontend.ptx.use import Use, meaning
+from gass.frontend.ptx.use import Use, lowers
 from gass.ir.generic import type_of
 from gass.isa import setmaxnreg
 from gass.isa.operands import Imm, Operand
@@ -25,9 +24,9 @@ _COPY_SIZES: Final = {"ca": (4, 8, 16), "cg": (16,)}
 _PREFETCHES: Final = {f"L2::{size}B": f"prefetch{size}" for size in (64, 128, 256)}
 
 
-@meaning("cp.async.ca", "cp.async.cg", sources=(3, 5), writes=False)
+@lowers("cp.async.ca", "cp.async.cg", sources=(3, 5), writes=False)
 def _copy(use: Use) -> None:
-    require_generation(use, 80)
+    use.require_generation(80)
     e, caching, size = use.e, use.opcode[-2:], use.literal(2)
     use.require(space_of(use) == "shared" and use.flag("global") and size in _COPY_SIZES[caching])
     amount: Operand = i32(size)
@@ -42,17 +41,17 @@ def _copy(use: Use) -> None:
     e.effect(f"copy_async.{caching}.{prefetch}", *addresses, i32(size), amount)
 
 
-@meaning("cp.async.commit_group", "cp.async.wait_all", sources=0, writes=False)
+@lowers("cp.async.commit_group", "cp.async.wait_all", sources=0, writes=False)
 def _async_commit_group(use: Use) -> None:
-    require_generation(use, 80)
+    use.require_generation(80)
     use.e.effect("async_commit_group")
     if use.opcode.endswith("wait_all"):
         use.e.effect("async_wait_group", i32(0))
 
 
-@meaning("cp.async.wait_group", sources=1, writes=False)
+@lowers("cp.async.wait_group", sources=1, writes=False)
 def _async_wait_group(use: Use) -> None:
-    require_generation(use, 80)
+    use.require_generation(80)
     use.e.effect("async_wait_group", i32(use.literal(0)))
 
 
@@ -74,29 +73,24 @@ _DEPTH_BITS: Final = 256
 _A_WORDS: Final = 4
 
 
-def _require_warpgroups(use: Use) -> None:
-    if not use.e.target.has_wgmma:
-        raise CompileError(f"'{use.name}' needs sm_90a, not {use.e.target.name}")
-
-
-@meaning("wgmma.fence", "wgmma.commit_group", sources=0, writes=False, implied=TOGETHER)
-def _order_products(use: Use) -> None:
-    _require_warpgroups(use)
+@lowers("wgmma.fence", "wgmma.commit_group", sources=0, writes=False, implied=TOGETHER)
+def _wgmma_fence_or_commit(use: Use) -> None:
+    use.require_target(lambda target: target.has_wgmma)
     use.e.effect("wgmma_fence" if use.opcode.endswith("fence") else "wgmma_commit")
 
 
-@meaning("wgmma.wait_group", sources=1, writes=False, implied=TOGETHER)
+@lowers("wgmma.wait_group", sources=1, writes=False, implied=TOGETHER)
 def _wgmma_wait(use: Use) -> None:
-    _require_warpgroups(use)
+    use.require_target(lambda target: target.has_wgmma)
     use.e.effect("wgmma_wait", i32(use.literal(0)))
 
 
-@meaning("wgmma.mma_async", sources=ANY_NUMBER, pure=False, updates=True, implied=TOGETHER)
+@lowers("wgmma.mma_async", sources=ANY_NUMBER, pure=False, updates=True, implied=TOGETHER)
 def _multiply_in_background(use: Use) -> list[Operand]:
-    _require_warpgroups(use)
+    use.require_target(lambda target: target.has_wgmma)
     shape, types = shape_of(use), element_types(use)
     if "b1" in types:
-        raise CompileError(f"warpgroup products of single bits are not supported ('{use.name}')")
+        raise CompileError(f"wgmma on single bits is not supported ('{use.name}')")
     use.require(len(types) == 3 and types[1] in _WGMMA)
     total, a, b = types
     factors, count = _WGMMA[a], shape.n * BITS[total] // 64
@@ -120,9 +114,9 @@ def _multiply_in_background(use: Use) -> list[Operand]:
     return use.e.emit(".".join(("wgmma", *mods)), ["i32"] * count, sources)
 
 
-@meaning("setmaxnreg.inc", "setmaxnreg.dec", sources=1, writes=False, implied=f"{TOGETHER} u32")
+@lowers("setmaxnreg.inc", "setmaxnreg.dec", sources=1, writes=False, implied=f"{TOGETHER} u32")
 def _set_register_count(use: Use) -> None:
-    _require_warpgroups(use)
+    use.require_target(lambda target: target.has_wgmma)
     e, count = use.e, use.literal(0)
     if count not in setmaxnreg.COUNTS:
         raise CompileError(f"'{use.opcode}' takes a multiple of 8 from 24 to 256, not {count}")

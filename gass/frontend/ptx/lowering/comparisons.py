@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from gass.frontend.emitter import constant
-from gass.frontend.ptx.use import KINDS, Use, meaning
+from gass.frontend.ptx.use import KINDS, Use, lowers
 from gass.ir.generic import bit_width, is_integer
 from gass.isa.operands import Operand
 
@@ -35,12 +35,12 @@ def _tests(use: Use, with_opposite: bool = False) -> list[Operand]:
     return tests
 
 
-@meaning("setp", sources=(2, 3))
+@lowers("setp", sources=(2, 3))
 def _set_predicate(use: Use) -> list[Operand]:
     return _tests(use, with_opposite=use.results == 2)
 
 
-@meaning("set", sources=(2, 3))
+@lowers("set", sources=(2, 3))
 def _set(use: Use) -> Operand:
     kind, tests = KINDS[use.type(-2)], _tests(use)
     lane = f"i{bit_width(kind) // len(tests)}" if is_integer(kind) else kind.removesuffix("x2")
@@ -48,12 +48,12 @@ def _set(use: Use) -> Operand:
     return use.e.pack([use.e.select(test, true, 0) for test in tests], kind)
 
 
-@meaning("selp", sources=3)
+@lowers("selp", sources=3)
 def _select(use: Use) -> Operand:
     return use.e.select(use.source(2, "i1"), *use.sources(2))
 
 
-@meaning("slct", sources=3)
+@lowers("slct", sources=3)
 def _select_by_sign(use: Use) -> Operand:
     kind = KINDS[use.type(-2)]
     relation = "sge" if is_integer(use.kind) else f"oge.{use.flag('ftz')}"

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Final, NamedTuple
 
+from gass.float_bits import float_bits, float_value
 from gass.frontend.emitter import Emitter, constant, i32, width_of
-from gass.frontend.floats import float_bits, float_value
 from gass.frontend.ptx.lowering.floating import ROUNDINGS, directed, relu
-from gass.frontend.ptx.use import KINDS, Use, meaning
+from gass.frontend.ptx.use import KINDS, Use, lowers
 from gass.ir.generic import bit_width, is_integer, type_of
 from gass.isa.operands import Operand
 
 _WHOLE_ROUNDINGS: Final = ("rni", "rzi", "rmi", "rpi")
 
 
-@meaning("mov", sources=1)
+@lowers("mov", sources=1)
 def _move(use: Use) -> list[Operand]:
     e, kind, source = use.e, use.kind, use.argument(0)
     if use.choice(("v2", "v4"), ""):
@@ -27,11 +27,11 @@ def _move(use: Use) -> list[Operand]:
     return e.unpack(use.source(0), part)
 
 
-@meaning("cvt", sources=(1, 2))
+@lowers("cvt", sources=(1, 2))
 def _convert(use: Use) -> Operand:
     to, origin = use.type(-2), use.type(-1)
-    if to in _BYTE_FLOATS or origin in _BYTE_FLOATS:
-        return _convert_byte_floats(use, to, origin)
+    if to in _FP8_PAIRS or origin in _FP8_PAIRS:
+        return _convert_fp8(use, to, origin)
     if to == "tf32":
         return _to_tensor_float(use)
     if is_integer(KINDS[to]):
@@ -107,19 +107,19 @@ def _to_tensor_float(use: Use) -> Operand:
     return e.op("and", e.select(e.compare("ord", x, x), bits, 0x7FFFFFFF), -0x2000)
 
 
-class _ByteFloat(NamedTuple):
+class _Fp8Format(NamedTuple):
     fraction_bits: int
     bias: int
     largest: float
 
 
-_BYTE_FLOATS: Final = {"e4m3x2": _ByteFloat(3, 7, 448.0), "e5m2x2": _ByteFloat(2, 15, 57344.0)}
+_FP8_PAIRS: Final = {"e4m3x2": _Fp8Format(3, 7, 448.0), "e5m2x2": _Fp8Format(2, 15, 57344.0)}
 
 
-def _convert_byte_floats(use: Use, to: str, origin: str) -> Operand:
+def _convert_fp8(use: Use, to: str, origin: str) -> Operand:
     e, positive = use.e, use.flag("relu")
     use.choice(("rn",))
-    if origin in _BYTE_FLOATS:
+    if origin in _FP8_PAIRS:
         use.require(to == "f16x2")
         halves = _from_fp8(e, e.resize(use.source(0), "i32"), origin)
         return relu(e, halves) if positive else halves
@@ -131,12 +131,12 @@ def _convert_byte_floats(use: Use, to: str, origin: str) -> Operand:
     low, high = (relu(e, x) if positive else x for x in values)
     if e.target.has_fp8:
         return e.resize(e.make(f"to_fp8.{to.removesuffix('x2')}", "i32", high, low), "i16")
-    low, high = (_to_byte_float(e, x, _BYTE_FLOATS[to]) for x in (low, high))
+    low, high = (_to_fp8(e, x, _FP8_PAIRS[to]) for x in (low, high))
     return e.resize(e.op("or.disjoint", low, e.shift("shl", high, 8)), "i16")
 
 
 def _from_fp8(e: Emitter, pair: Operand, name: str) -> Operand:
-    form = _BYTE_FLOATS[name]
+    form = _FP8_PAIRS[name]
     if e.target.has_fp8:
         return e.make(f"from_fp8.{name.removesuffix('x2')}", "f16x2", pair)
     spread = e.op("prmt", pair, 0, 0x1404)  # each byte at the top of its half
@@ -149,7 +149,7 @@ def _from_fp8(e: Emitter, pair: Operand, name: str) -> Operand:
     return e.op("fmul", e.bitcast(bits, "f16x2"), 2.0 ** (15 - form.bias))
 
 
-def _to_byte_float(e: Emitter, x: Operand, form: _ByteFloat) -> Operand:
+def _to_fp8(e: Emitter, x: Operand, form: _Fp8Format) -> Operand:
     size, dropped = e.op("fmin", e.op("fabs", x), form.largest), 23 - form.fraction_bits
     rebiased = e.op("sub", e.bits(size), 127 - form.bias << 23)
     normal = e.shift("lshr", _rounded_off(e, rebiased, dropped), dropped)
@@ -163,7 +163,7 @@ def _to_byte_float(e: Emitter, x: Operand, form: _ByteFloat) -> Operand:
 _PACKED_INTEGERS: Final = ("u2", "s2", "u4", "s4")
 
 
-@meaning("cvt.pack.sat", sources=(2, 3), implied="s32 b32")
+@lowers("cvt.pack.sat", sources=(2, 3), implied="s32 b32")
 def _pack_integers(use: Use) -> Operand:
     e, to = use.e, use.choice(_PACKED_INTEGERS, "") or use.type(0)
     bits = int(to[1:])

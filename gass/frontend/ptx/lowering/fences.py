@@ -5,21 +5,21 @@ from __future__ import annotations
 from typing import Final
 
 from gass.frontend.emitter import ALL_LANES, Emitter
-from gass.frontend.ptx.lowering.matrices import TOGETHER, require_generation
+from gass.frontend.ptx.lowering.matrices import TOGETHER
 from gass.frontend.ptx.lowering.memory import SCOPES, SHARED
-from gass.frontend.ptx.use import Use, meaning
+from gass.frontend.ptx.use import Use, lowers
 
 _RESTRICTIONS: Final = ("sync_restrict::shared::cta", "sync_restrict::shared::cluster")
 _TENSOR_MAP_BYTES: Final = 128
 
 
-@meaning("membar", sources=0, writes=False)
+@lowers("membar", sources=0, writes=False)
 def _memory_barrier(use: Use) -> None:
     level = use.choice(("cta", "gl", "sys"))
     use.e.effect(f"fence.seq_cst.{'gpu' if level == 'gl' else level}")
 
 
-@meaning("fence", sources=0, writes=False)
+@lowers("fence", sources=0, writes=False)
 def _fence(use: Use) -> None:
     order = use.choice(("sc", "acq_rel", "acquire", "release"), "acq_rel")
     scope = SCOPES[use.choice(SCOPES)]
@@ -34,24 +34,24 @@ def _fence_shared(e: Emitter, order: str) -> None:
     e.effect("fence.acquire.cta" if order == "acquire" else "fence_async.shared")
 
 
-@meaning("fence.proxy.alias", "membar.proxy.alias", sources=0, writes=False)
+@lowers("fence.proxy.alias", "membar.proxy.alias", sources=0, writes=False)
 def _fence_aliases(use: Use) -> None:
     """Only L1 tells two addresses of the same memory apart, so empty it in both directions."""
     use.e.effect("fence.seq_cst.sys")
 
 
-@meaning("fence.proxy.async", sources=0, writes=False)
+@lowers("fence.proxy.async", sources=0, writes=False)
 def _fence_async(use: Use) -> None:
-    require_generation(use, 90)
+    use.require_target(lambda target: target.has_tma)
     space = use.choice(("global", *SHARED), "")
     if space == "shared::cluster":
         use.e.effect("fence.release.gpu")
     use.e.effect(f"fence_async.{space.partition(':')[0]}")
 
 
-@meaning("fence.proxy.async::generic", sources=0, writes=False, implied="cluster")
+@lowers("fence.proxy.async::generic", sources=0, writes=False, implied="cluster")
 def _fence_async_one_way(use: Use) -> None:
-    require_generation(use, 90)
+    use.require_target(lambda target: target.has_tma)
     use.choice(_RESTRICTIONS)
     _fence_shared(use.e, use.choice(("acquire", "release")))
 
@@ -61,9 +61,9 @@ def _copy_engine_scope(use: Use) -> str:
     return "sys" if use.choice(SCOPES) == "sys" else "gpu"
 
 
-@meaning("fence.proxy.tensormap::generic", sources=(0, 2), writes=False)
+@lowers("fence.proxy.tensormap::generic", sources=(0, 2), writes=False)
 def _fence_tensor_map(use: Use) -> None:
-    require_generation(use, 90)
+    use.require_target(lambda target: target.has_tma)
     e, order = use.e, use.choice(("acquire", "release"))
     e.effect(f"fence.{'release' if order == 'release' else 'acq_rel'}.{_copy_engine_scope(use)}")
     if order == "acquire":
@@ -71,7 +71,7 @@ def _fence_tensor_map(use: Use) -> None:
         e.effect("tensor_map.refetch", e.cast_address(*use.address(0, "generic"), "generic"))
 
 
-@meaning(
+@lowers(
     "tensormap.cp_fenceproxy",
     sources=3,
     writes=False,
@@ -79,7 +79,7 @@ def _fence_tensor_map(use: Use) -> None:
 )
 def _publish_tensor_map(use: Use) -> None:
     """Each lane copies one word, which has arrived once its exchange is answered."""
-    require_generation(use, 90)
+    use.require_target(lambda target: target.has_tma)
     use.require(use.literal(2) == _TENSOR_MAP_BYTES)
     e, scope, notes = use.e, _copy_engine_scope(use), {"align": 4}
     to, source = use.address(0, "global")[0], use.address(1, "shared")[0]

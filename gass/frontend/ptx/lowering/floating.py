@@ -6,7 +6,7 @@ from typing import Final
 
 from gass.frontend import approximate, expansions
 from gass.frontend.emitter import Emitter
-from gass.frontend.ptx.use import Use, meaning
+from gass.frontend.ptx.use import Use, lowers
 from gass.ir.generic import is_integer, type_of
 from gass.isa.operands import Operand
 
@@ -43,7 +43,7 @@ def arithmetic(use: Use) -> Operand:
     return use.e.op(f"f{use.opcode}.{mods}", *use.sources(2))
 
 
-@meaning("fma", sources=3)
+@lowers("fma", sources=3)
 def fused(use: Use) -> Operand:
     use.require(not is_integer(use.kind))
     mods = f"{directed(use.choice(ROUNDINGS, 'rn'))}.{use.flag('ftz')}.{use.flag('sat')}"
@@ -79,7 +79,7 @@ def divide(use: Use) -> Operand:
     return expand(use.e, a, b, bool(ftz))
 
 
-@meaning(*approximate.FUNCTIONS, sources=1)
+@lowers(*approximate.FUNCTIONS, sources=1)
 def _function(use: Use) -> Operand:
     e, name, x = use.e, use.opcode, use.source(0)
     use.require(not is_integer(use.kind))
@@ -97,13 +97,13 @@ def _function(use: Use) -> Operand:
     return expansions.in_single(e, lambda wide: approximate.FUNCTIONS[name](e, wide, flush), x)
 
 
-@meaning("copysign", sources=2)
+@lowers("copysign", sources=2)
 def _copy_sign(use: Use) -> Operand:
     use.require(use.kind in ("f32", "f64"))
     return use.e.op("copysign", use.source(1), use.source(0))
 
 
-@meaning("testp", sources=1)
+@lowers("testp", sources=1)
 def _test(use: Use) -> Operand:
     use.require(use.kind in ("f32", "f64"))
     return expansions.is_class(use.e, use.source(0), _CLASSES[use.choice(_CLASSES)])

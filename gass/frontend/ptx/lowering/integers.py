@@ -9,7 +9,7 @@ from typing import Final
 from gass.frontend import expansions
 from gass.frontend.emitter import Emitter, constant, i32, width_of
 from gass.frontend.ptx.lowering import floating
-from gass.frontend.ptx.use import Use, meaning
+from gass.frontend.ptx.use import Use, lowers
 from gass.ir.generic import bit_width, is_integer, type_of
 from gass.isa.operands import Imm, Operand
 
@@ -17,7 +17,7 @@ _Expand = Callable[[Use], Operand]
 
 
 def _for_floats(other: _Expand) -> Callable[[_Expand], _Expand]:
-    """Mark a meaning as the one for integer types, and name the one for the rest."""
+    """Mark a lowering as the one for integer types, and name the one for the rest."""
 
     def combine(expand: _Expand) -> _Expand:
         return wraps(expand)(lambda use: expand(use) if is_integer(use.kind) else other(use))
@@ -62,7 +62,7 @@ def _carrying(use: Use, op: str, a: Operand, b: Operand) -> Operand:
     return result
 
 
-@meaning("add", "sub", "addc", "subc", sources=2)
+@lowers("add", "sub", "addc", "subc", sources=2)
 @_for_floats(floating.arithmetic)
 def _add(use: Use) -> Operand:
     return _on_lanes(use, lambda a, b: _carrying(use, use.opcode[:3], a, b))
@@ -81,38 +81,38 @@ def _product(use: Use) -> Operand:
     return e.op(f"{sign}mulhi" if half == "hi" else "mul", a, b)
 
 
-@meaning("mul", "mul24", sources=2)
+@lowers("mul", "mul24", sources=2)
 @_for_floats(floating.arithmetic)
 def _multiply(use: Use) -> Operand:
     return _product(use)
 
 
-@meaning("mad", "mad24", "madc", sources=3)
+@lowers("mad", "mad24", "madc", sources=3)
 @_for_floats(floating.fused)
 def _multiply_add(use: Use) -> Operand:
     product = _product(use)
     return _carrying(use, "add", product, use.source(2, type_of(product)))
 
 
-@meaning("div", sources=2)
+@lowers("div", sources=2)
 @_for_floats(floating.divide)
 def _divide(use: Use) -> Operand:
     return use.e.op(f"{use.sign}div", *use.sources(2))
 
 
-@meaning("rem", sources=2)
+@lowers("rem", sources=2)
 def _remainder(use: Use) -> Operand:
     return use.e.op(f"{use.sign}rem", *_integers(use, 2))
 
 
-@meaning("abs", "neg", sources=1)
+@lowers("abs", "neg", sources=1)
 @_for_floats(floating.sign_operation)
 def _sign_operation(use: Use) -> Operand:
     x = use.source(0)
     return use.e.op("abs", x) if use.opcode == "abs" else use.e.op("sub", constant(0, use.kind), x)
 
 
-@meaning("min", "max", sources=2)
+@lowers("min", "max", sources=2)
 @_for_floats(floating.extreme)
 def _extreme(use: Use) -> Operand:
     relu = use.flag("relu")
@@ -124,19 +124,19 @@ def _extreme(use: Use) -> Operand:
     return _on_lanes(use, compute)
 
 
-@meaning("sad", sources=3)
+@lowers("sad", sources=3)
 def _absolute_difference(use: Use) -> Operand:
     e, (a, b, c) = use.e, _integers(use, 3)
     return e.op("add", e.op("sub", e.op(f"{use.sign}max", a, b), e.op(f"{use.sign}min", a, b)), c)
 
 
-@meaning("dp4a", sources=3)
+@lowers("dp4a", sources=3)
 def _dot4(use: Use) -> Operand:
     use.require(use.kind == "i32")
     return use.e.op(f"dot4.{use.type(0)[0]}.{use.type(1)[0]}", *use.sources(3))
 
 
-@meaning("dp2a", sources=3)
+@lowers("dp2a", sources=3)
 def _dot2(use: Use) -> Operand:
     use.require(use.kind == "i32")
     e, (a, b, total) = use.e, use.sources(3)
@@ -150,17 +150,17 @@ def _dot2(use: Use) -> Operand:
 # Logic and shifts
 
 
-@meaning("and", "or", "xor", sources=2)
+@lowers("and", "or", "xor", sources=2)
 def _logic(use: Use) -> Operand:
     return use.e.op(use.opcode, *_integers(use, 2))
 
 
-@meaning("not", sources=1)
+@lowers("not", sources=1)
 def _not(use: Use) -> Operand:
     return use.e.invert(*_integers(use, 1))
 
 
-@meaning("cnot", sources=1)
+@lowers("cnot", sources=1)
 def _logical_not(use: Use) -> Operand:
     return use.e.resize(use.e.compare("eq", _integers(use, 1)[0], 0), use.kind)
 
@@ -177,7 +177,7 @@ def _truth_table(e: Emitter, table: int, inputs: list[Operand]) -> Operand:
     return e.op("xor", base, e.op("and", inputs[0], _truth_table(e, change, inputs[1:])))
 
 
-@meaning("lop3", sources=(4, 5))
+@lowers("lop3", sources=(4, 5))
 def _three_input_logic(use: Use) -> list[Operand]:
     use.require(use.kind == "i32")
     result = _truth_table(use.e, use.literal(3) & 0xFF, use.sources(3))
@@ -186,13 +186,13 @@ def _three_input_logic(use: Use) -> list[Operand]:
     return [result]
 
 
-@meaning("shl", "shr", sources=2)
+@lowers("shl", "shr", sources=2)
 def _shift(use: Use) -> Operand:
     name = "shl" if use.opcode == "shl" else "ashr" if use.sign == "s" else "lshr"
     return use.e.op(name, _integers(use, 1)[0], use.source(1, "i32"))
 
 
-@meaning("shf.l", "shf.r", sources=3)
+@lowers("shf.l", "shf.r", sources=3)
 def _funnel_shift(use: Use) -> Operand:
     use.require(use.kind == "i32")
     e, (low, high, amount), left = use.e, use.sources(3), use.opcode == "shf.l"
@@ -213,7 +213,7 @@ _PERMUTE_MODES: Final = {
 }
 
 
-@meaning("prmt", sources=3)
+@lowers("prmt", sources=3)
 def _permute(use: Use) -> Operand:
     use.require(use.kind == "i32")
     e, (a, b, selector) = use.e, use.sources(3)
@@ -227,13 +227,13 @@ def _permute(use: Use) -> Operand:
 # Bits and bit fields. Generic shifts by the width or more give 0, or the sign.
 
 
-@meaning("popc", "clz", "brev", sources=1)
+@lowers("popc", "clz", "brev", sources=1)
 def _count(use: Use) -> Operand:
     result = use.e.op(use.opcode, *_integers(use, 1))
     return result if use.opcode == "brev" else use.e.resize(result, "i32")
 
 
-@meaning("bfind", sources=1)
+@lowers("bfind", sources=1)
 def _find_bit(use: Use) -> Operand:
     e, (x,), top = use.e, _integers(use, 1), bit_width(use.kind) - 1
     if use.sign == "s":
@@ -261,14 +261,14 @@ def _field(use: Use, position: int) -> tuple[Operand, Operand]:
     return start, length
 
 
-@meaning("bfe", sources=3)
+@lowers("bfe", sources=3)
 def _extract_field(use: Use) -> Operand:
     start, length = _field(use, 1)
     shifted = use.e.shift("ashr" if use.sign == "s" else "lshr", _integers(use, 1)[0], start)
     return _low_bits(use.e, shifted, length, use.sign)
 
 
-@meaning("bfi", sources=4)
+@lowers("bfi", sources=4)
 def _insert_field(use: Use) -> Operand:
     e, (field, base), (start, length) = use.e, _integers(use, 2), _field(use, 2)
     mask = e.shift("shl", _mask(e, length, use.kind), start)
@@ -282,18 +282,18 @@ def _limited(use: Use, amounts: list[Operand]) -> list[Operand]:
     return [use.e.op("and", amount, 31) if wraps_around else amount for amount in amounts]
 
 
-@meaning("szext", sources=2)
+@lowers("szext", sources=2)
 def _extend(use: Use) -> Operand:
     return _low_bits(use.e, use.source(0), _limited(use, [use.source(1)])[0], use.sign)
 
 
-@meaning("bmsk", sources=2)
+@lowers("bmsk", sources=2)
 def _bit_mask(use: Use) -> Operand:
     start, length = _limited(use, use.sources(2))
     return use.e.shift("shl", _mask(use.e, length, "i32"), start)
 
 
-@meaning("fns", sources=3)
+@lowers("fns", sources=3)
 def _find_nth_set(use: Use) -> Operand:
     """The n-th set bit from `base` up, or down if n is negative, by binary search."""
     use.require(use.kind == "i32")

@@ -17,7 +17,7 @@ from gass.frontend import expansions
 from gass.frontend.emitter import Emitter, i32
 from gass.frontend.ptx.lowering import quad_pairs
 from gass.frontend.ptx.lowering.memory import space_of
-from gass.frontend.ptx.use import Argument, Use, meaning
+from gass.frontend.ptx.use import Argument, Use, lowers
 from gass.ir.fragments import TILE_ROWS, Corner, Fragment
 from gass.isa.operands import Operand
 
@@ -79,11 +79,6 @@ TOGETHER: Final = "sync aligned"
 # Reading an instruction
 
 
-def require_generation(use: Use, sm: int) -> None:
-    if use.e.target.sm < sm:
-        raise CompileError(f"'{use.name}' needs sm_{sm} or later, not {use.e.target.name}")
-
-
 def _parse_shape(text: str) -> Shape:
     return Shape(*map(int, re.findall(r"\d+", text)))
 
@@ -127,7 +122,7 @@ def _given(use: Use, words: Words, type_: str) -> Words:
 
 
 @dataclass(frozen=True, slots=True)
-class _Product:
+class _Mma:
     shape: Shape
     total: str
     """The type in which it accumulates."""
@@ -153,10 +148,8 @@ class _Product:
         return total
 
 
-def _emulation(
-    e: Emitter, p: _Product, a: Words, b: Words
-) -> list[tuple[_Product, Words, Words]] | None:
-    """Products that add up to `p`, where the tensor cores have lost it or never had it.
+def _emulation(e: Emitter, p: _Mma, a: Words, b: Words) -> list[tuple[_Mma, Words, Words]] | None:
+    """The `mma`s that add up to `p`, where the tensor cores have lost it or never had it.
 
     The order of a sum is free, so each takes half of the elements of every register.
     """
@@ -195,8 +188,8 @@ def _converted(e: Emitter, words: Words, source: str, to: str) -> Words:
     return e.regroup(values, ["i32"])
 
 
-def _read_product(use: Use) -> tuple[_Product, str, str]:
-    """The product, and the types of its result and its addend."""
+def _read_mma(use: Use) -> tuple[_Mma, str, str]:
+    """The `mma`, and the types of its result and its addend."""
     shape, types = shape_of(use), element_types(use)
     if len(types) == 2:
         types[1:1] = "f16", "f16"
@@ -207,24 +200,24 @@ def _read_product(use: Use) -> tuple[_Product, str, str]:
     if a == "b1":
         option = use.choice(("xor", "and"))
         use.require(use.flag("popc"))
-        require_generation(use, 80 if option == "and" else 75)
+        use.require_generation(80 if option == "and" else 75)
     elif a == "f64":
         option = use.choice(("rn", "rz", "rm", "rp"), "")
     else:
         option = "sat" if d == "s32" and use.flag("satfinite") else ""
-    return _Product(shape, d if c == d else "f32", a, b, (option,)), d, c
+    return _Mma(shape, d if c == d else "f32", a, b, (option,)), d, c
 
 
-@meaning("mma", sources=ANY_NUMBER, pure=False, implied=TOGETHER)
+@lowers("mma", sources=ANY_NUMBER, pure=False, implied=TOGETHER)
 def _multiply(use: Use) -> Words:
     use.require(".sp" not in use.name)
     layouts = use.choice(_LAYOUTS), use.choice(_LAYOUTS)
-    p, result, addend = _read_product(use)
+    p, result, addend = _read_mma(use)
     if (str(p.shape), p.a) == ("m8n8k4", "f16"):
         return _multiply_by_quad_pairs(use, layouts, result, addend)
     shapes = _FAMILIES[p.a].mma
     use.require(str(p.shape) in shapes and layouts == _LAYOUTS)
-    require_generation(use, shapes[str(p.shape)])
+    use.require_generation(shapes[str(p.shape)])
     pending = flattened(use)
     a, b = (_take(use, pending, fragment.words, p.a) for fragment in p.fragments()[:2])
     c = _take_addend(use, pending, p, addend)
@@ -244,7 +237,7 @@ def _multiply_by_quad_pairs(use: Use, layouts: Sequence[str], result: str, adden
     return _converted(e, sums, "f32", result)
 
 
-def _take_addend(use: Use, pending: list[Argument], p: _Product, type_: str) -> Words:
+def _take_addend(use: Use, pending: list[Argument], p: _Mma, type_: str) -> Words:
     words = _take(use, pending, replace(p, total=type_).fragments()[2].words, type_)
     _require_operands(use, not pending)
     return _converted(use.e, words, type_, p.total)
@@ -272,19 +265,19 @@ def _part(tiles: dict[Corner, Words], fragment: Fragment, top: int, left: int) -
     return [word for row, column in fragment.corners() for word in tiles[top + row, left + column]]
 
 
-def _native_shape(use: Use, p: _Product) -> Shape:
+def _native_shape(use: Use, p: _Mma) -> Shape:
     """The largest `mma` that the target has for a part of `p`."""
     shapes = {_parse_shape(text): since for text, since in _FAMILIES[p.a].mma.items()}
     fitting = {s: since for s, since in shapes.items() if all(x <= y for x, y in zip(s, p.shape))}
-    require_generation(use, min(fitting.values()))
+    use.require_generation(min(fitting.values()))
     return next(shape for shape, since in fitting.items() if since <= use.e.target.sm)
 
 
-@meaning("wmma.mma", sources=ANY_NUMBER, pure=False, implied=TOGETHER)
+@lowers("wmma.mma", sources=ANY_NUMBER, pure=False, implied=TOGETHER)
 def _multiply_fragments(use: Use) -> Words:
     for _ in "ab":  # loading has dealt with the layouts
         use.choice(_LAYOUTS)
-    p, result, addend = _read_product(use)
+    p, result, addend = _read_mma(use)
     use.require(str(p.shape) in _FAMILIES[p.a].wmma)
     pending = flattened(use)
     a, b = (_take(use, pending, _register_count(f, p.a, "a"), p.a) for f in p.fragments()[:2])
@@ -311,7 +304,7 @@ def _fragment_access(use: Use, role: str) -> tuple[str, Fragment, str, Operand, 
     if role in "ab":
         use.require(type_ in _FAMILIES and str(shape) in _FAMILIES[type_].wmma)
         use.require(BITS[type_] >= 8 or not crosswise)
-        require_generation(use, min(_FAMILIES[type_].mma.values()))
+        use.require_generation(min(_FAMILIES[type_].mma.values()))
         fragment = Fragment.factor(shape[role == "b"], shape.k, BITS[type_])
     else:
         use.require(
@@ -326,7 +319,7 @@ def _fragment_access(use: Use, role: str) -> tuple[str, Fragment, str, Operand, 
     return mods, fragment, type_, address, fragment.rows if crosswise else fragment.columns
 
 
-@meaning("wmma.load", sources=(1, 2), pure=False, implied=TOGETHER)
+@lowers("wmma.load", sources=(1, 2), pure=False, implied=TOGETHER)
 def _load_fragment(use: Use) -> Words:
     role = use.choice(("a", "b", "c"))
     mods, fragment, type_, address, dense = _fragment_access(use, role)
@@ -335,7 +328,7 @@ def _load_fragment(use: Use) -> Words:
     return _given(use, words * (_register_count(fragment, type_, role) // len(words)), type_)
 
 
-@meaning("wmma.store", sources=ANY_NUMBER, writes=False, implied=TOGETHER)
+@lowers("wmma.store", sources=ANY_NUMBER, writes=False, implied=TOGETHER)
 def _store_fragment(use: Use) -> None:
     mods, fragment, type_, address, dense = _fragment_access(use, use.choice(("d",)))
     pending = flattened(use)[1:]
@@ -345,15 +338,15 @@ def _store_fragment(use: Use) -> None:
     use.e.effect(f"store_fragment.{mods}", address, stride, *words)
 
 
-# Tiles of 8 by 8 halves
+# ldmatrix, stmatrix and movmatrix, on matrices of 8 by 8 halves
 
 
 def _require_halves(use: Use) -> None:
     use.require(use.flag("m8n8") and use.all_types() == ("b16",))
 
 
-def _tile_access(use: Use) -> tuple[str, Operand, int]:
-    """The generic modifiers, the address, and the number of tiles."""
+def _matrix_access(use: Use) -> tuple[str, Operand, int]:
+    """The generic modifiers, the address, and the number of matrices."""
     _require_halves(use)
     address, space = use.address(0, space_of(use))
     use.require(space in ("generic", "shared"))
@@ -361,22 +354,22 @@ def _tile_access(use: Use) -> tuple[str, Operand, int]:
     return use.flag("trans"), use.e.cast_address(address, space, "shared"), count
 
 
-@meaning("ldmatrix", sources=1, pure=False, implied=TOGETHER)
+@lowers("ldmatrix", sources=1, pure=False, implied=TOGETHER)
 def _ldmatrix(use: Use) -> Words:
-    mods, address, count = _tile_access(use)
+    mods, address, count = _matrix_access(use)
     return use.e.emit(f"ldmatrix.{mods}", ["i32"] * count, [address])
 
 
-@meaning("stmatrix", sources=(2, 5), writes=False, implied=TOGETHER)
+@lowers("stmatrix", sources=(2, 5), writes=False, implied=TOGETHER)
 def _stmatrix(use: Use) -> None:
-    require_generation(use, 90)
-    mods, address, count = _tile_access(use)
+    use.require_generation(90)
+    mods, address, count = _matrix_access(use)
     pending = flattened(use)[1:]
     _require_operands(use, len(pending) == count)
     use.e.effect(f"stmatrix.{mods}", address, *_take(use, pending, count))
 
 
-@meaning("movmatrix", sources=1, pure=False, implied=TOGETHER)
+@lowers("movmatrix", sources=1, pure=False, implied=TOGETHER)
 def _movmatrix(use: Use) -> Operand:
     _require_halves(use)
     use.require(use.flag("trans"))

@@ -8,9 +8,8 @@ from typing import Final
 
 from gass.frontend.emitter import Emitter, i32
 from gass.frontend.ptx.lowering import soft_mbarriers as soft
-from gass.frontend.ptx.lowering.matrices import require_generation
 from gass.frontend.ptx.lowering.memory import SHARED
-from gass.frontend.ptx.use import Use, meaning
+from gass.frontend.ptx.use import Use, lowers
 from gass.isa.operands import Operand
 
 _ZERO, _ONE = i32(0), i32(1)
@@ -24,7 +23,7 @@ def shared_address(use: Use, position: int, stated: bool = True) -> Operand:
 
 
 def _barrier(use: Use) -> Operand:
-    require_generation(use, 80)
+    use.require_generation(80)
     return shared_address(use, 0, stated=bool(use.choice(SHARED, "")))
 
 
@@ -49,7 +48,7 @@ def _update(e: Emitter, barrier: Operand, kind: str, amount: Operand, *mods: str
     return soft.arrive(e, barrier, count, size, "drop" in mods)
 
 
-@meaning("mbarrier.init", sources=2, writes=False, implied="b64")
+@lowers("mbarrier.init", sources=2, writes=False, implied="b64")
 def _initialise(use: Use) -> None:
     if use.e.target.has_mbarrier_tx:
         use.e.effect("mbarrier_init", _barrier(use), use.source(1, "i32"))
@@ -57,14 +56,14 @@ def _initialise(use: Use) -> None:
         soft.initialise(use.e, _barrier(use), use.source(1, "i32"))
 
 
-@meaning("mbarrier.inval", sources=1, writes=False, implied="b64")
+@lowers("mbarrier.inval", sources=1, writes=False, implied="b64")
 def _invalidate(use: Use) -> None:
     barrier = _barrier(use)
     if use.e.target.has_mbarrier_tx:
         use.e.effect("mbarrier_inval", barrier)
 
 
-@meaning("mbarrier.arrive", "mbarrier.arrive_drop", sources=(1, 2), pure=False, implied="b64")
+@lowers("mbarrier.arrive", "mbarrier.arrive_drop", sources=(1, 2), pure=False, implied="b64")
 def _arrive(use: Use) -> Operand:
     amount = use.source(1, "i32") if len(use.arguments) == 2 else _ONE
     kind = "expect" if use.flag("expect_tx") else "count"
@@ -73,14 +72,14 @@ def _arrive(use: Use) -> Operand:
         return _update(use.e, _barrier(use), kind, amount, *mods)
 
 
-@meaning("mbarrier.expect_tx", "mbarrier.complete_tx", sources=2, writes=False, implied="b64")
+@lowers("mbarrier.expect_tx", "mbarrier.complete_tx", sources=2, writes=False, implied="b64")
 def _count_bytes(use: Use) -> None:
     kind = "bytes" if "expect" in use.opcode else "done"
     with _ordered(use, "relaxed"):
         _update(use.e, _barrier(use), kind, use.source(1, "i32"))
 
 
-@meaning("mbarrier.test_wait", "mbarrier.try_wait", sources=(2, 3), pure=False, implied="b64")
+@lowers("mbarrier.test_wait", "mbarrier.try_wait", sources=(2, 3), pure=False, implied="b64")
 def _phase_is_over(use: Use) -> Operand:
     e, by_parity = use.e, bool(use.flag("parity"))
     phase = use.source(1, "i32" if by_parity else "i64")
@@ -91,7 +90,7 @@ def _phase_is_over(use: Use) -> Operand:
         return e.make(f"mbarrier_test.{'try' * ('try' in use.opcode)}", "i1", _barrier(use), phase)
 
 
-@meaning("mbarrier.pending_count", sources=1, implied="b64")
+@lowers("mbarrier.pending_count", sources=1, implied="b64")
 def _pending_count(use: Use) -> Operand:
     e = use.e
     count, high = e.unpack(use.source(0, "i64"), "i32")
@@ -100,7 +99,7 @@ def _pending_count(use: Use) -> Operand:
     return e.op("and", count, soft.COUNT_MASK)
 
 
-@meaning("cp.async.mbarrier.arrive", sources=1, writes=False, implied="b64")
+@lowers("cp.async.mbarrier.arrive", sources=1, writes=False, implied="b64")
 def _arrive_after_copies(use: Use) -> None:
     """The thread waits for its copies there and then, which is one of the orders that PTX allows.
 
@@ -113,6 +112,6 @@ def _arrive_after_copies(use: Use) -> None:
         _update(use.e, barrier, "count", _ONE)
 
 
-@meaning("fence.mbarrier_init", sources=0, writes=False, implied="release cluster")
+@lowers("fence.mbarrier_init", sources=0, writes=False, implied="release cluster")
 def _publish_barriers(use: Use) -> None:
     """The control codes already make whatever could use an mbarrier wait for its setting up."""

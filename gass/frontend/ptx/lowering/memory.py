@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from gass.frontend.emitter import address_type, constant
-from gass.frontend.ptx.use import Use, meaning
+from gass.frontend.ptx.use import Use, lowers
 from gass.ir.generic import bit_width, is_integer, type_of
 from gass.isa.operands import Operand
 
@@ -53,7 +53,7 @@ def _aligned(use: Use, lanes: int = 1) -> dict[str, int | str]:
     return {"align": lanes * bit_width(use.kind) // 8}
 
 
-@meaning("ld", "ldu", sources=(1, 2), pure=False)
+@lowers("ld", "ldu", sources=(1, 2), pure=False)
 def _load(use: Use) -> list[Operand]:
     address, space = use.address(0, space_of(use))
     lanes, mods = lanes_of(use), _ordering(use, space)
@@ -62,7 +62,7 @@ def _load(use: Use) -> list[Operand]:
     return use.e.emit(f"load.{space}.{mods}", [use.kind] * lanes, [address], _aligned(use, lanes))
 
 
-@meaning("st", sources=(2, 3), writes=False)
+@lowers("st", sources=(2, 3), writes=False)
 def _store(use: Use) -> None:
     address, space = use.address(0, space_of(use))
     data = use.vector(1)
@@ -74,8 +74,8 @@ def _store(use: Use) -> None:
 _ATOMICS: Final = ("add", "and", "or", "xor", "inc", "dec", "min", "max", "exch", "cas")
 
 
-@meaning("atom", sources=(2, 4), pure=False, implied="noftz")
-@meaning("red", sources=(2, 3), writes=False, implied="noftz")
+@lowers("atom", sources=(2, 4), pure=False, implied="noftz")
+@lowers("red", sources=(2, 3), writes=False, implied="noftz")
 def _atomic(use: Use) -> list[Operand]:
     e, kind, name = use.e, use.kind, use.choice(_ATOMICS)
     address, space = use.address(0, space_of(use))
@@ -99,24 +99,24 @@ def _atomic(use: Use) -> list[Operand]:
     return e.regroup(old, [kind]) if paired else old
 
 
-@meaning("prefetch", "prefetchu", "applypriority", "discard", sources=(1, 2), writes=False)
+@lowers("prefetch", "prefetchu", "applypriority", "discard", sources=(1, 2), writes=False)
 def _cache_hint(use: Use) -> None:
     """Nothing depends on what a cache holds."""
 
 
-@meaning("createpolicy", sources=(0, 3))
+@lowers("createpolicy", sources=(0, 3))
 def _cache_policy(use: Use) -> Operand:
     """Accesses ignore their policies, so any value will do."""
     return constant(0, "i64")
 
 
-@meaning("cvta", sources=1, implied="u64")
+@lowers("cvta", sources=1, implied="u64")
 def _convert_address(use: Use) -> Operand:
     space = SPACES[use.choice(SPACES)]
     source, to = ("generic", space) if use.flag("to") else (space, "generic")
     return use.e.cast_address(use.source(0, address_type(source)), source, to)
 
 
-@meaning("isspacep", sources=1)
+@lowers("isspacep", sources=1)
 def _is_in_space(use: Use) -> Operand:
     return use.e.make(f"in_space.{SPACES[use.choice(SPACES)]}", "i1", use.source(0, "i64"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from gass.errors import CompileError
-from gass.frontend.ptx.use import Use, meaning
+from gass.frontend.ptx.use import Use, lowers
 
 _FEATURES: Final = {
     "textures and surfaces": "tex tld4 txq istypep suld sust sured suq",
@@ -20,6 +20,6 @@ _FEATURE_OF: Final = {
 }
 
 
-@meaning(*_FEATURE_OF, sources=(0, 1024), writes=False)
+@lowers(*_FEATURE_OF, sources=(0, 1024), writes=False)
 def _refuse(use: Use) -> None:
     raise CompileError(f"{_FEATURE_OF[use.opcode]} are not supported ('{use.name}')")

@@ -7,7 +7,7 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.frontend.emitter import ALL_LANES, TRUE, Emitter, i32
-from gass.frontend.ptx.use import Use, meaning
+from gass.frontend.ptx.use import Use, lowers
 from gass.isa.operands import Operand
 from gass.isa.target import WARP_SIZE
 
@@ -62,14 +62,14 @@ def _alignment(use: Use) -> str:
     return "aligned" if use.opcode.startswith("bar.") else use.flag("aligned")
 
 
-@meaning(*_barriers("sync", "arrive"), sources=(1, 2), writes=False)
+@lowers(*_barriers("sync", "arrive"), sources=(1, 2), writes=False)
 def _barrier(use: Use) -> None:
     count = use.source(1, "i32") if len(use.arguments) == 2 else i32(0)
     name = f"barrier.{use.opcode.rpartition('.')[2]}.{_alignment(use)}"
     use.e.effect(name, use.source(0, "i32"), count)
 
 
-@meaning(*_barriers("red"), sources=(2, 3), pure=False, implied="u32 pred")
+@lowers(*_barriers("red"), sources=(2, 3), pure=False, implied="u32 pred")
 def _reducing_barrier(use: Use) -> Operand:
     name, last = use.choice(("popc", "and", "or")), len(use.arguments) - 1
     count = use.source(1, "i32") if last == 2 else i32(0)
@@ -78,7 +78,7 @@ def _reducing_barrier(use: Use) -> Operand:
     return use.e.make(f"barrier_reduce.{name}.{_alignment(use)}", kind, *sources)
 
 
-@meaning("bar.warp.sync", sources=1, writes=False)
+@lowers("bar.warp.sync", sources=1, writes=False)
 def _warp_barrier(use: Use) -> None:
     use.e.effect("warpsync", use.source(0, "i32"))
 
@@ -88,20 +88,20 @@ def _members(use: Use, position: int) -> Operand:
     return use.source(position, "i32") if use.flag("sync") else use.e.make("activemask", "i32")
 
 
-@meaning("shfl", sources=(3, 4), pure=False, implied="b32")
+@lowers("shfl", sources=(3, 4), pure=False, implied="b32")
 def _shuffle(use: Use) -> list[Operand]:
     sources = [*(use.source(position, "i32") for position in range(3)), _members(use, 3)]
     return use.e.emit(f"shfl.{use.choice(('idx', 'up', 'down', 'bfly'))}", ["i32", "i1"], sources)
 
 
-@meaning("vote", sources=(1, 2), pure=False, implied="b32 pred")
+@lowers("vote", sources=(1, 2), pure=False, implied="b32 pred")
 def _vote(use: Use) -> Operand:
     mode = use.choice(("all", "any", "uni", "ballot"))
     kind = "i32" if mode == "ballot" else "i1"
     return use.e.make(f"vote.{mode}", kind, use.source(0, "i1"), _members(use, 1))
 
 
-@meaning("match", sources=2, pure=False)
+@lowers("match", sources=2, pure=False)
 def _match(use: Use) -> list[Operand]:
     use.require(use.kind in ("i32", "i64"))
     mode = use.choice(("any", "all"))
@@ -109,7 +109,7 @@ def _match(use: Use) -> list[Operand]:
     return [lanes, use.e.compare("ne", lanes, 0)] if mode == "all" else [lanes]
 
 
-@meaning("redux", sources=2, pure=False)
+@lowers("redux", sources=2, pure=False)
 def _reduce(use: Use) -> Operand:
     use.require(use.kind == "i32")
     name = use.choice(("add", "min", "max", "and", "or", "xor"))
@@ -117,12 +117,12 @@ def _reduce(use: Use) -> Operand:
     return use.e.op(f"redux.{name}", use.source(0), _members(use, 1))
 
 
-@meaning("activemask", sources=0, pure=False, implied="b32")
+@lowers("activemask", sources=0, pure=False, implied="b32")
 def _active_mask(use: Use) -> Operand:
     return use.e.make("activemask", "i32")
 
 
-@meaning("elect", sources=1, pure=False)
+@lowers("elect", sources=1, pure=False)
 def _elect(use: Use) -> list[Operand]:
     """Without the hardware's help, the leader is the lowest of the lanes that take part."""
     e, members = use.e, _members(use, 0)
@@ -133,30 +133,30 @@ def _elect(use: Use) -> list[Operand]:
     return [leader, e.compare("eq", leader, special_register(e, "laneid"))]
 
 
-@meaning("nanosleep", sources=1, writes=False, implied="u32")
+@lowers("nanosleep", sources=1, writes=False, implied="u32")
 def _sleep(use: Use) -> None:
     use.e.effect("sleep", use.source(0, "i32"))
 
 
-@meaning("exit", "trap", sources=0, writes=False)
+@lowers("exit", "trap", sources=0, writes=False)
 def _stop(use: Use) -> None:
     use.e.leave(use.opcode)
 
 
-@meaning("brkpt", sources=0, writes=False)
+@lowers("brkpt", sources=0, writes=False)
 def _break(use: Use) -> None:
     """The machine has one instruction for this and for `trap`."""
     use.e.leave("trap")
 
 
-@meaning("pmevent", sources=1, writes=False)
+@lowers("pmevent", sources=1, writes=False)
 def _count_event(use: Use) -> None:
     number, is_mask = use.literal(0), use.flag("mask")
     use.require(0 <= number < (1 << _EVENTS if is_mask else _EVENTS))
     use.e.effect("event", i32(number if is_mask else 1 << number))
 
 
-@meaning("griddepcontrol", sources=0, writes=False)
+@lowers("griddepcontrol", sources=0, writes=False)
 def _grid_dependency(use: Use) -> None:
     waits = use.choice(("wait", "launch_dependents")) == "wait"
     use.e.effect("griddepcontrol_wait" if waits else "griddepcontrol_launch")

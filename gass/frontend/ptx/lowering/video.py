@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Final
 
 from gass.frontend.emitter import Emitter
-from gass.frontend.ptx.use import Use, meaning
+from gass.frontend.ptx.use import Use, lowers
 from gass.ir.generic import type_of
 from gass.isa.operands import Operand
 
@@ -72,7 +72,7 @@ def _selected(use: Use, kind: str) -> list[Operand]:
     return inputs
 
 
-@meaning("vmad", sources=3)
+@lowers("vmad", sources=3)
 def _multiply_add(use: Use) -> Operand:
     """The result is signed if anything on the way to it is, whatever the first type says."""
     e, types = use.e, use.all_types()
@@ -91,7 +91,7 @@ def _multiply_add(use: Use) -> Operand:
     return e.resize(_saturated(e, total, sign, 32) if use.flag("sat") else total, "i32")
 
 
-@meaning(*(_ARITHMETIC.keys() - {"vavrg"}), "vset", "vshl", "vshr", sources=(2, 3))
+@lowers(*(_ARITHMETIC.keys() - {"vavrg"}), "vset", "vshl", "vshr", sources=(2, 3))
 def _one_lane(use: Use) -> Operand:
     e, sign = use.e, _is_signed(use, 0)
     saturates, second = use.flag("sat"), use.choice(("add", "min", "max"), "")
@@ -111,7 +111,7 @@ def _one_lane(use: Use) -> Operand:
     return e.pack(lanes, "i32")
 
 
-@meaning(*(name + count for name in (*_ARITHMETIC, "vset") for count in "24"), sources=3)
+@lowers(*(name + count for name in (*_ARITHMETIC, "vset") for count in "24"), sources=3)
 def _all_lanes(use: Use) -> Operand:
     e, count, sign = use.e, int(use.opcode[-1]), _is_signed(use, 0)
     low, high = ("h10", "h32") if count == 2 else ("b3210", "b7654")

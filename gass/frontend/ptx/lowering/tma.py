@@ -6,10 +6,9 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.frontend.emitter import i32
-from gass.frontend.ptx.lowering.matrices import require_generation
 from gass.frontend.ptx.lowering.mbarriers import shared_address
 from gass.frontend.ptx.lowering.memory import SHARED
-from gass.frontend.ptx.use import Address, Use, meaning
+from gass.frontend.ptx.use import Address, Use, lowers
 from gass.isa.operands import Operand
 
 _RANKS: Final = ("1d", "2d", "3d", "4d", "5d")
@@ -17,7 +16,7 @@ _RANKS: Final = ("1d", "2d", "3d", "4d", "5d")
 
 def _direction(use: Use, operands: dict[str, int]) -> str:
     """Whether it is a "load" or a "store". `operands` has how many each takes, less any hint."""
-    require_generation(use, 90)
+    use.require_target(lambda target: target.has_tma)
     if use.flag("multicast::cluster"):
         raise CompileError("multicast is not supported, since clusters are not")
     use.choice(SHARED)
@@ -33,7 +32,7 @@ def _direction(use: Use, operands: dict[str, int]) -> str:
     return direction
 
 
-@meaning("cp.async.bulk", sources=(3, 6), writes=False)
+@lowers("cp.async.bulk", sources=(3, 6), writes=False)
 def _copy_bulk(use: Use) -> None:
     direction = _direction(use, {"load": 4, "store": 3})
     loads = direction == "load"
@@ -52,7 +51,7 @@ def _tile(use: Use, position: int) -> tuple[Operand, list[Operand]]:
     return address, [use.value(coordinate, "i32") for coordinate in tile.coordinates]
 
 
-@meaning("cp.async.bulk.tensor", sources=(2, 6), writes=False)
+@lowers("cp.async.bulk.tensor", sources=(2, 6), writes=False)
 def _copy_tensor(use: Use) -> None:
     use.flag("tile")
     direction = _direction(use, {"load": 3, "store": 2})
@@ -62,28 +61,28 @@ def _copy_tensor(use: Use) -> None:
     use.e.effect(f"copy_tensor.{direction}", tensor_map, *near, *coordinates)
 
 
-@meaning("cp.async.bulk.commit_group", sources=0, writes=False)
+@lowers("cp.async.bulk.commit_group", sources=0, writes=False)
 def _commit(use: Use) -> None:
-    require_generation(use, 90)
+    use.require_target(lambda target: target.has_tma)
     use.e.effect("bulk_commit_group")
 
 
-@meaning("cp.async.bulk.wait_group", sources=1, writes=False)
+@lowers("cp.async.bulk.wait_group", sources=1, writes=False)
 def _wait(use: Use) -> None:
-    require_generation(use, 90)
+    use.require_target(lambda target: target.has_tma)
     use.e.effect(f"async_wait_group.{'' if use.flag('read') else 'stored'}", i32(use.literal(0)))
 
 
-@meaning("cp.async.bulk.prefetch", sources=(1, 3), writes=False)
+@lowers("cp.async.bulk.prefetch", sources=(1, 3), writes=False)
 def _prefetch(use: Use) -> None:
     """A hint, dropped as other prefetches of data are."""
-    require_generation(use, 90)
+    use.require_target(lambda target: target.has_tma)
 
 
-@meaning(
+@lowers(
     *(f"prefetch{space}.tensormap" for space in ("", ".const", ".param")), sources=1, writes=False
 )
 def _prefetch_tensor_map(use: Use) -> None:
-    require_generation(use, 90)
+    use.require_target(lambda target: target.has_tma)
     space = {"const": "constant", "param": "param"}.get(use.opcode.split(".")[1], "generic")
     use.e.effect("tensor_map", use.e.cast_address(*use.address(0, space), "generic"))

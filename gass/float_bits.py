@@ -1,4 +1,4 @@
-"""Python floats to and from the raw bits of the generic float types."""
+"""Python floats to and from the raw bits of f16, bf16, f32 and f64. A NaN keeps its sign."""
 
 from __future__ import annotations
 
