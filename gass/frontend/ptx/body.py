@@ -111,7 +111,8 @@ class _Body:
 
     def translate(self) -> None:
         body, line = self.routine.body, 0
-        wanted = {label for s in body if isinstance(s, Instruction) for label in _targets(s)}
+        transfers = (s for s in body if isinstance(s, Instruction) and s.name in _CONTROL)
+        wanted = {label for statement in transfers for label in _targets(statement)}
         for statement in body:
             if isinstance(statement, Label):
                 if statement in wanted:  # the rest are for debuggers
@@ -188,6 +189,8 @@ class _Body:
         return TRUE if statement.guard is None else self._predicate(statement.guard)
 
     def _destinations(self, term: Term) -> list[Register | None]:
+        if type(term) is Register:
+            return [term]
         registers = []
         for member in term if isinstance(term, list) else [term]:
             if isinstance(member, Free):
@@ -245,14 +248,14 @@ class _Body:
         """A result that is narrower than its register is extended, as the result's type says."""
         if len(results) < len(targets):
             raise CompileError(f"too many destinations for '{use.name}'")
-        sign = bool(use.types) and use.types[0][0] == "s"
-        return {
-            register: x
-            if width_of(x) == bit_width(register.kind)
-            else fitted(self.e, x, register.kind, sign)
-            for register, x in zip(targets, results)
-            if register
-        }
+        assigned = {}
+        for register, value in zip(targets, results):
+            if register:
+                if type_of(value) != register.kind and width_of(value) != bit_width(register.kind):
+                    sign = bool(use.types) and use.types[0][0] == "s"
+                    value = fitted(self.e, value, register.kind, sign)
+                assigned[register] = value
+        return assigned
 
     def _write_if(self, guard: Operand, outcome: dict[Register, Operand]) -> None:
         for register, value in outcome.items():

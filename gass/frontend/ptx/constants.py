@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Final
 
 from gass.float_bits import float_value
@@ -82,6 +83,7 @@ _UNARY: Final[dict[str, Callable[[Any], Any]]] = {
     "~": lambda a: _wrapped(~a, True),
     "!": lambda a: int(not a & _MASK),
 }
+_ENDS: Final = frozenset(",;]}")
 _CASTS: Final = {".s64": False, ".u64": True}
 
 
@@ -119,6 +121,8 @@ def read_constant(tokens: Tokens) -> Constant:
 
 
 def _conditional(tokens: Tokens) -> Any:
+    if tokens.peek_second() in _ENDS:
+        return _unary(tokens)
     value = _binary(tokens, 0)
     if not tokens.accept("?"):
         return value
@@ -162,6 +166,7 @@ def _unary(tokens: Tokens) -> Any:
     return _literal(token)
 
 
+@lru_cache(maxsize=4096)
 def _literal(token: str) -> Constant:
     if token == "WARP_SZ":
         return WARP_SIZE

@@ -20,11 +20,12 @@ _COMMENT = re.compile(
 )
 _LONG_NUMBER = re.compile(rf"(?<![0-9a-fA-F])[0-9a-fA-F]{{{DIGITS + 1}}}")
 _TOKEN = re.compile(
-    r"""  [A-Za-z_$%][\w$]*(?:\.\w+(?:::\w+)*)*       # a name, or an opcode with its modifiers
+    r"""\s*(
+          [A-Za-z_$%][\w$]*(?:\.\w+(?:::\w+)*)*       # a name, or an opcode with its modifiers
         | [,;\[\]{}()]
         | \.section\s*\.\w+\s*\{[^}]*\}               # debug data
         | 0[xXfFdDbB][0-9A-Fa-f]+U? | (?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?U?
-        | \.\w+(?:::\w+)* | "[^"]*" | << | >> | [<>=!]= | && | \|\| | \S""",
+        | \.\w+(?:::\w+)* | "[^"]*" | << | >> | [<>=!]= | && | \|\| | \S)""",
     re.VERBOSE,
 )
 
@@ -39,15 +40,16 @@ def is_directive(token: str) -> bool:
 
 
 class Tokens:
-    """A cursor on one source."""
+    """A cursor on one source: `at` is the index of the next of its `words`."""
 
     def __init__(self, text: str, source: int = 0) -> None:
         self.source = source
         self._text = _COMMENT.sub(lambda m: re.sub(".", " ", m[0]) if m[1] else m[0], text)
-        self._tokens: list[str] = [*_TOKEN.findall(self._text), END, END]
+        self._text = self._text.rstrip()
+        self.words: list[str] = [*_TOKEN.findall(self._text), END, END]
         self.at = 0
-        if max(map(len, self._tokens)) > DIGITS:
-            for at, token in enumerate(self._tokens):
+        if max(map(len, self.words)) > DIGITS:
+            for at, token in enumerate(self.words):
                 if _LONG_NUMBER.search(token):
                     raise self.error(f"a number may have at most {DIGITS} digits", at)
 
@@ -55,25 +57,25 @@ class Tokens:
         """An error at a token: by default, the last one taken."""
         index = max(self.at - 1, 0) if token is None else token
         found = next(islice(_TOKEN.finditer(self._text), index, None), None)
-        offset = found.start() if found else len(self._text.rstrip())
+        offset = found.start(1) if found else len(self._text)
         line, column = self._text.count("\n", 0, offset), offset - self._text.rfind("\n", 0, offset)
         return SourceError(message, self.source, line + 1, column)
 
     def peek(self) -> str:
-        return self._tokens[self.at]
+        return self.words[self.at]
 
     def peek_second(self) -> str:
-        return self._tokens[self.at + 1]
+        return self.words[self.at + 1]
 
     def next(self) -> str:
-        token = self._tokens[self.at]
+        token = self.words[self.at]
         if token is END:
             raise self.error("the text ends too soon", self.at)
         self.at += 1
         return token
 
     def accept(self, token: str) -> bool:
-        found = self._tokens[self.at] == token
+        found = self.words[self.at] == token
         self.at += found
         return found
 
@@ -86,14 +88,15 @@ class Tokens:
         return self.error(f"expected {wanted}, not {END if found is END else repr(found)}", self.at)
 
     def name(self) -> str:
-        if not is_name(self.peek()):
+        if not is_name(name := self.words[self.at]):
             raise self.unexpected("a name")
-        return self.next()
+        self.at += 1
+        return name
 
     def dotted_name(self) -> str:
         """A name with its modifiers or selectors. White space may come before each."""
         name = self.name()
-        while is_directive(self._tokens[self.at]):
+        while self.words[self.at][0] == "." and is_directive(self.words[self.at]):
             name += self.next()
         return name
 

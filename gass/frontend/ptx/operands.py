@@ -8,7 +8,7 @@ from typing import Final
 from gass.frontend.ptx.constants import read_constant, read_integer, widened
 from gass.frontend.ptx.lexer import Tokens, is_name
 from gass.frontend.ptx.scopes import Scopes
-from gass.frontend.ptx.syntax import Free, Not, Offset, Storage, Term
+from gass.frontend.ptx.syntax import Free, Not, Offset, Register, Storage, Term
 
 _LANES: Final = {letter: lane for names in ("xyzw", "rgba") for lane, letter in enumerate(names)}
 _SPECIAL_VECTORS: Final = frozenset(
@@ -30,6 +30,8 @@ class Operands:
             return self._of_video(name)
         operands = self.terms(";")
         for index, term in enumerate(operands):
+            if type(term) is Register:
+                continue
             if isinstance(term, Offset) and term.is_element and name.startswith(("ld", "st")):
                 operands[index] = term = term._replace(bracketed=True)
             elif isinstance(term, int) and name.endswith(".b128"):
@@ -55,12 +57,25 @@ class Operands:
         return name, operands
 
     def terms(self, closer: str) -> list[Term]:
-        tokens = self._tokens
+        tokens, words, lookup = self._tokens, self._tokens.words, self._scopes.lookup
         terms: list[Term] = []
-        while not tokens.accept(closer):
-            if terms and not tokens.accept(","):
-                raise tokens.unexpected(f"',' or '{closer}'")
-            terms.append(self.term())
+        at, after = tokens.at, ","
+        if words[at] == closer:
+            at, after = at + 1, closer
+        while after == ",":
+            word, after = words[at], words[at + 1]
+            # Most operands are a lone register, which needs none of `term`'s questions.
+            if word[0] == "%" and after in _ENDS and type(term := lookup(word)) is Register:
+                at += 2
+            else:
+                tokens.at = at
+                term = self.term()
+                at, after = tokens.at + 1, words[tokens.at]
+            terms.append(term)
+        tokens.at = at - 1
+        if after != closer:
+            raise tokens.unexpected(f"',' or '{closer}'")
+        tokens.at = at
         return terms
 
     def guard(self) -> Term:
@@ -70,6 +85,8 @@ class Operands:
 
     def term(self) -> Term:
         tokens, token = self._tokens, self._tokens.peek()
+        if token[0].isdigit():
+            return read_constant(tokens)
         if is_name(token):
             term = self._named()
             return term if tokens.peek() in _ENDS else self._with_suffix(term)
@@ -126,8 +143,11 @@ class Operands:
         # This adds the offset of the table of `.unified` variables, which gass never has.
         tokens.accept(".unified")
         coordinates = [x for term in rest for x in (term if isinstance(term, list) else [term])]
-        place = inner if isinstance(inner, Offset) else Offset(inner, 0)
-        return place._replace(bracketed=True, coordinates=coordinates)
+        if not isinstance(inner, Offset):
+            return Offset(inner, 0, True, coordinates)
+        return Offset(
+            inner.base, inner.offset, True, coordinates, inner.is_element, inner.subscript
+        )
 
 
 def _note_exposure(term: Term) -> None:

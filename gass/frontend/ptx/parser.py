@@ -205,12 +205,11 @@ class Parser:
     # Statements
 
     def statements(self, closer: str) -> list[Instruction | Label]:
-        tokens, depth = self.tokens, 0
+        tokens, words, depth = self.tokens, self.tokens.words, 0
         body: list[Instruction | Label] = []
-        while depth or tokens.peek() != closer:
-            start, word = tokens.at, tokens.peek()
+        while (word := words[start := tokens.at]) != closer or depth:
             if is_name(word):
-                body += self._label() if tokens.peek_second() == ":" else [self._instruction()]
+                body += self._label() if words[start + 1] == ":" else [self._instruction()]
             elif word == "@":
                 body.append(self._instruction())
             elif word in declarations.STARTS:

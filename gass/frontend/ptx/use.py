@@ -12,7 +12,7 @@ from gass.float_bits import float_value
 from gass.frontend.emitter import Emitter, address_type, constant, width_of
 from gass.frontend.ptx.hints import HINTS
 from gass.ir.generic import bit_width, is_integer, type_of
-from gass.isa.operands import Imm, Operand
+from gass.isa.operands import Imm, Operand, Reg
 from gass.isa.target import TARGETS, Target
 
 KINDS: Final = {
@@ -117,9 +117,10 @@ class Use:
     # Types
 
     def type(self, position: int = -1) -> str:
-        if not -len(self.types) <= position < len(self.types):
+        count = len(self.types)
+        if not -count <= position < count:
             raise CompileError(f"'{self.name}' lacks a type")
-        self._unread_types &= ~(1 << position % len(self.types))
+        self._unread_types &= ~(1 << position % count)
         return self.types[position]
 
     def all_types(self) -> tuple[str, ...]:
@@ -161,7 +162,9 @@ class Use:
         return self.value(self.argument(position), kind or self.kind)
 
     def sources(self, count: int) -> list[Operand]:
-        return [self.source(position) for position in range(count)]
+        self.argument(count - 1)
+        kind = self.kind
+        return [self.value(argument, kind) for argument in self.arguments[:count]]
 
     def vector(self, position: int, kind: str = "") -> list[Operand]:
         """The members of `{a, b}`, or a lone value."""
@@ -178,6 +181,8 @@ class Use:
         return argument
 
     def value(self, argument: Argument, kind: str) -> Operand:
+        if type(argument) is Reg and argument.kind == kind:
+            return argument
         if isinstance(argument, Operand):
             return fitted(self.e, argument, kind)
         if isinstance(argument, FloatLiteral):
