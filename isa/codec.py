@@ -14,7 +14,17 @@ from functools import cache
 from typing import Final
 
 from gass.errors import CompileError
-from gass.isa.fields import Choice, Field, Misfit, Mods, Overlap, Register, natural_alignment, ones
+from gass.isa.fields import (
+    Choice,
+    Field,
+    Misfit,
+    Mods,
+    Overlap,
+    Register,
+    Value,
+    natural_alignment,
+    ones,
+)
 from gass.isa.form import Form, read_mods, spell
 from gass.isa.forms import FORMS
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
@@ -66,6 +76,7 @@ class Codec:
         self._by_name = Memo(self._layouts_named)
         self._by_shape: dict[Hashable, list[Layout]] = {}
         self._alignments = Memo(self._alignment)
+        self._widths = Memo(self._width)
         self._modifier_masks = Memo(self._modifier_mask)
         self._by_bits = Memo(self._layouts_with_bits)
 
@@ -88,6 +99,10 @@ class Codec:
     def alignment(self, instr: Instr, regs: Sequence[Reg]) -> int:
         """These registers, which are an operand of `instr`, start at a multiple of the result."""
         return self._alignments[instr.op, instr.mods, regs[0].kind, len(regs)]
+
+    def source_width(self, instr: Instr, position: int) -> int:
+        """How many registers this source of `instr` spans, or would if it were in registers."""
+        return self._widths[instr.op, instr.mods, position]
 
     def protected_sources(self, instr: Instr, overlap: Overlap) -> list[tuple[Reg, ...]]:
         """The registers of each source that a result may overlap only in this way."""
@@ -207,6 +222,14 @@ class Codec:
         fields = (field for layout in self.layouts(op, mods) for field in layout.fields)
         fitting = (f for f in fields if type(f) is Register and (f.file, f.count) == (file, count))
         return max((field.alignment for field in fitting), default=natural_alignment(count))
+
+    def _width(self, key: tuple[str, Mods, int]) -> int:
+        op, mods, position = key
+        for layout in self.layouts(op, mods):
+            for field in layout.fields[layout.def_count + position :][:1]:
+                if isinstance(field, Value):
+                    return field.count
+        return 1
 
     def _shaped(self, instr: Instr) -> list[Layout]:
         """The layouts that admit the shapes of the instruction's operands."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
-from gass.isa.effects import Effects
+from gass.isa.effects import PURE, Effects
 
 Space = Literal["", "global", "shared", "local", "generic", "constant"]
 Access = Literal["", "load", "store", "atomic", "reduction", "matrix", "asynchronous"]
@@ -131,6 +131,8 @@ class Opcode:
     """It closes a group of asynchronous copies, which is counted on this scoreboard."""
     awaits_count: bool = False
     """It waits until a scoreboard has counted down to a number."""
+    harmless_to_ldgsts: bool = False
+    """Its effects name shared memory only to keep it in order, so an LDGSTS may follow closely."""
 
     # Derived from the above.
     source_at: Mapping[str, int] = field(init=False)
@@ -138,16 +140,21 @@ class Opcode:
     result_at: Mapping[str, int] = field(init=False)
     is_plain_access: bool = field(init=False)
     """A lane's own load or store, of the bytes that its address and its size say."""
+    is_movable: bool = field(init=False)
+    """In finished code, it works anywhere that respects its registers, queues and memory."""
     is_transfer: bool = field(init=False)
     """A machine instruction after which control may go on elsewhere, or nowhere."""
 
     def __post_init__(self) -> None:
         results, _, sources = self.signature.rpartition("=")
         leaves = self.is_call or self.is_return or self.is_exit or self.is_trap
+        plain = self.access in ("load", "store")
+        across_lanes = self.is_shuffle or self.is_vote or self.effects.whole_warp
         derived = {
             "source_at": _positions(sources),
             "result_at": _positions(results),
-            "is_plain_access": self.access in ("load", "store"),
+            "is_plain_access": plain,
+            "is_movable": self.effects is PURE or plain or self.is_async_copy or across_lanes,
             "is_transfer": self.is_branch or leaves,
         }
         for name, value in derived.items():

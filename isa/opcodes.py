@@ -47,6 +47,10 @@ def _pseudo(name: str, effects: Effects, unit: str, signature: str, **flags: Any
     return Opcode(name, effects, unit, signature, is_machine=False, is_pseudo=True, **flags)
 
 
+def _terminator(name: str, signature: str, unit: str = "branch") -> Opcode:
+    return _pseudo(name, PINNED, unit, signature, is_terminator=True, harmless_to_ldgsts=True)
+
+
 def _uniform(name: str, signature: str, unit: str = "uniform", **flags: Any) -> Opcode:
     return Opcode(name, PURE, unit, signature, is_uniform=True, **flags)
 
@@ -60,15 +64,15 @@ def _wgmma(name: str) -> Opcode:
 
 # fmt: off
 _PSEUDO_OPERATIONS: Final = (
-    _pseudo("phi",         PURE,   "free",   "value = ...", may_be_guarded=False),
-    _pseudo("copy",        PURE,   "alu",    _UNARY),
-    _pseudo("fallthrough", PINNED, "free",   "target", is_terminator=True),
-    _pseudo("jump",        PINNED, "branch", "target", is_terminator=True),
-    _pseudo("branch",      PINNED, "branch", "predicate target otherwise", is_terminator=True),
-    _pseudo("switch",      PINNED, "branch", "a ...", is_terminator=True),
-    _pseudo("exit",        PINNED, "branch", "", is_terminator=True),
-    _pseudo("trap",        PINNED, "branch", "", is_terminator=True),
-    Opcode("raw",          PINNED, "nop",    "word", is_machine=False, is_raw=True),
+    _pseudo("phi",  PURE, "free", "value = ...", may_be_guarded=False),
+    _pseudo("copy", PURE, "alu",  _UNARY),
+    _terminator("fallthrough", "target", unit="free"),
+    _terminator("jump",        "target"),
+    _terminator("branch",      "predicate target otherwise"),
+    _terminator("switch",      "a ..."),
+    _terminator("exit",        ""),
+    _terminator("trap",        ""),
+    Opcode("raw", PINNED, "nop", "word", is_machine=False, is_raw=True),
 )
 
 _INTEGER: Final = (
@@ -217,9 +221,10 @@ _ASYNCHRONOUS: Final = (
     Opcode("LDGSTS",    Effects(GLOBAL, SHARED), "global",
            "shared_base shared_uniform shared_offset base uniform offset predicate descriptor",
            space="global", access="asynchronous", is_async_copy=True),
-    Opcode("LDGDEPBAR", _FENCE, "global", "", may_be_guarded=False, group_counter=("write", 0)),
+    Opcode("LDGDEPBAR", _FENCE, "global", "", may_be_guarded=False, group_counter=("write", 0),
+           harmless_to_ldgsts=True),
     Opcode("DEPBAR",    _FENCE, "nop", "...", may_be_guarded=False, awaits_count=True,
-           min_stalls={75: 4}),
+           min_stalls={75: 4}, harmless_to_ldgsts=True),
     Opcode("ARRIVES",   _FENCE, "arrives", _ADDRESS, ordered_after=_AFTER_MBARRIER_INIT),
     Opcode("SYNCS",     _FENCE, "mbarrier", f"value = {_STORE}", is_mbarrier=True,
            variants={"EXCH": "async"}, ordered_after={"EXCH": ("FENCE",), **_AFTER_MBARRIER_INIT}),
@@ -300,9 +305,10 @@ _FLOW: Final = (
     Opcode("EXIT", PINNED, "branch", "predicate", is_exit=True, min_stalls=_BRANCH_STALL),
     Opcode("BPT",  PINNED, "branch", "code", is_trap=True, min_stalls=_BRANCH_STALL),
 
-    Opcode("BSSY",     _PINNED_COLLECTIVE, "branch", "barrier = target", starts_convergence=True),
+    Opcode("BSSY",     _PINNED_COLLECTIVE, "branch", "barrier = target", starts_convergence=True,
+           harmless_to_ldgsts=True),
     Opcode("BSYNC",    _PINNED_COLLECTIVE, "branch", "barrier", awaits_convergence=True,
-           yields=True, min_stalls=_BRANCH_STALL),
+           yields=True, min_stalls=_BRANCH_STALL, harmless_to_ldgsts=True),
     Opcode("BREAK",    _PINNED_COLLECTIVE, "branch", "predicate barrier", leaves_convergence=True,
            min_stalls=_BRANCH_STALL),
     Opcode("BMOV",     _PINNED_COLLECTIVE, "special", _UNARY),

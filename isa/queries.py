@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Final
 
-from gass.isa.instruction import Instr
+from gass.isa.instruction import SCOREBOARDS, Instr
 from gass.isa.opcodes import OPCODES
 from gass.isa.operands import Imm, Name, Operand
 
@@ -63,3 +63,17 @@ def emptied_scoreboards(instr: Instr) -> int:
     """The mask of the scoreboards that a counting wait also waits for in full."""
     has_mask = OPCODES[instr.op].awaits_count and len(instr.srcs) % 2
     return mask.value if has_mask and isinstance(mask := instr.srcs[-1], Imm) else 0
+
+
+def awaited_counters(instr: Instr) -> dict[str, int]:
+    """All counters that an instruction waits for, by name, with the count that may stay raised."""
+    opcode, waits = OPCODES[instr.op], {}
+    mask = instr.control.wait if instr.control else 0
+    if opcode.awaits_count or opcode.is_wgmma_sync:
+        match instr.srcs:
+            case [Name(counter), Imm(count), *_]:
+                waits[counter] = count
+        mask |= emptied_scoreboards(instr)
+    if mask:
+        waits |= {f"SB{board}": 0 for board in range(SCOREBOARDS) if mask >> board & 1}
+    return waits

@@ -58,6 +58,8 @@ class Target:
     has_tma: bool = False
     has_elect: bool = False
     has_wgmma: bool = False
+    ldgsts_hazard_at_entry: bool = False
+    """Whether a kernel's first LDGSTS must be spaced as if an access to shared memory preceded."""
     param_window_at: int | None = None
     """The generic address of the parameters, where they have one."""
     environment_at: int = 0x88
@@ -186,6 +188,7 @@ _SM_90 = replace(
     has_mbarrier_tx=True,
     has_tma=True,
     has_elect=True,
+    ldgsts_hazard_at_entry=True,
     param_window_at=0x198,
     environment_at=0x40,
     reserved_shared_at=(0x114, 0x6C),
