@@ -16,7 +16,7 @@ from gass.cli.passes import PassOptions, make_pipeline, pass_options, relaxed_at
 @click.argument("file", required=False, type=click.Path(path_type=Path, allow_dash=True))
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="[default: standard output]")
 @click.option("-O", "opt", type=click.IntRange(0, 3), help="Effort.  [default: the file's, or 2]")
-@click.option("--list", "listing", is_flag=True, help="List the passes, each with its state.")
+@click.option("--list", "listing", is_flag=True, help="List the passes, with their contracts.")
 @relaxed_atomics_option
 @pass_options("Run just these passes, in this order.  [default: those still to come]")
 def command(
@@ -35,7 +35,12 @@ def command(
     if listing:
         for step in make_pipeline(2 if opt is None else opt, wanted.plugins):
             change = f" -> {step.becomes}" if step.becomes else ""
-            click.echo(f"{step.name:<27} {step.state}{change}")
+            clauses = [
+                f"{clause} {', '.join(map(str, properties))}"
+                for clause, properties in step.contract.items()
+                if properties
+            ]
+            click.echo(f"{step.name:<27} {step.state + change:<20} {'; '.join(clauses)}".rstrip())
         return
     if file is None:
         raise click.UsageError("give a MIR file, or --list")

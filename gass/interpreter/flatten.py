@@ -1,12 +1,13 @@
 """Turn a function's blocks into one list of instructions: phis become moves on the edges.
 
-Until `reconverge` has run, lanes behave as PTX says. They rejoin wherever they can, and a
+Until the IR is reconverged, lanes behave as PTX says. They rejoin wherever they can, and a
 collective waits for the lanes of its mask, whichever instruction of its kind they come to. From
 then on the IR says where lanes meet, and they follow the hardware's rules.
 """
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Final
 
 from gass.interpreter.choices import Choices
@@ -15,9 +16,11 @@ from gass.interpreter.lower_generic import GenericLowering
 from gass.interpreter.lower_machine import MachineLowering
 from gass.interpreter.order import Latch, ordered_blocks
 from gass.interpreter.symbols import Layout
-from gass.ir.function import Block, Function, Module, incoming
+from gass.ir.function import Block, Function, incoming
+from gass.ir.properties import Property
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, STACK_POINTER, Imm, Label, Operand
+from gass.isa.target import Target
 from gass.sim.memory import STACK_TOP
 
 _EDGES: Final = ("jump", "branch", "switch", "fallthrough")
@@ -26,15 +29,21 @@ _SPINS: Final = 8
 """Rounds of a loop that polls memory, after which the rest of the warp gets a turn."""
 
 
-def flatten(function: Function, module: Module, layout: Layout, choices: Choices) -> Code:
-    flattener = _Flattener(function, module, layout, choices)
+def flatten(
+    function: Function,
+    target: Target,
+    properties: Container[Property],
+    layout: Layout,
+    choices: Choices,
+) -> Code:
+    flattener = _Flattener(function, target, properties, layout, choices)
     code = flattener.code
     code.emit("start")
     if function.state != "physical":
         code.move([(STACK_POINTER, Imm(STACK_TOP - layout.frame_bytes))])
     if flattener.generic:
         flattener.generic.load_constants(function)
-    if "lower-branches" in module.history.passes:
+    if Property.BRANCHES_LOWERED in properties:
         flattener.follow([*function.blocks])
     else:
         flattener.follow(ordered_blocks(function, choices.reverses))
@@ -43,15 +52,19 @@ def flatten(function: Function, module: Module, layout: Layout, choices: Choices
 
 class _Flattener:
     def __init__(
-        self, function: Function, module: Module, layout: Layout, choices: Choices
+        self,
+        function: Function,
+        target: Target,
+        properties: Container[Property],
+        layout: Layout,
+        choices: Choices,
     ) -> None:
-        done = module.history.passes
-        follows_ptx = function.state != "physical" and "reconverge" not in done
+        follows_ptx = Property.RECONVERGED not in properties
         self.code = Code(function.blocks[0], follows_ptx)
-        self.machine = MachineLowering(self.code, function, done, choices)
+        self.machine = MachineLowering(self.code, function, properties, choices)
         self.generic = None
         if function.state == "generic":
-            self.generic = GenericLowering(self.machine, module.target, layout.symbols)
+            self.generic = GenericLowering(self.machine, target, layout.symbols)
         self.lowering = self.generic or self.machine
         self.labels = {block: Label(block.name) for block in function.blocks}
         self.latches: dict[Block, Label] = {}

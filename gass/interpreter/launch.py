@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
@@ -15,6 +15,7 @@ from gass.interpreter.flatten import flatten
 from gass.interpreter.scheduler import IrScheduler
 from gass.interpreter.symbols import PARAMETERS, parameter_copy, place_symbols
 from gass.ir.function import Function, Module
+from gass.ir.properties import Property
 from gass.isa.target import ADDRESS_BANK, DRIVER_BANK, RESERVED_REGISTERS
 from gass.sim.floats import Array
 from gass.sim.lanes import Lanes
@@ -24,6 +25,8 @@ from gass.sim.memory import Memory
 from gass.sim.scheduler import Scheduler
 from gass.sim.simulator import execute
 
+MEANINGFUL: Final = (Property.RECONVERGED, Property.WGMMA_FENCED, Property.BRANCHES_LOWERED)
+"""The properties with which the same text means something else."""
 _BARRIERS: Final = 16
 
 
@@ -58,14 +61,19 @@ def describe_kernel(function: Function) -> Kernel:
 
 
 def interpret(
-    function: Function, module: Module, image: Image, request: Request, choices: Choices
+    function: Function,
+    module: Module,
+    properties: Container[Property],
+    image: Image,
+    request: Request,
+    choices: Choices,
 ) -> Leftovers:
     """`image` has the module's variables, and need have no kernels. A fault is a LaunchError."""
     if copy := parameter_copy(function, image.target):
         variables = {**image.variables, PARAMETERS: copy}
         image = replace(image, variables=variables, addresses=[*image.addresses, PARAMETERS])
     layout = place_symbols(function, module, image, choices)
-    code = flatten(function, module, layout, choices)
+    code = flatten(function, module.target, properties, layout, choices)
     kernel = describe_kernel(function)
     kernel.shared_bytes, kernel.stack_bytes = layout.shared_bytes, layout.frame_bytes
 

@@ -6,12 +6,13 @@ calls, commands and warpgroup multiplications.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Sequence
 from typing import Final
 
 from gass.interpreter.choices import Choices
 from gass.interpreter.code import Code, Value, spell
 from gass.ir.function import UNDEF, Function
+from gass.ir.properties import Property
 from gass.isa import tma, wgmma
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Control, Instr
@@ -37,12 +38,12 @@ _NAN_TYPES: Final = {
 
 class MachineLowering:
     def __init__(
-        self, code: Code, function: Function, done: Collection[str], choices: Choices
+        self, code: Code, function: Function, properties: Container[Property], choices: Choices
     ) -> None:
         self.code, self.choices = code, choices
         self._physical = function.state == "physical"
-        self._funnelled = "lower-branches" in done
-        self._settled = "insert-wgmma-fences" in done
+        self._has_trampolines = Property.BRANCHES_LOWERED in properties
+        self._fenced = Property.WGMMA_FENCED in properties
         self._sync: Instr | None = None
         """A WARPSYNC that is kept back until its collective comes."""
         for instr in function.instrs():  # the simulator needs these results side by side
@@ -68,7 +69,7 @@ class MachineLowering:
             code.move([(self.operand(to), self.operand(old)) for to, old in kept])
         instr.defs, instr.srcs = ([*map(self.operand, xs)] for xs in (instr.defs, instr.srcs))
         instr.guard = instr.guard and self.operand(instr.guard)
-        funnels = _FUNNEL in instr.notes and not self._funnelled
+        funnels = _FUNNEL in instr.notes and not self._has_trampolines
         if instr.op == "WARPSYNC" and (self.code.follows_ptx or funnels):
             self._sync, mask = instr, instr.srcs[0] if instr.srcs else Imm(FULL_MASK)
             instr.srcs = [code.scratch("R", "mask")]
@@ -103,7 +104,7 @@ class MachineLowering:
             code.move([(granted, PT) for granted in instr.defs], instr.guard)
         elif tma.is_tma(instr):
             code.append(_command(instr, self._registers(instr.srcs, "R")))
-        elif instr.op in wgmma.PRODUCTS and not self._settled:
+        elif instr.op in wgmma.PRODUCTS and not self._fenced:
             self._product(instr)
         elif instr.op in _UNFUSED and not self.choices.fuses and "F32" not in instr.mods:
             self._unfuse(instr)

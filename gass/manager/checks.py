@@ -6,14 +6,16 @@ of the target. Each raises an `InvalidIRError`, and the caller says who is to bl
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Final
 
 from gass.cubin.build import build_kernel, lay_out, register_count
 from gass.cubin.image import Image
 from gass.errors import CompileError
 from gass.ir.function import Block, Function, Symbol
+from gass.ir.properties import Property
 from gass.ir.validate import InvalidIRError, fail, validate
+from gass.ir.validate_loops import validate_loops
 from gass.isa.codec import RAW, Codec, codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
 from gass.isa.operands import Operand
@@ -37,44 +39,48 @@ _LEADING_MODIFIERS: Final = {
     **dict.fromkeys(["sreg", "mufu", "redux", "fence"], ("",)),
 }
 """The modifiers that a generic operation must start with: the choices for each, if they are few."""
-_FITTED_LATER: Final = {
-    "WARPSYNC": "reconverge",
-    **dict.fromkeys(("HGMMA", "IGMMA", "QGMMA", "WARPGROUP"), "insert-wgmma-fences"),
-    "REDUX": "lower-branches",
-    "CALL": "lower-calls",
-}
-"""The operations that have no encoding until a later pass than `fit-operands` has run."""
 
 
-def check_function(function: Function, context: Context) -> None:
-    """How much must hold depends on the passes that the module's history lists."""
-    done = context.module.history.passes
+def check_function(function: Function, context: Context, properties: Container[Property]) -> None:
+    """How much must hold depends on the properties that passes have established."""
     _check_classes(function)
     validate(function)
+    if Property.CANONICAL_LOOPS in properties:
+        validate_loops(function)
     if function.state == "generic":
-        _check_symbols(function, context, placed="place-variables" in done)
+        _check_symbols(function, context, placed=Property.VARIABLES_PLACED in properties)
         _check_modifiers(function)
         return
-    codec = codec_for(context.target)
+    codec, legal = codec_for(context.target), Property.OPERANDS_LEGAL in properties
     lay_out(function)
     for block, instr in _instructions(function):
         if instr.op.islower() and instr.op != RAW:
             problem = _misshapen(instr)
-        elif is_tma(instr) and "lower-tma" not in done:
-            continue  # its operands are loose words, which no form takes
-        elif instr.op in _FITTED_LATER and _FITTED_LATER[instr.op] not in done:
+        elif (awaited := _completed_by(instr)) and awaited not in properties:
             continue
         else:
-            fitted = "fit-operands" in done
-            problem = _unencodable(instr, codec, fitted, block.address, function.state)
-        if not problem and "lower-branches" not in done:
+            problem = _unencodable(instr, codec, legal, block.address, function.state)
+        if not problem and Property.BRANCHES_LOWERED not in properties:
             problem = _unpaired(instr)
         if problem:
             fail(block, problem, instr)
     if function.state == "physical":
         _check_register_count(function, context)
-        if "assign-control" in done:
+        if Property.CONTROL_ASSIGNED in properties:
             _check_hazards(function, context)
+
+
+def _completed_by(instr: Instr) -> Property | None:
+    """The property without which this instruction has no encoding, though operands are legal."""
+    if is_tma(instr):
+        return Property.TMA_LOWERED
+    if instr.op in ("HGMMA", "IGMMA", "QGMMA", "WARPGROUP"):
+        return Property.WGMMA_FENCED
+    return {
+        "WARPSYNC": Property.RECONVERGED,
+        "REDUX": Property.BRANCHES_LOWERED,
+        "CALL": Property.CALLS_LOWERED,
+    }.get(instr.op)
 
 
 def _instructions(function: Function) -> Iterator[tuple[Block, Instr]]:

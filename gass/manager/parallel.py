@@ -25,11 +25,8 @@ from gass.manager.runner import blaming_gass, run_passes
 
 def run_in_parallel(program: Program, steps: Sequence[Pass], jobs: int) -> None:
     """As `run_passes`. A plug-in may keep state or look at other kernels, so it runs here."""
-    serial = [
-        at + 1
-        for at, step in enumerate(steps)
-        if step.plugin or step.state == "llvm" or step.role == "place-variables"
-    ]
+    program.check(steps)
+    serial = [at + 1 for at, step in enumerate(steps) if step.whole_module or step.state == "llvm"]
     split = max(serial, default=0)
     run_passes(program, steps[:split])
     rest, functions = steps[split:], program.module.functions

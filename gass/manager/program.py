@@ -18,6 +18,7 @@ from gass.errors import (
 )
 from gass.ir.function import Function, Module
 from gass.ir.text.printer import print_module
+from gass.manager.contracts import Properties
 from gass.manager.passes import Pass, State
 from gass.passes.context import Context
 
@@ -33,6 +34,7 @@ class Program:
     """Whatever has had a hand in the IR besides gass. With none, a failure is gass's own."""
     from_text: bool = False
     """Whether it was read as MIR, which anybody may have written."""
+    properties: Properties = field(default_factory=Properties)
 
     @property
     def state(self) -> State:
@@ -45,7 +47,19 @@ class Program:
         history = self.module.history
         return Context(self.module, history.opt, history.max_registers)
 
+    def check(self, steps: Sequence[Pass]) -> Properties:
+        """Refuse `steps` unless each can run in its turn. Gives what holds after them."""
+        state = self.state
+        for step in steps:
+            if step.state != state:
+                raise PipelineError(
+                    f"the pass '{step.name}' works on {step.state} IR, but gets {state} IR"
+                )
+            state = step.leaves
+        return self.properties.check(steps)
+
     def record(self, step: Pass) -> None:
+        self.properties = self.properties.after(step)
         self.module.history.passes += dict.fromkeys((step.name, step.role))
 
     def text(self) -> str:

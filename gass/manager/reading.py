@@ -14,17 +14,17 @@ from gass.frontend.encoding import decode, is_mir, is_ptx
 from gass.frontend.llvm.prepare import linked_text
 from gass.frontend.ptx import read_ptx
 from gass.ir.function import History, Module, Variable
+from gass.ir.properties import Property
 from gass.ir.validate import InvalidIRError
 from gass.isa.target import Target, target_named
 from gass.manager.checks import check_function
 from gass.manager.program import Program
 from gass.manager.runner import blaming_gass
+from gass.manager.standard import passes_establishing, properties_of
 
 _SUFFIXES: Final = (".ll", ".bc", ".ptx", ".mir")
 _HEADER_IN_COMMENTS: Final = re.compile(r"(?:; (?:gass-mir|target|history) .*\n)+")
 _UNLOWERED: Final = ("jump", "branch", "exit")
-_IMPLIED_BY_LOWERED: Final = ("fit-operands", "reconverge", "insert-wgmma-fences", "lower-branches")
-"""Code without those terminators has been through these, whatever its history says."""
 
 
 def read_program(
@@ -122,12 +122,15 @@ def _check_mir(program: Program, lines: dict[object, int]) -> None:
         _check_addresses(variable, program.module.variables)
     ends = [block.instrs[-1].op for f in functions for block in f.blocks if block.instrs]
     if program.state == "physical" and not any(op in _UNLOWERED for op in ends):
-        history.passes = list(dict.fromkeys([*history.passes, *_IMPLIED_BY_LOWERED]))
+        # Code without those terminators is lowered, whatever its history says.
+        implied = [step.name for step in passes_establishing(Property.BRANCHES_LOWERED)]
+        history.passes += [name for name in implied if name not in history.passes]
+    program.properties = properties_of(program.module, program.state)
     for function in functions:
         try:
             if function.state != program.state:
                 raise InvalidIRError(f"every function must be in one state, here {program.state}")
-            check_function(function, program.context)
+            check_function(function, program.context, program.properties)
         except InvalidIRError as error:
             raise SourceError(str(error), 0, lines.get(error.place, lines[function])) from None
 

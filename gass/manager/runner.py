@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter
 
 from gass.errors import CompileError, GassError, InternalError, PipelineError
 from gass.ir.claims import checking
 from gass.ir.function import Function
+from gass.ir.properties import Property
 from gass.ir.validate import validate
 from gass.ir.validate_loops import validate_loops
 from gass.manager.checks import check_function
+from gass.manager.contracts import Properties
 from gass.manager.llvm import lend_module, take_back_module
 from gass.manager.loading import describe
 from gass.manager.passes import Pass
@@ -23,13 +25,10 @@ Observer = Callable[[Pass, Program, float], None]
 """Told of each pass once it has run, with the seconds that it took."""
 
 
-def run_passes(program: Program, steps: Iterable[Pass], observer: Observer | None = None) -> None:
+def run_passes(program: Program, steps: Sequence[Pass], observer: Observer | None = None) -> None:
+    program.check(steps)
     for step in steps:
-        if step.state != program.state:
-            raise PipelineError(
-                f"the pass '{step.name}' works on {step.state} IR, but gets {program.state} IR"
-            )
-        started = perf_counter()
+        started, had = perf_counter(), program.properties
         program.record(step)
         if step.state == "llvm":
             with program.located():
@@ -37,6 +36,8 @@ def run_passes(program: Program, steps: Iterable[Pass], observer: Observer | Non
         else:
             for function in program.module.functions:
                 with program.located(function):
+                    if Property.CANONICAL_LOOPS in step.requires:
+                        _provide_loops(step, function, program, had)
                     _run_on_function(step, function, program)
         if step.plugin and step.plugin not in program.suspects:
             program.suspects.append(step.plugin)
@@ -56,16 +57,19 @@ def _run_on_llvm(step: Pass, program: Program) -> None:
         take_back_module(program, module if result is None else result)
 
 
-def _run_on_function(step: Pass, function: Function, program: Program) -> None:
-    if step.canonical_loops:
+def _provide_loops(step: Pass, function: Function, program: Program, had: Properties) -> None:
+    if Property.CANONICAL_LOOPS not in had:
         with blaming_gass(program, f"the loops before pass {step.name}"):
             canonicalise_loops(function)
+
+
+def _run_on_function(step: Pass, function: Function, program: Program) -> None:
     if not step.plugin:
         with blaming_gass(program, f"pass {step.name}"):
             step.run(function, program.context)
             if checking():
                 validate(function)
-                if step.canonical_loops:
+                if Property.CANONICAL_LOOPS in program.properties:
                     validate_loops(function)
         return
     with _blaming_plugin(step, "failed"):
@@ -74,7 +78,7 @@ def _run_on_function(step: Pass, function: Function, program: Program) -> None:
     with _blaming_plugin(step, "left invalid IR"):
         if function.state != step.leaves:
             raise InternalError(f"the state must be '{step.leaves}', not {function.state!r}")
-        check_function(function, program.context)
+        check_function(function, program.context, program.properties)
 
 
 @contextmanager

@@ -26,26 +26,25 @@ from gass.cubin.reader import read_cubin
 from gass.errors import CompileError, LaunchError, PipelineError
 from gass.interpreter import Choices, Request, describe_kernel, interpret, run_cubin
 from gass.interpreter.differences import by_chance, differs, unexplained
-from gass.interpreter.launch import Leftovers
+from gass.interpreter.launch import MEANINGFUL, Leftovers
 from gass.ir import function as ir
+from gass.ir.properties import Property
 from gass.ir.text.parser import parse_module
 from gass.ir.text.printer import print_module
 from gass.manager.passes import Pass
 from gass.manager.program import Program
 from gass.manager.reading import read_program
 from gass.manager.runner import run_passes
+from gass.manager.standard import properties_of
 from gass.passes.generic.variables import address_slots, constant_offsets
 from gass.pipeline import Pipeline, passes_to_come
 from gass.runtime.arguments import Arguments, Array
 from gass.runtime.launch import check_launch, simulated_values
 
 _SAMPLES: Final = 20
-_LEAST_PATIENCE: Final = 5.0
-"""Seconds."""
+_LEAST_TIMEOUT_SECONDS: Final = 5.0
 _SLOWDOWN: Final = 30
 """A run hangs if no thread finishes in so many times as long as the slowest run so far took."""
-_LANDMARKS: Final = ("reconverge", "insert-wgmma-fences", "lower-branches")
-"""The passes after which the same text means something else."""
 _PRINTED: Final = "what it prints"
 _ENCODING: Final = Pass("encoding", "physical", finish, plugin="the cubin, unlike the final IR,")
 
@@ -144,7 +143,9 @@ class Trial:
         variables = replace(module, functions=[])
         image = build_image(variables, constant_offsets(module), address_slots(module))
         image.kernels[function.name] = describe_kernel(function)
-        return self.run(image, lambda request: interpret(function, module, image, request, choices))
+        properties = properties_of(module, function.state)
+        run = partial(interpret, function, module, properties, image, choices=choices)
+        return self.run(image, run)
 
     def request(self, image: Image) -> tuple[Request, Outcome]:
         """A launch on copies of the arrays, and those copies."""
@@ -153,7 +154,7 @@ class Trial:
         values = simulated_values(Arguments(kernel, self.args), copies=True)
         timeout = self.timeout
         if self.slowest is not None:
-            timeout = min(timeout, max(_LEAST_PATIENCE, _SLOWDOWN * self.slowest))
+            timeout = min(timeout, max(_LEAST_TIMEOUT_SECONDS, _SLOWDOWN * self.slowest))
         buffers = {
             f"argument {index}": _elements(*(getattr(x, "array", x) for x in (value, arg)))
             for index, (value, arg) in enumerate(zip(values, self.args))
@@ -192,19 +193,20 @@ class _Checker:
     def __init__(self, program: Program, launch: Trial) -> None:
         self.program, self.launch = program, launch
         self.last: _Stage | None = None
-        self.seen = ""
+        self.seen: tuple[str, set[Property]] | None = None
 
     def check(self, module: ir.Module, step: Pass | None) -> None:
         function = self.launch.function_in(module)
-        history = ir.History(passes=[name for name in _LANDMARKS if name in module.history.passes])
-        text = print_module(replace(module, functions=[function], history=history))
-        if text == self.seen:
+        text = print_module(replace(module, functions=[function], history=ir.History()))
+        history = copy.deepcopy(module.history)
+        meaning = text, set(properties_of(module, function.state)).intersection(MEANINGFUL)
+        if meaning == self.seen:
             return
-        self.seen = text
+        self.seen = meaning
 
         def run_again(choices: Choices) -> Outcome:
             """The passes change the IR in place, so only its text is left."""
-            return self.launch.interpret(parse_module(text), choices)
+            return self.launch.interpret(replace(parse_module(text), history=history), choices)
 
         contracts = any("contract" in instr.mods for instr in function.instrs())
         outcome = self._outcome(step, partial(self.launch.interpret, module, Choices()))

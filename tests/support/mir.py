@@ -1,5 +1,6 @@
 """Run passes on a function written as MIR text."""
 
+from gass.ir.properties import Property
 from gass.ir.text import parse_module, print_instr
 from gass.ir.validate import validate
 from gass.ir.validate_loops import validate_loops
@@ -7,7 +8,7 @@ from gass.passes.context import Context
 from gass.passes.loop_form import canonicalise_loops
 from gass.pipeline import Pipeline
 
-_LOOP_PASSES = [step.run for step in Pipeline(2) if step.canonical_loops]
+_LOOP_PASSES = [step.run for step in Pipeline(2) if Property.CANONICAL_LOOPS in step.requires]
 
 
 def after(passes, state, body, arch="sm_90", header=""):
