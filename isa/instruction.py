@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Final
 
+from gass.isa.attributes import NO_NOTES as NO_NOTES
+from gass.isa.attributes import Attribute, Declaration, Flag, Value
+from gass.isa.attributes import Notes as Notes
+from gass.isa.location import Location, location_in, only_location
 from gass.isa.operands import Operand, Reg, with_regs
 
 INSTRUCTION_BYTES: Final = 16
 SCOREBOARDS: Final = 6
 MAX_STALL: Final = 15
 
-Notes = Mapping[str, int | str]
-NO_NOTES: Final[Notes] = MappingProxyType({})
+_NO_OPERANDS: Final[list[Operand]] = []
+_NO_REGS: Final[list[Reg]] = []
 
 
 @dataclass(slots=True)
@@ -40,9 +43,16 @@ class Instr:
 
     Machine operations are upper case and spelled as nvdisasm spells them. Generic operations and
     pseudo-operations are lower case.
+
+    The registers that it reads and writes are stored, beside a copy of the operands that they came
+    from. Operands are interned, so one quick comparison of lists tells whether they still hold, and
+    any code may edit `defs`, `srcs`, `guard` and `keep` in place.
     """
 
-    __slots__ = ("control", "defs", "guard", "keep", "mods", "notes", "op", "srcs")
+    __slots__ = (
+        "_read", "_read_from", "_written", "_written_from",
+        "control", "defs", "guard", "keep", "mods", "notes", "op", "srcs",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -64,35 +74,64 @@ class Instr:
         self.keep = list(keep)
         """In SSA, what each of `written()` holds when the guard is false. Empty: nobody cares."""
         self.notes = notes
-        """Facts that don't change the encoding. Instructions share these: replace, don't edit."""
+        """The attributes, by key. Instructions share these: replace, don't edit."""
         self.control = control
+        self._read_from = self._written_from = _NO_OPERANDS
+        self._read = self._written = _NO_REGS
+
+    # Registers
 
     def written(self) -> list[Reg]:
         """The registers that this defines, in order, less RZ and PT."""
-        regs = []  # here and below, a plain loop is quicker than a comprehension's call
-        for operand in self.defs:
-            for reg in operand.regs:
-                if not reg.fixed:
-                    regs.append(reg)
-        return regs
+        if self.defs != self._written_from:
+            self._written_from = list(self.defs)
+            self._written = _registers(self.defs)
+        return self._written.copy()
 
     def read(self) -> list[Reg]:
         """The registers that this uses, as sources, guard or kept values, less RZ and PT."""
-        regs = []
-        for operand in self.srcs if self.guard is None else (*self.srcs, self.guard, *self.keep):
-            for reg in operand.regs:
-                if not reg.fixed:
-                    regs.append(reg)
-        return regs
+        operands = self.srcs if self.guard is None else [*self.srcs, self.guard, *self.keep]
+        if operands != self._read_from:
+            self._read_from = list(operands)
+            self._read = _registers(operands)
+        return self._read.copy()
 
     def rename_uses(self, names: Mapping[Reg, Reg]) -> None:
-        self.srcs = [_renamed(operand, names) for operand in self.srcs]
+        self.srcs = _renamed(self.srcs, names)
         if self.guard is not None:
-            self.guard = _renamed(self.guard, names)
-            self.keep = [_renamed(operand, names) for operand in self.keep]
+            (self.guard,) = _renamed([self.guard], names)
+            self.keep = _renamed(self.keep, names)
 
     def rename_defs(self, names: Mapping[Reg, Reg]) -> None:
-        self.defs = [_renamed(operand, names) for operand in self.defs]
+        self.defs = _renamed(self.defs, names)
+
+    # Attributes
+
+    def has(self, attribute: Declaration) -> bool:
+        return attribute.key in self.notes
+
+    def get(self, attribute: Attribute[Value]) -> Value | None:
+        return attribute.get(self.notes)
+
+    def set(self, attribute: Attribute[Value], value: Value) -> None:
+        self.notes = attribute.add(self.notes, value)
+
+    def mark(self, flag: Flag) -> None:
+        self.notes = flag.add(self.notes)
+
+    def discard(self, attribute: Declaration) -> None:
+        if self.has(attribute):
+            self.notes = attribute.remove(self.notes)
+
+    @property
+    def location(self) -> Location | None:
+        return location_in(self.notes)
+
+    def location_notes(self) -> Notes:
+        """The source location alone: the notes for any code that is made to stand for this."""
+        return only_location(self.notes)
+
+    # The whole instruction
 
     def copy(self) -> Instr:
         """The same instruction on the same operands, with no control code."""
@@ -107,9 +146,21 @@ class Instr:
         return f"<{guard}{self.defs} = {self.name} {self.srcs}>"
 
 
-def _renamed(operand: Operand, names: Mapping[Reg, Reg]) -> Operand:
-    if type(operand) is Reg:
-        return names.get(operand, operand)
-    if any(reg in names for reg in operand.regs):
-        return with_regs(operand, [names.get(reg, reg) for reg in operand.regs])
-    return operand
+def _registers(operands: Sequence[Operand]) -> list[Reg]:
+    regs = []  # here and below, a plain loop is quicker than a comprehension's call
+    for operand in operands:
+        for reg in operand.regs:
+            if not reg.fixed:
+                regs.append(reg)
+    return regs
+
+
+def _renamed(operands: Sequence[Operand], names: Mapping[Reg, Reg]) -> list[Operand]:
+    renamed = []
+    for operand in operands:
+        if type(operand) is Reg:
+            operand = names.get(operand, operand)
+        elif operand.regs and not names.keys().isdisjoint(operand.regs):
+            operand = with_regs(operand, [names.get(reg, reg) for reg in operand.regs])
+        renamed.append(operand)
+    return renamed

@@ -25,6 +25,7 @@ def remove_dead_code(function: Function, context: Context | None = None) -> None
                 pending.append(source)
     for block in function.blocks:
         block.instrs = [instr for instr in block.instrs if instr in live]
+    function.invalidate()
 
 
 def _generic_root(instr: Instr) -> bool:

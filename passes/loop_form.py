@@ -29,11 +29,12 @@ def canonicalise_loops(function: Function) -> None:
     if len(function.blocks) == 1:
         return
     remove_unreachable(function)
-    loops = Loops(function)
+    loops = function.analysis(Loops)
     if not loops.loops:
         return
     if _add_blocks(function, loops):
-        loops = Loops(function)
+        loops = function.analysis(Loops)
+    function.invalidate()
     _Closer(function, loops).run()
 
 

@@ -66,6 +66,10 @@ class Builder:
         else:
             self.block = block
 
+    def locate(self, instr: Instr) -> None:
+        """Give what is emitted from now on the source location of `instr`."""
+        self.notes = instr.location_notes()
+
     # Instructions
 
     def append(self, instr: Instr) -> None:

@@ -12,6 +12,7 @@ from gass.isa.operands import Operand, Reg
 
 def split_edge(function: Function, source: Block, target: Block) -> Block:
     """A new block on this edge. The caller puts it into `function.blocks`."""
+    function.invalidate()
     middle = function.new_block()
     middle.instrs.append(Instr("jump", srcs=[target]))
     source.retarget(target, middle)
@@ -21,6 +22,7 @@ def split_edge(function: Function, source: Block, target: Block) -> Block:
 
 def merge_edges(function: Function, sources: Sequence[Block], target: Block) -> Block:
     """A new block through which `sources` reach `target`, for the caller to put into the list."""
+    function.invalidate()
     middle = function.new_block()
     for phi in target.phis():
         values = incoming(phi)
@@ -53,10 +55,12 @@ def replace_uses(function: Function, values: Mapping[Reg, Operand]) -> None:
         final.update(dict.fromkeys(chain, final.get(value, value) if type(value) is Reg else value))
     for instr in function.instrs():
         instr.rename_uses(final)  # type: ignore[arg-type]
+    function.invalidate()
 
 
 def remove_unreachable(function: Function) -> None:
     """Drop the blocks that the entry doesn't reach, and phi sources for edges that are gone."""
+    function.invalidate()
     reached = set(reverse_postorder(function.blocks[0], Block.successors))
     function.blocks = [block for block in function.blocks if block in reached]
     for block, predecessors in function.predecessors().items():

@@ -24,10 +24,12 @@ Every block ends with a terminator, and no branch leads to the entry block.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Final, Literal, NamedTuple
 
+from gass.ir.analysis_cache import AnalysisCache, Result
 from gass.isa.instruction import Instr
 from gass.isa.operands import Label, Operand, Reg
 from gass.isa.target import Target
@@ -75,9 +77,15 @@ class Block(Label):
         return self.instrs[:count]
 
     def successors(self) -> list[Block]:
-        edges = (instr for instr in self.instrs[-2:] if instr.op in _EDGE_OPS)
-        targets = [src for instr in edges for src in instr.srcs if type(src) is Block]
-        return targets if len(targets) < 2 else list(dict.fromkeys(targets))
+        targets = []
+        for instr in self.instrs[-2:]:
+            if instr.op in _EDGE_OPS:
+                for source in instr.srcs:
+                    if type(source) is Block:
+                        targets.append(source)
+        if len(targets) < 2 or (len(targets) == 2 and targets[0] is not targets[1]):
+            return targets
+        return list(dict.fromkeys(targets))
 
     def retarget(self, old: Block, new: Block) -> None:
         """Send this block's edge to `old` to `new`. Phis are the caller's business."""
@@ -182,6 +190,15 @@ class Function:
 
     reg_count: int = 0
     block_count: int = 0
+    analyses: AnalysisCache = field(default_factory=AnalysisCache, init=False, repr=False)
+
+    def analysis(self, kind: Callable[[Function], Result]) -> Result:
+        """An analysis such as `Loops` or `Liveness`, from the cache if it is there."""
+        return self.analyses.get(self, kind)
+
+    def invalidate(self) -> None:
+        """Say that instructions have changed, so that no analysis of the old ones is served."""
+        self.analyses.invalidate()
 
     def new_reg(self, kind: str) -> Reg:
         self.reg_count += 1
@@ -193,8 +210,7 @@ class Function:
         return Block(f"L{self.block_count - 1}")
 
     def instrs(self) -> Iterator[Instr]:
-        for block in self.blocks:
-            yield from block.instrs
+        return chain.from_iterable(block.instrs for block in self.blocks)
 
     def predecessors(self) -> dict[Block, list[Block]]:
         preds: dict[Block, list[Block]] = {block: [] for block in self.blocks}

@@ -9,6 +9,7 @@ from gass.ir.cfg import DominatorTree
 from gass.ir.function import TERMINATORS, UNDEF, Block, Function, incoming
 from gass.ir.generic import OPERATIONS
 from gass.ir.text.printer import print_instr
+from gass.isa.attributes import attribute_error
 from gass.isa.instruction import Instr
 from gass.isa.operands import FILE_SIZES, Operand, Reg
 
@@ -31,7 +32,7 @@ def validate(function: Function) -> None:
     check = {"generic": _check_generic, "machine": _check_machine, "physical": _check_physical}
     for block in function.blocks:
         for instr in block.instrs:
-            if problem := check[function.state](instr):
+            if problem := _check_attributes(instr) or check[function.state](instr):
                 fail(block, problem, instr)
     if function.state != "physical":
         _check_ssa(function)
@@ -65,6 +66,13 @@ def _check_blocks(function: Function) -> None:
                 fail(block, f"{successor.name} is not in the function", last)
             if successor is function.blocks[0] and function.state != "physical":
                 fail(block, "a branch leads to the entry block", last)
+
+
+def _check_attributes(instr: Instr) -> str | None:
+    for key, value in instr.notes.items():
+        if problem := attribute_error(key, value):
+            return problem
+    return None
 
 
 def _check_generic(instr: Instr) -> str | None:

@@ -1,8 +1,8 @@
-"""Dominators and post-dominators of a function's blocks."""
+"""The dominator tree of a function's blocks."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import ClassVar
 
 from gass.ir.cfg import DominatorTree
 from gass.ir.function import Block, Function
@@ -11,15 +11,7 @@ from gass.ir.function import Block, Function
 class Dominators(DominatorTree[Block]):
     """`order` is the reachable blocks in reverse postorder; `parent` the immediate dominators."""
 
+    depends_only_on_cfg: ClassVar[bool] = True
+
     def __init__(self, function: Function) -> None:
         super().__init__(function.blocks[0], Block.successors)
-
-
-class PostDominators(DominatorTree[Block]):
-    """The root, `end`, is a made-up block after every exit. Endless loops are not in the tree."""
-
-    def __init__(self, function: Function) -> None:
-        self.end = Block("end")
-        before: dict[Block, Sequence[Block]] = dict(function.predecessors())
-        before[self.end] = [block for block in function.blocks if not block.successors()]
-        super().__init__(self.end, before.__getitem__)

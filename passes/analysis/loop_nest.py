@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from gass.ir.function import Block, Function
 from gass.passes.analysis.loops import rare_successor
@@ -29,6 +30,8 @@ Step = Block | Cycle
 
 
 class Cycles:
+    depends_only_on_cfg: ClassVar[bool] = True
+
     def __init__(self, function: Function) -> None:
         self.steps: list[Step] = []
         self.innermost: dict[Block, Cycle] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Final
+from typing import ClassVar, Final
 
 from gass.ir.function import Block, Function
 from gass.passes.analysis.dominators import Dominators
@@ -54,8 +54,10 @@ class Loop:
 class Loops:
     """A cycle with several entries has no header, and is no `Loop`: see `irreducible`."""
 
+    depends_only_on_cfg: ClassVar[bool] = True
+
     def __init__(self, function: Function, dominators: Dominators | None = None) -> None:
-        self.dominators = tree = dominators or Dominators(function)
+        self.dominators = tree = dominators or function.analysis(Dominators)
         self.innermost: dict[Block, Loop] = {}
         self.loops: list[Loop] = []
         """Inner loops come before the loops around them."""
