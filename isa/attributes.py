@@ -85,7 +85,7 @@ def attribute_error(key: object, value: object) -> str | None:
 LINE: Final = Attribute[int](
     "line",
     _NUMBER,
-    "The line in the kernel's source. For inlined code, that of the outermost call.",
+    "The source line. For inlined code, that of the outermost call.",
 )
 COLUMN: Final = Attribute[int]("source_column", _NUMBER, "The column in that line.")
 FILE: Final = Attribute[str]("source_file", _STRING, "The file that has that line.")
@@ -119,7 +119,7 @@ MUST_COMPLETE: Final = Flag(
 )
 WATERFALL: Final = Flag(
     "in_turn",
-    "Several lanes may reach it at once, but must run it one by one, in a waterfall loop.",
+    "Several lanes may reach it at once, but must run it one by one: a waterfall loop.",
 )
 ELECTED: Final = Flag("elected", "Its guard holds in exactly one of the active lanes.")
 TRAMPOLINE: Final = Attribute[int | str](
@@ -137,9 +137,7 @@ STREAMED: Final = Flag(
 
 # What the analyses claim, for the simulator to assert. Present only while checking is on.
 
-CONVERGED: Final = Flag(
-    "converged", "All the lanes of a warp that have not exited run it together."
-)
+CONVERGED: Final = Flag("converged", "All lanes of a warp that have not exited run it together.")
 UNIFORM_GUARD: Final = Flag("uniform_guard", "Its guard is the same in all active lanes.")
 UNIFORM_DEFS: Final = Attribute[int](
     "uniform_defs", _NUMBER, "A mask of the results that are the same in all active lanes."

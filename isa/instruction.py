@@ -10,6 +10,8 @@ from gass.isa.attributes import NO_NOTES as NO_NOTES
 from gass.isa.attributes import Attribute, Declaration, Flag, Value
 from gass.isa.attributes import Notes as Notes
 from gass.isa.location import Location, location_in, only_location
+from gass.isa.opcode import Opcode
+from gass.isa.opcodes import OPCODES, opcode_named
 from gass.isa.operands import Operand, Reg, with_regs
 
 INSTRUCTION_BYTES: Final = 16
@@ -78,6 +80,11 @@ class Instr:
         self.control = control
         self._read_from = self._written_from = _NO_OPERANDS
         self._read = self._written = _NO_REGS
+
+    @property
+    def opcode(self) -> Opcode:
+        """The row of the opcode table for `op`."""
+        return OPCODES.get(self.op) or opcode_named(self.op)
 
     # Registers
 

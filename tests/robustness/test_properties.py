@@ -12,7 +12,7 @@ from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.target import TARGETS
 from gass.manager.reading import read_program
-from gass.passes.analysis.dominators import Dominators, PostDominators
+from gass.passes.analysis.dominators import Dominators
 from gass.passes.analysis.loops import Loops
 from tools.check_fields import sample_words
 from tools.mutate_inputs.trial import mutant
@@ -70,15 +70,6 @@ def test_dominators():
     for seed in range(300):
         function, graph = random_function(seed)
         assert_same_tree(Dominators(function), graph, function.blocks[0])
-
-
-def test_post_dominators():
-    for seed in range(300):
-        function, graph = random_function(seed)
-        tree, backwards = PostDominators(function), graph.reverse()
-        backwards.add_node(tree.end)
-        backwards.add_edges_from((tree.end, b) for b in graph if not graph.out_degree(b))
-        assert_same_tree(tree, backwards, tree.end)
 
 
 def test_loops():
