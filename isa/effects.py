@@ -40,14 +40,13 @@ PINNED: Final = Effects(ALL, ALL, pinned=True)
 
 def effects(instr: Instr) -> Effects:
     """The note `volatile` gives a read the weight of a write, and pins a clock read."""
-    from gass.isa.opcodes import opcode_named
-
-    found = opcode_named(instr.op).effects
+    opcode = instr.opcode
+    found = opcode.effects
     if "volatile" in instr.notes:
         return PINNED if found is PURE else replace(found, writes=found.reads | found.writes)
-    if instr.op == "LDG" and "CONSTANT" in instr.mods:
+    if opcode.space == "global" and "CONSTANT" in instr.mods:
         return _READ_ONLY
-    if instr.op == "LDC" and instr.read():
+    if opcode.is_constant_load and not opcode.is_uniform and instr.read():
         return _READ_ONLY
     return found
 

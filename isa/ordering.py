@@ -20,7 +20,7 @@ ACQUIRING: Final = (*STRONG_READS, "LDS", "ATOMS", "SYNCS.PHASECHK", "UCGABAR_WA
 
 
 def awaited_signals(instr: Instr) -> tuple[str, ...]:
-    for modifier, signals in OPCODES[instr.op].ordered_after.items():
+    for modifier, signals in instr.opcode.ordered_after.items():
         if not modifier or modifier in instr.mods:
             return signals
     return ()

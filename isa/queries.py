@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Final
 
 from gass.isa.instruction import SCOREBOARDS, Instr
-from gass.isa.opcodes import OPCODES
 from gass.isa.operands import Imm, Name, Operand
 
 _ACCESS_BYTES: Final = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
@@ -14,15 +13,15 @@ _ACCESS_BYTES: Final = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16
 
 def source(instr: Instr, role: str) -> Operand:
     """The source with this role in the opcode's signature."""
-    return instr.srcs[OPCODES[instr.op].source_at[role]]
+    return instr.srcs[instr.opcode.source_at[role]]
 
 
 def set_source(instr: Instr, role: str, operand: Operand) -> None:
-    instr.srcs[OPCODES[instr.op].source_at[role]] = operand
+    instr.srcs[instr.opcode.source_at[role]] = operand
 
 
 def result(instr: Instr, role: str = "value") -> Operand:
-    return instr.defs[OPCODES[instr.op].result_at[role]]
+    return instr.defs[instr.opcode.result_at[role]]
 
 
 def number(instr: Instr, role: str) -> int:
@@ -43,16 +42,16 @@ def access_bytes(access: Instr) -> int:
 
 
 def polls_mbarrier(instr: Instr) -> bool:
-    return OPCODES[instr.op].is_mbarrier and "PHASECHK" in instr.mods
+    return instr.opcode.is_mbarrier and "PHASECHK" in instr.mods
 
 
 def invalidates_mbarrier(instr: Instr) -> bool:
-    return OPCODES[instr.op].is_mbarrier and "CCTL" in instr.mods
+    return instr.opcode.is_mbarrier and "CCTL" in instr.mods
 
 
 def counted_scoreboards(instr: Instr) -> Iterator[int]:
     """The scoreboards whose count matters to `instr`: it closes a group, or waits for some."""
-    opcode = OPCODES[instr.op]
+    opcode = instr.opcode
     if opcode.group_counter:
         yield opcode.group_counter[1]
     elif opcode.awaits_count:
@@ -61,13 +60,13 @@ def counted_scoreboards(instr: Instr) -> Iterator[int]:
 
 def emptied_scoreboards(instr: Instr) -> int:
     """The mask of the scoreboards that a counting wait also waits for in full."""
-    has_mask = OPCODES[instr.op].awaits_count and len(instr.srcs) % 2
+    has_mask = instr.opcode.awaits_count and len(instr.srcs) % 2
     return mask.value if has_mask and isinstance(mask := instr.srcs[-1], Imm) else 0
 
 
 def awaited_counters(instr: Instr) -> dict[str, int]:
     """All counters that an instruction waits for, by name, with the count that may stay raised."""
-    opcode, waits = OPCODES[instr.op], {}
+    opcode, waits = instr.opcode, {}
     mask = instr.control.wait if instr.control else 0
     if opcode.awaits_count or opcode.is_wgmma_sync:
         match instr.srcs:

@@ -7,7 +7,6 @@ from typing import Final
 
 from gass.isa.instruction import Instr
 from gass.isa.logic import INPUTS, apply_table
-from gass.isa.opcodes import OPCODES
 from gass.isa.operands import NOT_PT, PT, RZ, Imm, Operand, negated
 from gass.isa.queries import number, set_source, source
 
@@ -31,7 +30,7 @@ _INVERSES: Final = {
 def commuted(instr: Instr) -> Iterator[Instr]:
     """`instr` itself, then its equals with another source in second place."""
     yield instr
-    opcode = OPCODES[instr.op]
+    opcode = instr.opcode
     for other in opcode.commutes:
         twin = instr.copy()
         twin.srcs[1], twin.srcs[other] = twin.srcs[other], twin.srcs[1]
@@ -48,7 +47,7 @@ def commuted(instr: Instr) -> Iterator[Instr]:
 
 def inverse_relation(compare: Instr) -> str | None:
     """The modifier that holds exactly when the comparison's own, its first, does not."""
-    return _INVERSES.get(OPCODES[compare.op].compares, {}).get(compare.mods[0])
+    return _INVERSES.get(compare.opcode.compares, {}).get(compare.mods[0])
 
 
 def on_multiplier(instr: Instr) -> Instr | None:

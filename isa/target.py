@@ -55,6 +55,9 @@ class Target:
     """Whether there are atomics on vectors of floats, and 128-bit exchanges."""
     has_mbarrier_tx: bool = False
     """Whether the hardware keeps mbarriers, which also count the bytes that TMA has copied."""
+    has_cp_async: bool = False
+    has_narrow_mma: bool = True
+    """Whether mma takes 4-bit integers, the xor of bits and, where there is fp8, fp8."""
     has_tma: bool = False
     has_elect: bool = False
     has_wgmma: bool = False
@@ -156,6 +159,7 @@ _SM_80 = replace(
     shared_per_multiprocessor=164 << 10,
     max_shared_per_block=163 << 10,
     descriptor_at=0x118,
+    has_cp_async=True,
     reserved_shared_at=(0x114, 0x124),
     graph_at=0x130,
     bf16_operations=frozenset({"fcvt", "fadd", "fsub", "fmul", "fma", "fmin", "fmax"}),
@@ -186,6 +190,7 @@ _SM_90 = replace(
     has_fp8=True,
     wide_atomics=True,
     has_mbarrier_tx=True,
+    has_narrow_mma=False,
     has_tma=True,
     has_elect=True,
     ldgsts_hazard_at_entry=True,

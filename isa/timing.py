@@ -15,7 +15,7 @@ from gass.errors import CompileError
 from gass.isa.instruction import Instr
 from gass.isa.latencies import DISTANCES, Tables
 from gass.isa.opcode import Opcode
-from gass.isa.opcodes import OPCODES, opcode_named
+from gass.isa.opcodes import OPCODES
 from gass.isa.operands import FILE_SIZES, Imm, Reg, physical
 from gass.isa.target import Target
 from gass.isa.units import UNITS
@@ -57,8 +57,8 @@ class _Matrix(dict[int, list[int]]):
 
 def barrier_distance(earlier: Instr, later: Instr) -> int:
     """The cycles that must part a barrier from what it is to hold back, or else 0."""
-    mods, held = earlier.mods, OPCODES[later.op]
-    is_late = OPCODES[earlier.op].is_barrier and "DEFER_BLOCKING" in mods and "ARV" not in mods
+    mods, held = earlier.mods, later.opcode
+    is_late = earlier.opcode.is_barrier and "DEFER_BLOCKING" in mods and "ARV" not in mods
     return BARRIER_DELAY if is_late and held.access and held.space != "local" else 0
 
 
@@ -82,7 +82,7 @@ class Timing:
         key = instr.op, instr.mods
         unit = self._known.get(key)
         if unit is None:
-            unit = self._known[key] = self.units[_unit_name(opcode_named(instr.op), instr.mods)]
+            unit = self._known[key] = self.units[_unit_name(instr.opcode, instr.mods)]
         return unit
 
     def min_stall(self, instr: Instr) -> int:
