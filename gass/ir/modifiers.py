@@ -8,6 +8,7 @@ modifier is an error, unless it is a hint.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, Final
 
 from gass.errors import CompileError
@@ -19,11 +20,16 @@ HINTS: Final = frozenset(
 )
 """Facts and permissions. Code that makes no use of them is still right."""
 _DEFAULTS: Final = {"atomic": {"relaxed"}, "cas": {"relaxed"}}
+_NAMED_BY_FIRST: Final = frozenset({"load", "store", "icmp", "fcmp"})
+"""Their first modifier, the space or the relation, is part of the name: no rule does without it."""
 
 
 def choice(mods: tuple[str, ...], options: Iterable[str], default: str = "") -> str:
     """The first of `options` that is among `mods`."""
-    return next((option for option in options if option in mods), default)
+    for option in options:
+        if option in mods:
+            return option
+    return default
 
 
 class Watched(tuple[str, ...]):
@@ -41,11 +47,19 @@ class Watched(tuple[str, ...]):
         return found
 
 
-def watch(instr: Instr) -> None:
-    """Call this before a rule sees `instr`, and `require_honoured` afterwards."""
-    if not HINTS.issuperset(instr.mods):
-        instr.mods = mods = Watched(instr.mods)
-        mods.unread = set(mods) - HINTS - _DEFAULTS.get(instr.op, set())
+def watch(instr: Instr) -> bool:
+    """Call this before a rule sees `instr`. If it says so, call `require_honoured` afterwards."""
+    if not instr.mods or not (unread := _to_be_read(instr.op, instr.mods)):
+        return False
+    instr.mods = mods = Watched(instr.mods)
+    mods.unread = set(unread)
+    return True
+
+
+@cache
+def _to_be_read(op: str, mods: tuple[str, ...]) -> frozenset[str]:
+    optional = frozenset(mods[1:] if op in _NAMED_BY_FIRST else mods)
+    return optional - HINTS - _DEFAULTS.get(op, set())
 
 
 def require_honoured(instr: Instr, emitted: Iterable[Instr]) -> None:

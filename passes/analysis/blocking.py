@@ -74,10 +74,10 @@ def polling_blocks(cycles: Cycles) -> dict[Block, bool]:
     looping = [(block, instr) for block in cycles.innermost for instr in block.instrs]
     if not any(_polls(instr) for _, instr in looping):
         return {}
-    home = {reg: (block, instr) for block, instr in looping for reg in instr.written()}
+    defined = {reg: (block, instr) for block, instr in looping for reg in instr.written()}
     # A value that is stored on the stack may come back to steer the cycle.
     pending = [r for _, i in looping if i.op in ("branch", "EXIT", "STL") for r in i.read()]
-    unseen = dict(home)
+    unseen = dict(defined)
     found: dict[Block, bool] = {}
     while pending:
         if (reg := pending.pop()) not in unseen:
@@ -87,21 +87,21 @@ def polling_blocks(cycles: Cycles) -> dict[Block, bool]:
         if _polls(instr):
             cycle = cycles.innermost[block]
             place = block if cycle.irreducible else cycle.header
-            found[place] = found.get(place, False) or _repeats(instr, cycle, cycles, home)
+            found[place] = found.get(place, False) or _repeats(instr, cycle, cycles, defined)
     return found
 
 
 def _repeats(
-    read: Instr, cycle: Cycle, cycles: Cycles, home: dict[Reg, tuple[Block, Instr]]
+    read: Instr, cycle: Cycle, cycles: Cycles, defined: dict[Reg, tuple[Block, Instr]]
 ) -> bool:
     """Whether the read's operands are the same in every iteration."""
     pending = [reg for source in read.srcs for reg in source.regs]
     seen: set[Reg] = set()
     while pending:
         reg = pending.pop()
-        if reg in home and reg not in seen and cycles.contains(cycle, home[reg][0]):
+        if reg in defined and reg not in seen and cycles.contains(cycle, defined[reg][0]):
             seen.add(reg)
-            source = home[reg][1]
+            source = defined[reg][1]
             if source.op == "phi" or effects(source) is not PURE:
                 return False
             pending += source.read()

@@ -84,8 +84,8 @@ class Divergence:
         self.cycles = cycles
         self.joins: set[Step] = set()
         self.partial: set[Block] = set()
-        self.ragged: set[Cycle] = set()
-        """The cycles that lanes may leave at different times."""
+        self.divergent_cycles: set[Cycle] = set()
+        """The cycles with a divergent exit: lanes may leave them at different times."""
         self._flooded: set[Block] = set()
         self._exits: dict[Cycle, list[Step]] = {}
         self._shortcuts: dict[Step, tuple[list[Step], bool]] = {}
@@ -109,33 +109,34 @@ class Divergence:
         return places
 
     def spread(self, origin: Step) -> tuple[list[Step], list[Cycle]]:
-        """Follow a divergent branch, or an irreducible cycle. Gives new joins and ragged cycles."""
+        """Follow a divergent branch, or an irreducible cycle. Gives what is new: joins,
+        and cycles with a divergent exit."""
         frontier = _Frontier(self.cycles)
-        ragged: list[Cycle] = []
+        left_apart: list[Cycle] = []
         if isinstance(origin, Cycle):
-            self._leave_apart(origin, frontier, ragged)
-            escaped = self._walk(origin.header, origin.parent, frontier, ragged)
+            self._leave_apart(origin, frontier, left_apart)
+            escaped = self._walk(origin.header, origin.parent, frontier, left_apart)
         else:
             for step in self._next(origin):
                 frontier.add(step, object())
-            escaped = self._walk(origin, self.cycles.innermost.get(origin), frontier, ragged)
+            escaped = self._walk(origin, self.cycles.innermost.get(origin), frontier, left_apart)
         if escaped:
             self._flood(frontier.labels)
         joins = [step for step in dict.fromkeys(frontier.joins) if step not in self.joins]
         self.joins.update(joins)
-        return joins, ragged
+        return joins, left_apart
 
     def _walk(
-        self, origin: Block, around: Cycle | None, frontier: _Frontier, ragged: list[Cycle]
+        self, origin: Block, around: Cycle | None, frontier: _Frontier, left_apart: list[Cycle]
     ) -> bool:
         """Advance until the lanes are together. True if some go their own way to the end."""
         escaped, sealed = False, self._headed_by(origin) is None
         while len(frontier.labels) > 1:
-            if around in self.ragged and frontier.is_alone_in(around):
+            if around in self.divergent_cycles and frontier.is_alone_in(around):
                 return False  # the rest are among its exits, which have been followed
             step, label = frontier.pop()
             if isinstance(step, Cycle):
-                self._leave_apart(step, frontier, ragged)
+                self._leave_apart(step, frontier, left_apart)
                 around, sealed = step.parent, False
                 continue
             step = self._cross_line(step, frontier.first_rank())
@@ -177,9 +178,9 @@ class Divergence:
         onward = self.exits_of(cycle) if cycle else self._next(block)
         return self._shortcuts.get(block) or (onward, not onward)
 
-    def _leave_apart(self, cycle: Cycle, frontier: _Frontier, ragged: list[Cycle]) -> None:
-        ragged.append(cycle)
-        self.ragged.add(cycle)
+    def _leave_apart(self, cycle: Cycle, frontier: _Frontier, left_apart: list[Cycle]) -> None:
+        left_apart.append(cycle)
+        self.divergent_cycles.add(cycle)
         self.partial.update(cycle.blocks)
         for step in self.exits_of(cycle):
             frontier.add(step, object())

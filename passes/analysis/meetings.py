@@ -4,8 +4,8 @@ PTX lets a collective pair up with any other of its kind and mask, at whatever a
 whichever trip of a loop. The hardware gathers only the lanes that come to one instruction. So this
 finds, for each divergent branch, the collectives at which each side may be the next to wait:
 
-- Two different ones of one kind are *rivals*, and have to share an instruction. The lanes then go
-  on from different places, and whatever they come to next may be rivals too.
+- Two different ones of one kind are *cross-site*, and have to share an instruction. The lanes then
+  go on from different places, and whatever they come to next may be cross-site too.
 - One and the same, in a loop, may join lanes that are in different trips.
 
 Collectives of different kinds cannot meet, so a valid program never waits at both. A branch whose
@@ -44,7 +44,7 @@ class Meetings:
     """Grows as the caller finds divergent branches, and calls `follow` on them."""
 
     def __init__(self, divergence: Divergence, syncs: dict[Block, list[WarpSync]]) -> None:
-        self.rivals: dict[WarpSync, None] = {}
+        self.cross_site: dict[WarpSync, None] = {}
         self.mixed_trips: dict[Cycle, None] = {}
         """The cycles in which lanes that run together may be in different trips."""
         self._divergence, self._cycles = divergence, divergence.cycles
@@ -55,7 +55,7 @@ class Meetings:
             if sync.collective.op in _MEETING_OPS:
                 self._classes[kind_of(sync.collective), sync.constant_mask] |= 1 << number
         self._groups: list[tuple[int, int]] = []
-        """Disjoint sets of rivals, each with the syncs that its lanes may come to next."""
+        """Disjoint sets of cross-site syncs, each with those that its lanes may come to next."""
         self._first, self._after = _next_syncs(self._cycles, self._syncs)
         self._rejoins = _rejoining_tree(self._cycles, self._syncs)
 
@@ -75,9 +75,9 @@ class Meetings:
                 if (group & ~aligned or not self._are_nested(group)) and self._merge(group):
                     onward = self._groups[-1][1]
                     sides.append((onward, onward))
-        rivals = reduce(or_, (group for group, _ in self._groups), 0)
-        self.rivals |= dict.fromkeys(self._syncs[number] for number in _members(rivals))
-        for number in _members(rivals | shared & reduce(or_, self._classes.values(), 0)):
+        cross_site = reduce(or_, (group for group, _ in self._groups), 0)
+        self.cross_site |= dict.fromkeys(self._syncs[number] for number in _members(cross_site))
+        for number in _members(cross_site | shared & reduce(or_, self._classes.values(), 0)):
             cycle = self._cycles.innermost.get(self._syncs[number].block)
             while cycle and cycle not in self.mixed_trips:
                 self.mixed_trips[cycle] = None
@@ -119,7 +119,7 @@ class Meetings:
         return True
 
     def _are_nested(self, group: int) -> bool:
-        """Aligned barriers should never be rivals, but those in two arms of a branch do meet."""
+        """Aligned barriers should never be cross-site, but those in a branch's two arms meet."""
         blocks = (self._syncs[number].block for number in _members(group))
         return all(self._divergence.dominators.dominates(a, b) for a, b in pairwise(blocks))
 

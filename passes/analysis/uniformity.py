@@ -4,15 +4,15 @@ Values start out uniform, and divergence spreads from its sources (lane numbers,
 
 - to the users of a divergent value, through sources, guards and kept values;
 - from a branch on one, to the phis where its sides meet;
-- to a value that is used after a loop which lanes leave at different times;
+- to a value that is used after a loop which lanes leave at different times (temporal divergence);
 - to the phis of a loop in which a collective may join lanes from different trips;
 - to what lanes read while they are apart, since one may store before another reads.
 
-A block is converged if all lanes pass through it, and none has *drifted*. The `reconverge` pass
-rejoins the warp after every divergent branch, but not for certain if lanes waited or yielded on
-the way: to make progress, the hardware may then release a convergence barrier early. From there
-on the lanes may be apart, until they all reach one full warp sync that has no rival
-(see `meetings`). So too after a call to the driver.
+A block is converged if all lanes pass through it, and none has *drifted*: come apart from the
+others although every convergence barrier is in place. The `reconverge` pass rejoins the warp after
+every divergent branch, but to make progress the hardware may release a barrier early if lanes
+waited or yielded on the way. From there on the lanes may be apart, until they all reach one full
+warp sync that is not cross-site (see `meetings`). So too after a call to the driver.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ class Uniformity:
         """A heap of negated ranks: the walks of later branches shorten those of earlier ones."""
         self._find_sources(function)
         self._propagate()
-        self.rivals: dict[WarpSync, None] = {}
+        self.cross_site: dict[WarpSync, None] = {}
         """The syncs whose lanes may have to meet those at another instruction."""
         self._drifted = self._find_drift()
         if self._drifted or not self.divergence.partial.isdisjoint(self.syncs):
@@ -79,7 +79,7 @@ class Uniformity:
     def converged(self, block: Block) -> bool:
         """Whether all lanes that have not exited run the whole of this block together."""
         return self.enters_together(block) and not any(
-            map(self.takes_turns, self.syncs.get(block, ()))
+            map(self.is_exclusive, self.syncs.get(block, ()))
         )
 
     def enters_together(self, block: Block) -> bool:
@@ -87,9 +87,9 @@ class Uniformity:
 
     def gathers_warp(self, sync: WarpSync) -> bool:
         """Whether all lanes that have not exited go on from the sync together."""
-        return sync.full and sync not in self.rivals
+        return sync.full and sync not in self.cross_site
 
-    def takes_turns(self, sync: WarpSync) -> bool:
+    def is_exclusive(self, sync: WarpSync) -> bool:
         """Whether groups of lanes with different masks must run its collective one by one."""
         return sync.collective.op == "REDUX" and not all(map(self.is_uniform, sync.masks))
 
@@ -98,10 +98,10 @@ class Uniformity:
         masks = {sync.collective: sync.instr for found in self.syncs.values() for sync in found}
         for block in self.cycles.blocks:
             cycle = self.cycles.innermost.get(block)
-            tangled = cycle is not None and cycle.irreducible
+            irreducible = cycle is not None and cycle.irreducible
             for instr in block.instrs:
                 inputs = _inputs(instr, masks.get(instr), specials)
-                if inputs is None or tangled:
+                if inputs is None or irreducible:
                     self._mark(instr.written())
                 for reg in inputs or ():
                     self._users[reg].append((block, instr))
@@ -121,11 +121,11 @@ class Uniformity:
                     else:
                         self._mark(user.written())
                 continue
-            joins, ragged = self.divergence.spread(self.cycles.steps[-heappop(self._new_splits)])
+            joins, cycles = self.divergence.spread(self.cycles.steps[-heappop(self._new_splits)])
             for join in joins:
                 self._mark_phis(join)
-            for cycle in ragged:
-                self._mark_leavers(cycle)
+            for cycle in cycles:
+                self._mark_temporal_divergence(cycle)
 
     def _split(self, block: Block) -> None:
         if len(live_successors(block)) > 1 and not self._chooses_role(block):
@@ -147,7 +147,7 @@ class Uniformity:
         return False
 
     def _is_only_entrance(self, before: Block, block: Block) -> bool:
-        """Stops at the first rival: each case of a large switch asks about the same join."""
+        """Stops at the first other one: each case of a large switch asks about the same join."""
         entrances = (other for other in self.cycles.predecessors[block] if other is not block)
         return next(entrances, None) is before and all(other is before for other in entrances)
 
@@ -158,7 +158,7 @@ class Uniformity:
             if len({values[source] for source in sources}) > 1:
                 self._mark(phi.written())
 
-    def _mark_leavers(self, cycle: Cycle) -> None:
+    def _mark_temporal_divergence(self, cycle: Cycle) -> None:
         """Each lane takes along the values of the iteration in which it left.
 
         In loop-closed form only an exit's phi sees that. Any other use makes the value divergent.
@@ -182,9 +182,9 @@ class Uniformity:
     def _follow_drift(self) -> None:
         """What drifted lanes see may differ, which may split them further."""
         meetings = Meetings(self.divergence, self.syncs)
-        self.rivals = meetings.rivals
+        self.cross_site = meetings.cross_site
         while True:
-            meetings.follow(self._splitting | self._ragged_exits())
+            meetings.follow(self._splitting | self._divergent_exits())
             self._drifted = self._find_drift()
             for cycle in meetings.mixed_trips:
                 self._mark(reg for phi in cycle.header.phis() for reg in phi.written())
@@ -195,11 +195,11 @@ class Uniformity:
                 return
             self._propagate()
 
-    def _ragged_exits(self) -> set[Block]:
+    def _divergent_exits(self) -> set[Block]:
         """Lanes that agree on such a branch may still take it at different times."""
         return {
             block
-            for cycle in self.divergence.ragged
+            for cycle in self.divergence.divergent_cycles
             for block in cycle.blocks
             if not all(self.cycles.contains(cycle, target) for target in block.successors())
         }
@@ -209,10 +209,12 @@ class Uniformity:
         apart = True
         for instr in block.instrs:
             if instr in syncs:
-                apart = syncs[instr] in self.rivals or (apart and not syncs[instr].full)
+                apart = syncs[instr] in self.cross_site or (apart and not syncs[instr].full)
             elif apart and not effects(instr).reads <= _UNCHANGING:
                 self._mark(instr.written())
-        self._mark(r for s in syncs.values() if s in self.rivals for r in s.collective.written())
+        self._mark(
+            r for s in syncs.values() if s in self.cross_site for r in s.collective.written()
+        )
 
     def _find_drift(self) -> set[Block]:
         """The blocks that lanes may enter apart although every barrier is in place."""
@@ -220,7 +222,7 @@ class Uniformity:
         waiting = [block for block in self.waiting if block in partial]
         pending = waiting + [block for block in self.syncs if self._leaves_apart(block, False)]
         pending += filter(_calls_driver, self.cycles.blocks)
-        drifted = {sync.block for sync in self.rivals}
+        drifted = {sync.block for sync in self.cross_site}
         while pending:
             for block in pending.pop().successors():
                 if block not in drifted:
@@ -231,7 +233,7 @@ class Uniformity:
 
     def _leaves_apart(self, block: Block, apart: bool) -> bool:
         for sync in self.syncs.get(block, ()):
-            waited = apart or sync in self.rivals or self.takes_turns(sync)
+            waited = apart or sync in self.cross_site or self.is_exclusive(sync)
             apart = waited and not self.gathers_warp(sync)
         return apart
 

@@ -23,34 +23,34 @@ _NOT_BOTH: Final = Imm(0x3F)
 
 
 def mask_results(function: Function, uniformity: Uniformity) -> None:
-    """Rewrite every vote and match whose mask is not known to be the full warp, and their rivals.
+    """Rewrite each vote and match whose mask may not be the full warp, and those that it may meet.
 
     The new syncs take the place of the old in `uniformity`.
     """
-    rivals = uniformity.rivals
-    masked = {sync.collective.name for sync in rivals if not sync.full}
+    cross_site = uniformity.cross_site
+    masked = {sync.collective.name for sync in cross_site if not sync.full}
     for block, syncs in uniformity.syncs.items():
         rewritten: dict[Instr, list[Instr]] = {}
-        rival_code: set[Instr] = set()
+        cross_site_code: set[Instr] = set()
         for sync in syncs:
             instr = sync.collective
-            follows = sync in rivals and instr.name in masked
+            follows = sync in cross_site and instr.name in masked
             if instr.op in ("VOTE", "MATCH") and (follows or not sync.full):
-                group = _Group(function, FULL_MASK if sync.full else sync.instr.srcs[0])
+                group = _MaskedCollective(function, FULL_MASK if sync.full else sync.instr.srcs[0])
                 (group.vote if instr.op == "VOTE" else group.match)(instr)
                 rewritten[sync.instr], rewritten[instr] = [], group.code
-                rival_code.update(group.code if sync in rivals else ())
-            elif sync in rivals:
-                rival_code.add(instr)
+                cross_site_code.update(group.code if sync in cross_site else ())
+            elif sync in cross_site:
+                cross_site_code.add(instr)
         if rewritten:
             block.instrs = [new for old in block.instrs for new in rewritten.get(old, (old,))]
             for sync in syncs:
-                rivals.pop(sync, None)
+                cross_site.pop(sync, None)
             syncs[:] = warp_syncs(block)
-            rivals.update((sync, None) for sync in syncs if sync.collective in rival_code)
+            cross_site.update((sync, None) for sync in syncs if sync.collective in cross_site_code)
 
 
-class _Group:
+class _MaskedCollective:
     def __init__(self, function: Function, mask: Operand) -> None:
         self.new_reg = function.new_reg
         self.mask = mask

@@ -33,7 +33,7 @@ from gass.passes.context import Context
 from gass.passes.convergence.lane_groups import GROUP_BARRIER, mask_results
 from gass.passes.convergence.warp_syncs import full_sync, settle_warp_syncs
 
-_SMALL_BLOCK: Final = 8
+_BARRIER_COST_INSTRS: Final = 8
 """Running this many instructions twice costs no more than a barrier of their own."""
 
 
@@ -98,7 +98,7 @@ def _choose_barriers(uniformity: Uniformity, first: int) -> dict[Region, Reg]:
     cycles = uniformity.cycles
     joins = [step for step in reversed(cycles.steps) if _deserves_barrier(step, uniformity)]
     heads = {join: region_head(join, cycles, uniformity.divergence.dominators) for join in joins}
-    needy = _blocks_that_need_others(uniformity)
+    blocking = _blocking_points(uniformity)
     busy_until: list[float] = [-1] * (GROUP_BARRIER.index - first)
     barriers: dict[Region, Reg] = {}
     for join in sorted(joins, key=lambda join: cycles.rank[heads[join]]):
@@ -107,7 +107,7 @@ def _choose_barriers(uniformity: Uniformity, first: int) -> dict[Region, Reg]:
             continue
         region = region_between(heads[join], join, cycles)
         repeats = join_block(join) in cycles.innermost
-        if any(b in needy and (needy[b] or not repeats) for b in region.blocks):
+        if any(b in blocking and (blocking[b] or not repeats) for b in region.blocks):
             continue
         end: float = cycles.rank[join]
         if region.escapes:
@@ -133,19 +133,19 @@ def _deserves_barrier(step: Step, uniformity: Uniformity) -> bool:
     left = uniformity.cycles.innermost.get(uniformity.cycles.arrivals(block)[0])
     exits = len(divergence.exits_of(left)) if left and left is not cycle else 1
     body = block.instrs[len(block.phis()) : -1]
-    if len(body) > _SMALL_BLOCK * exits or any(effects(instr).convergent for instr in body):
+    if len(body) > _BARRIER_COST_INSTRS * exits or any(effects(instr).convergent for instr in body):
         return True
     onward = [uniformity.cycles.follow(block, target) for target in block.successors()]
     return len(onward) > 1 or not divergence.joins.issuperset(onward)
 
 
-def _blocks_that_need_others(uniformity: Uniformity) -> dict[Block, bool]:
+def _blocking_points(uniformity: Uniformity) -> dict[Block, bool]:
     """Where lanes may be stuck until others have moved on, and whether it could be any others.
 
     A sync with a partial mask needs lanes outside a region only if they are on their way to exit.
     """
     blocks = {block: any(sync.full for sync in syncs) for block, syncs in uniformity.syncs.items()}
-    blocks |= {sync.block: True for sync in uniformity.rivals}
+    blocks |= {sync.block: True for sync in uniformity.cross_site}
     blocks |= {block: True for block, spins in uniformity.polling.items() if spins}
     return {block: all_ for block, all_ in blocks.items() if not uniformity.converged(block)}
 

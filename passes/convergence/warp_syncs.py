@@ -2,8 +2,8 @@
 
 It goes if its lanes are known to be together, and is otherwise spelled for the target. But a
 WARPSYNC gathers only the lanes that come to that very instruction, and a program may have lanes
-meet at different ones. Such *rival* collectives (`passes.analysis.meetings`) are noted here, and
-`passes.convergence.trampolines` later sends them through one shared instruction.
+meet at different ones. Such cross-site collectives (`passes.analysis.meetings`) are marked here,
+and `passes.convergence.trampolines` later sends them through one shared instruction.
 """
 
 from __future__ import annotations
@@ -32,33 +32,35 @@ def full_sync(context: Context) -> Instr:
 
 def settle_warp_syncs(function: Function, context: Context, uniformity: Uniformity) -> None:
     numbers: dict[Hashable, int] = {}
-    funnels = {
+    trampolines = {
         sync: numbers.setdefault(kind_of(sync.collective), len(numbers))
-        for sync in uniformity.rivals
+        for sync in uniformity.cross_site
     }
     partial = uniformity.divergence.partial
-    exclusive: dict[Block, list[tuple[Instr, Instr]]] = defaultdict(list)
+    sites: dict[Block, list[tuple[Instr, Instr]]] = defaultdict(list)
     for block, syncs in uniformity.syncs.items():
         spelled: dict[Instr, list[Instr]] = {}
         together: Operand | None = FULL_MASK if uniformity.enters_together(block) else None
         for sync in syncs:
             mask = FULL_MASK if sync.full else sync.instr.srcs[0]
-            in_turn = uniformity.takes_turns(sync)
-            needed = in_turn or together not in (FULL_MASK, mask)
+            exclusive = uniformity.is_exclusive(sync)
+            needed = exclusive or together not in (FULL_MASK, mask)
             code = spelled[sync.instr] = _spell(function, context, mask) if needed else []
-            if sync.collective.op == "REDUX" and (in_turn or block in partial or sync in funnels):
+            if sync.collective.op == "REDUX" and (
+                exclusive or block in partial or sync in trampolines
+            ):
                 _make_private(sync.collective)
             if not needed:
                 continue
-            together = None if in_turn or sync in funnels else mask
-            if sync in funnels:
+            together = None if exclusive or sync in trampolines else mask
+            if sync in trampolines:
                 for instr in (sync.collective, code[-1]):
-                    instr.notes = {**instr.notes, TRAMPOLINE: funnels[sync]}
-            if in_turn:
-                exclusive[block].append((code[-1], sync.collective))
+                    instr.notes = {**instr.notes, TRAMPOLINE: trampolines[sync]}
+            if exclusive:
+                sites[block].append((code[-1], sync.collective))
         block.instrs = [new for instr in block.instrs for new in spelled.get(instr, (instr,))]
-    if exclusive:
-        separate_groups(function, exclusive)
+    if sites:
+        separate_groups(function, sites)
 
 
 def _make_private(reduction: Instr) -> None:

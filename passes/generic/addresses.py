@@ -1,4 +1,4 @@
-"""Recast address arithmetic so that little of it is left to do at each access.
+"""Reassociate address arithmetic so that little of it is left to do at each access.
 
 An address is a sum of scaled terms. Its constant part goes last, where selection folds it into the
 access: `tile + 4 * (i + 1)` becomes `4 * i + (tile + 4)`. Neighbouring accesses then share a
@@ -32,7 +32,7 @@ _ADDRESSES: Final = {
 }
 """How many of an operation's first sources are addresses."""
 _LINEAR: Final = frozenset({"add", "sub", "mul", "shl", "sext", "zext"})
-_MOST_TERMS: Final = 6
+_MAX_TERMS: Final = 6
 
 
 def fold_addresses(function: Function, context: Context) -> None:
@@ -57,7 +57,13 @@ def _address_arithmetic(function: Function, uses: Counter[Reg]) -> set[Instr]:
     """The sums and products that serve addresses alone, so that recasting them costs nothing."""
     definitions, unexplained = function.definitions(), uses.copy()
     found: set[Instr] = set()
-    pending = [src for i in function.instrs() for src in i.srcs[: _ADDRESSES.get(i.op, 0)]]
+    pending = [
+        source
+        for block in function.blocks
+        for instr in block.instrs
+        if instr.op in _ADDRESSES
+        for source in instr.srcs[: _ADDRESSES[instr.op]]
+    ]
     while pending:
         for reg in pending.pop().regs:
             unexplained[reg] -= 1
@@ -72,12 +78,12 @@ class _Separator(Rewriter):
 
     def __init__(self, function: Function) -> None:
         super().__init__(function, RULES)
-        self._recast = _address_arithmetic(function, count_uses(function))
+        self.chosen = _address_arithmetic(function, count_uses(function))
 
-    def visit(self, instr: Instr) -> Sequence[Operand]:
-        if instr in self._recast and (parts := self._separate(instr)) is not None:
+    def recast(self, instr: Instr) -> Sequence[Operand]:
+        if (parts := self._separate(instr)) is not None:
             return [self.build("add", *parts)]
-        return super().visit(instr)
+        return self.visit(instr)
 
     def _separate(self, instr: Instr) -> tuple[Operand, int] | None:
         """The result of `instr` as a new value plus a constant, if its sources have a constant."""
@@ -131,25 +137,24 @@ class _Sorter(Rewriter):
             for instr in block.instrs:
                 if instr in recast:
                     self._flatten(instr)
+        self.chosen = self._sums
 
     def _flatten(self, instr: Instr) -> None:
         if instr.op == "shl" and (shift := value_of(instr.srcs[1])) is not None:
             terms = [(value, by + shift) for value, by in self._terms_of(instr.srcs[0])]
         elif instr.op == "add" and type(instr.srcs[1]) is not Imm:
             terms = self._terms_of(instr.srcs[0]) + self._terms_of(instr.srcs[1])
-            if 2 < len(terms) <= _MOST_TERMS:
+            if 2 < len(terms) <= _MAX_TERMS:
                 self._sums[instr] = terms
         else:
             return
-        if len(terms) <= _MOST_TERMS and (len(terms) == 1 or self._uses[instr.written()[0]] == 1):
+        if len(terms) <= _MAX_TERMS and (len(terms) == 1 or self._uses[instr.written()[0]] == 1):
             self._terms[instr.defs[0]] = terms
 
     def _terms_of(self, value: Operand) -> list[tuple[Operand, int]]:
         return self._terms.get(value) or [(value, 0)]
 
-    def visit(self, instr: Instr) -> Sequence[Operand]:
-        if instr not in self._sums:
-            return super().visit(instr)
+    def recast(self, instr: Instr) -> Sequence[Operand]:
         total = None
         for value, shift in sorted(self._sums[instr], key=self._rank):
             term = self.build("shl", self.current(value), Imm(shift, "i32"))
@@ -165,12 +170,12 @@ class _Sorter(Rewriter):
 
 
 def _depths_of_change(function: Function) -> dict[Operand, int]:
-    """For each value, the depth of the innermost loop in which it varies."""
+    """For each value, the depth of the innermost loop in which it varies, if any."""
     loops = Loops(function)
     depths: dict[Operand, int] = {}
     for block in loops.dominators.order:
         here = loops.depth(block)
-        for instr in block.instrs:
+        for instr in block.instrs if here else ():
             depth = here
             if is_movable(instr):
                 depth = min(here, max((depths.get(reg, 0) for reg in instr.read()), default=0))

@@ -1,4 +1,4 @@
-"""Reuse a value that was just loaded from, or stored to, the same address.
+"""Redundant load elimination and store-to-load forwarding.
 
 LLVM does this too, but it must take inline assembly to touch any memory, and never sees PTX. What
 is known carries on from a block into successors that have no other way in.
@@ -24,7 +24,7 @@ Known = dict[str, dict[Place, Operand]]
 
 _SPACES: Final = ("global", "shared", "local", "generic")
 _UNCHANGING: Final = "invariant"
-_REMEMBERED: Final = 128
+_MAX_KNOWN_VALUES: Final = 128
 
 
 def forward_loads(function: Function, context: Context) -> None:
@@ -73,7 +73,7 @@ def _access(known: Known, instr: Instr, base: Operand, offset: int) -> list[Oper
         _forget(known, instr.mods[0])
         here = known[instr.mods[0]] = apart
     here.update(zip(places, values))
-    while len(here) > _REMEMBERED:
+    while len(here) > _MAX_KNOWN_VALUES:
         del here[next(iter(here))]
     return None
 

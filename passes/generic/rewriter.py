@@ -1,4 +1,4 @@
-"""The engine under the generic optimisations: value numbering, with rules applied on the way.
+"""The engine of the generic optimisations: global value numbering (GVN), with peephole rules.
 
 Blocks are rebuilt in dominator order, so an instruction's sources are final by the time it is seen.
 Each pure instruction is folded if its sources are constant, offered to the rules for its operation,
@@ -7,12 +7,11 @@ and replaced by an equal one that dominates it. What a rule builds takes the sam
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Final
 
-from gass.ir.edit import replace_uses
 from gass.ir.evaluate import evaluate
-from gass.ir.function import UNDEF, Block, Function
+from gass.ir.function import Block, Function, Undefined
 from gass.ir.generic import OPERATIONS, bit_width, type_of
 from gass.isa.instruction import NO_NOTES, Instr
 from gass.isa.operands import Imm, Operand, Reg
@@ -24,62 +23,87 @@ Rule = Callable[["Rewriter", Instr], "Operand | Sequence[Operand] | None"]
 _PURE: Final = frozenset(op for op, row in OPERATIONS.items() if row.effect == "pure")
 _COMMUTATIVE: Final = frozenset(op for op, row in OPERATIONS.items() if row.commutes)
 _UNCHANGING_SPACES: Final = ("param", "constant")
-_MAX_DEPTH: Final = 8
+_MAX_RULE_DEPTH: Final = 8
+
+
+class Rules:
+    """By operation. Most rules want a constant second source, and are offered nothing else."""
+
+    def __init__(self, rows: Mapping[str, Sequence[Rule]], need_constant: Container[Rule]) -> None:
+        self.with_constant = rows
+        others = {
+            op: [rule for rule in row if rule not in need_constant] for op, row in rows.items()
+        }
+        self.without_constant = {op: row for op, row in others.items() if row}
 
 
 class Rewriter:
-    def __init__(self, function: Function, rules: Mapping[str, Sequence[Rule]]) -> None:
+    def __init__(self, function: Function, rules: Rules) -> None:
         self.function = function
         self._rules = rules
         self._tree = Dominators(function)
         self._block = function.blocks[0]
+        self._original = self._block.terminator
+        """The instruction that is being visited, as the function had it."""
         self._definitions: dict[Operand, Instr] = {}
-        self._replaced: dict[Reg, Operand] = {}
+        self._replaced: dict[Operand, Operand] = {}
         self._known: dict[Hashable, tuple[Block, Instr]] = {}
-        self._notes = NO_NOTES
         self._depth = 0
+        self.chosen: Container[Instr] = ()
+        """The instructions that a subclass wants to `recast`."""
 
-    def run(self) -> None:
-        replaced = self._replaced
+    def run(self) -> bool:
+        """Tells whether any value was replaced."""
+        replaced, chosen, visit = self._replaced, self.chosen, self.visit
+        stale = replaced.keys()
         for block in self._tree.preorder:
             self._block = block
             instrs, block.instrs = block.instrs, []
             for instr in instrs:
-                instr.srcs = [replaced.get(s, s) if type(s) is Reg else s for s in instr.srcs]
-                self._notes = {"line": instr.notes["line"]} if "line" in instr.notes else NO_NOTES
-                results = self.visit(instr)
+                if not stale.isdisjoint(instr.srcs):
+                    instr.srcs = [replaced.get(source, source) for source in instr.srcs]
+                self._original = instr
+                results = self.recast(instr) if instr in chosen else visit(instr)
                 if results is not instr.defs:
-                    replaced.update(zip(instr.written(), results))
-        replace_uses(self.function, replaced)  # in phis, which come before their sources
+                    replaced.update(zip(instr.defs, results))
+        for block in self._tree.preorder if replaced else ():
+            for phi in block.phis():  # only these come before their sources
+                phi.srcs = [replaced.get(source, source) for source in phi.srcs]
+        return bool(replaced)
+
+    def recast(self, instr: Instr) -> Sequence[Operand]:
+        return self.visit(instr)
 
     def visit(self, instr: Instr) -> Sequence[Operand]:
         """Put `instr`, or something better, at the end of the block. Gives its results."""
-        op, srcs = instr.op, instr.srcs
-        if op in _COMMUTATIVE and type(srcs[0]) is Imm:
-            srcs[0], srcs[1] = srcs[1], srcs[0]
-        if op in _PURE and srcs and type(srcs[0]) is Imm and (folded := _fold(instr)) is not None:
-            return folded
-        if op in self._rules and (rewritten := self._apply_rules(instr)) is not None:
-            return rewritten
-        if is_movable(instr):
+        op, srcs, defs = instr.op, instr.srcs, instr.defs
+        if srcs and type(srcs[0]) is Imm and op in _PURE:
+            if op in _COMMUTATIVE:
+                srcs[0], srcs[1] = srcs[1], srcs[0]
+            if (folded := _fold(instr)) is not None:
+                return folded
+        if len(srcs) > 1 and type(srcs[1]) is Imm:
+            rules = self._rules.with_constant.get(op)
+        else:
+            rules = self._rules.without_constant.get(op)
+        if rules and self._depth < _MAX_RULE_DEPTH:
+            self._depth += 1
+            for rule in rules:
+                if (found := rule(self, instr)) is not None:
+                    self._depth -= 1
+                    return [found] if isinstance(found, Operand) else found
+            self._depth -= 1
+        block = self._block
+        if op in _PURE or (op == "load" and is_movable(instr)):
             key = _key(instr)
-            home, twin = self._known.get(key, (None, instr))
-            if home is not None and self._tree.dominates(home, self._block):
-                return twin.defs
-            self._known[key] = self._block, instr
-        self._block.instrs.append(instr)
-        for result in instr.defs:
+            known = self._known.get(key)
+            if known is not None and self._tree.dominates(known[0], block):
+                return known[1].defs
+            self._known[key] = block, instr
+        block.instrs.append(instr)
+        for result in defs:
             self._definitions[result] = instr
-        return instr.defs
-
-    def _apply_rules(self, instr: Instr) -> Sequence[Operand] | None:
-        if self._depth == _MAX_DEPTH:
-            return None
-        self._depth += 1
-        results = (rule(self, instr) for rule in self._rules[instr.op])
-        found = next((result for result in results if result is not None), None)
-        self._depth -= 1
-        return [found] if isinstance(found, Operand) else found
+        return defs
 
     def build(self, name: str, *sources: Operand | int, to: str = "") -> Operand:
         """A new value. Its type is `to`, or else the first source's, as is a plain number's."""
@@ -88,15 +112,17 @@ class Rewriter:
         op, *mods = name.split(".")
         srcs = [s if isinstance(s, Operand) else constant(s, type_of(first)) for s in sources]
         result = self.function.new_reg(to or type_of(first))
-        return self.visit(Instr(op, tuple(mods), [result], srcs, notes=self._notes))[0]
+        line = self._original.notes.get("line")
+        notes = NO_NOTES if line is None else {"line": line}
+        return self.visit(Instr(op, tuple(mods), [result], srcs, notes=notes))[0]
 
     def current(self, value: Operand) -> Operand:
         """What stands for a value of the original function, if that has been visited."""
-        return self._replaced.get(value, value) if type(value) is Reg else value
+        return self._replaced.get(value, value)
 
     def made_by(self, value: Operand, *ops: str) -> Instr | None:
         """The instruction that defines `value`, if it is one of `ops`."""
-        instr = self._definitions.get(value) if type(value) is Reg else None
+        instr = self._definitions.get(value)
         return instr if instr is not None and instr.op in ops else None
 
 
@@ -127,10 +153,13 @@ def _fold(instr: Instr) -> list[Operand] | None:
 
 
 def _key(instr: Instr) -> Hashable:
-    srcs = instr.srcs
-    if UNDEF in srcs[:1]:
+    op, srcs, type_ = instr.op, instr.srcs, type_of(instr.defs[0])
+    if op in _COMMUTATIVE:
+        a, b = srcs[0], srcs[1]
+        if type(a) is Reg and type(b) is Reg and b.index < a.index:
+            return op, instr.mods, type_, b, a, *srcs[2:]
+    elif op == "load":
+        return op, instr.mods, type_, len(instr.defs), instr.notes.get("bank"), *srcs
+    elif srcs and type(srcs[0]) is Undefined:
         return instr
-    if instr.op in _COMMUTATIVE and type(a := srcs[0]) is Reg and type(b := srcs[1]) is Reg:
-        srcs = srcs if a.index < b.index else [b, a, *srcs[2:]]
-    types = type_of(instr.defs[0]), len(instr.defs)
-    return instr.op, instr.mods, types, instr.notes.get("bank"), *srcs
+    return op, instr.mods, type_, *srcs

@@ -17,13 +17,13 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand, Reg
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
-from gass.passes.generic.rewriter import Rewriter, Rule, constant, value_of
+from gass.passes.generic.rewriter import Rewriter, Rule, Rules, constant, value_of
 
 _MIRRORED: Final = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _ONE: Final = Imm(0x3F800000, "f32")
 _LEAST_NORMAL, _INFINITY = 0x00800000, 0x7F800000
-_BOUND_DEPTH: Final = 5
-_HUGE: Final = {  # from 65536 up to infinity, as bits
+_MAX_BOUND_DEPTH: Final = 5
+_HUGE_FLOAT_BITS: Final = {  # from 65536 up to infinity, as bits
     "f32": range(0x47800000, _INFINITY),
     "f64": range(0x40F0 << 48, 0x7FF0 << 48),
 }
@@ -217,7 +217,7 @@ def _huge_is_rare(rw: Rewriter, instr: Instr) -> None:
     if instr.mods or test is None or not rw.made_by(test.srcs[0], "fabs"):
         return
     limit, hint = test.srcs[1], _HINTS.get(test.mods[0][1:])
-    if hint and type(limit) is Imm and limit.value in _HUGE.get(limit.kind, ()):
+    if hint and type(limit) is Imm and limit.value in _HUGE_FLOAT_BITS.get(limit.kind, ()):
         instr.mods = (hint,)
 
 
@@ -231,7 +231,7 @@ def _never_below(rw: Rewriter, instr: Instr) -> Operand | None:
     x, limit = instr.srcs
     if instr.mods[0] != "olt" or type(limit) is not Imm or limit.kind != "f32":
         return None
-    least = _least_bits(rw, x, _BOUND_DEPTH)
+    least = _least_bits(rw, x, _MAX_BOUND_DEPTH)
     return Imm(0, "i1") if least is not None and least >= limit.value & 0x7FFFFFFF else None
 
 
@@ -255,7 +255,7 @@ def _least_bits(rw: Rewriter, value: Operand, depth: int) -> int | None:
     return min(bounds) if inner.op == "select" else max(bounds, default=0)
 
 
-RULES: Final[dict[str, list[Rule]]] = {
+_ROWS: Final[dict[str, list[Rule]]] = {
     "copy": [_copy],
     "phi": [_phi_of_one_value],
     "add": [_right_zero, _merge_constants],
@@ -276,3 +276,8 @@ RULES: Final[dict[str, list[Rule]]] = {
     "branch": [_huge_is_rare],
     "fcmp": [_never_below],
 }
+_NEED_CONSTANT: Final[set[Rule]] = {
+    *(_right_zero, _times_zero, _with_ones, _merge_constants, _subtract_constant, _power_of_two),
+    *(_long_shift, _test_of_a_flag, _times_one, _never_below),
+}
+RULES: Final = Rules(_ROWS, _NEED_CONSTANT)

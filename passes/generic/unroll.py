@@ -24,13 +24,13 @@ from gass.passes.generic.rewriter import can_speculate
 from gass.passes.generic.simplify import simplify
 from gass.passes.loop_form import canonicalise_loops
 
-_LOADS_IN_FLIGHT: Final = 16
+_MAX_LOADS_IN_FLIGHT: Final = 16
 _FREE: Final = frozenset({"sext", "zext", "trunc", "bitcast", "shl", "pack", "unpack", "fneg"})
 """Operations that selection nearly always folds into others."""
-_INSTRUCTIONS_PER_LOAD: Final = 20
+_MAX_INSTRS_PER_LOAD: Final = 20
 """A loop with more work than this for each load is not waiting for memory."""
-_LARGEST_RESULT: Final = 160
-_RARE: Final = 0.5
+_MAX_UNROLLED_INSTRS: Final = 160
+_MIN_FREQUENCY: Final = 0.5
 """A loop that is expected to run less often than this is on a slow path."""
 
 
@@ -44,7 +44,9 @@ def unroll_loops(function: Function, context: Context) -> None:
                 plans[block] = counters, copies
     if plans:
         frequencies = loops.frequencies()
-        plans = {block: plan for block, plan in plans.items() if frequencies[block] >= _RARE}
+        plans = {
+            block: plan for block, plan in plans.items() if frequencies[block] >= _MIN_FREQUENCY
+        }
     if not plans:
         return
     for block, (counters, copies) in plans.items():
@@ -57,14 +59,14 @@ def _copies(loop: Block) -> int:
     body = loop.instrs[len(loop.phis()) : -1]
     loads = [i for i in body if i.op == "load" and i.mods[0] in ("global", "generic")]
     size = sum(instr.op not in _FREE for instr in body)
-    if "rolled" in loop.terminator.notes or size > _INSTRUCTIONS_PER_LOAD * len(loads):
+    if "rolled" in loop.terminator.notes or size > _MAX_INSTRS_PER_LOAD * len(loads):
         return 1
     if any(OPERATIONS[instr.op].effect == "convergent" or instr.op == "fence" for instr in body):
         return 1
     writes = [instr for instr in body if instr.op in ("store", "atomic", "cas")]
     if not loads or not all(_can_start_early(load, writes) for load in loads):
         return 1
-    most = min(_LOADS_IN_FLIGHT // len(loads), _LARGEST_RESULT // size)
+    most = min(_MAX_LOADS_IN_FLIGHT // len(loads), _MAX_UNROLLED_INSTRS // size)
     return next(copies for copies in (4, 2, 1) if copies <= max(most, 1))
 
 

@@ -1,4 +1,4 @@
-"""Give each variable its place, and replace symbols by addresses."""
+"""Lower globals and the stack frame: place each variable, and replace symbols by addresses."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Final
 
 from gass.errors import CompileError
+from gass.integers import round_up
 from gass.ir.builder import Builder
 from gass.ir.function import Function, Module, Symbol, Variable, param_bytes
 from gass.isa.instruction import Instr
@@ -16,8 +17,8 @@ from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
 
 _ADDRESS_BYTES: Final = 8
-_STACK_ALIGN: Final = 16
-_DYNAMIC_SHARED_ALIGN: Final = 16
+_STACK_ALIGN_BYTES: Final = 16
+_DYNAMIC_SHARED_ALIGN_BYTES: Final = 16
 _TENSOR_MAP_USERS: Final = ("copy_tensor", "tensor_map")
 """These cannot read a copy on the stack, and their targets give parameters a generic address."""
 
@@ -70,12 +71,12 @@ def place_variables(function: Function, context: Context) -> None:
     if stack:
         # The stack pointer is only 16-aligned: a stricter object is rounded up at run time.
         offsets, size = _pack(stack)
-        align = max(_STACK_ALIGN, *(variable.align for variable in stack))
+        align = max(_STACK_ALIGN_BYTES, *(variable.align for variable in stack))
         size = max(size, 1)  # with no frame, nothing would set the stack pointer
-        function.frame_bytes = _round_up(size + align - _STACK_ALIGN, _STACK_ALIGN)
+        function.frame_bytes = round_up(size + align - _STACK_ALIGN_BYTES, _STACK_ALIGN_BYTES)
         require_within(function.frame_bytes, target.max_local_bytes, "bytes of local memory")
         base = compute("sreg", ("stack",), "i32")
-        if align > _STACK_ALIGN:
+        if align > _STACK_ALIGN_BYTES:
             base = compute("add", (), "i32", base, Imm(align - 1, "i32"))
             base = compute("and", (), "i32", base, Imm(-align & 0xFFFFFFFF, "i32"))
         for name, offset in offsets.items():
@@ -97,8 +98,8 @@ def _copy_exposed_parameters(function: Function) -> None:
         remove_dead_code(function)
     if not any(map(converts, function.instrs())):
         return
-    size = _round_up(param_bytes(function.params), 4)
-    function.stack.append(Variable("stack.parameters", "local", size, _STACK_ALIGN))
+    size = round_up(param_bytes(function.params), 4)
+    function.stack.append(Variable("stack.parameters", "local", size, _STACK_ALIGN_BYTES))
     copy = Symbol(function.stack[-1].name, "i32")
     for block in function.blocks:
         original, block.instrs = block.instrs, []
@@ -142,7 +143,7 @@ def _place_shared(
     offsets, size = _pack(variable for variable in variables if not variable.dynamic)
     require_within(size, context.target.max_static_shared, "bytes of static shared memory")
     if dynamic := [variable for variable in variables if variable.dynamic]:
-        size = _round_up(size, max(_DYNAMIC_SHARED_ALIGN, *(v.align for v in dynamic)))
+        size = round_up(size, max(_DYNAMIC_SHARED_ALIGN_BYTES, *(v.align for v in dynamic)))
         offsets |= {variable.name: size for variable in dynamic}
     function.shared_bytes = size
     return {name: start + offset for name, offset in offsets.items()}
@@ -152,10 +153,6 @@ def _pack(variables: Iterable[Variable]) -> tuple[dict[str, int], int]:
     """Offsets and the total size. The strictest alignment goes first, which wastes least."""
     offsets, size = {}, 0
     for variable in sorted(variables, key=lambda variable: -variable.align):
-        offsets[variable.name] = _round_up(size, variable.align)
+        offsets[variable.name] = round_up(size, variable.align)
         size = offsets[variable.name] + variable.size
     return offsets, size
-
-
-def _round_up(size: int, align: int) -> int:
-    return -(-size // align) * align

@@ -19,7 +19,7 @@ from gass.passes.context import Context
 from gass.passes.generic.addresses import base_and_offset
 
 _SPACES: Final = ("shared", "local")
-_WIDTHS: Final = (16, 8)
+_VECTOR_BYTES: Final = (16, 8)
 
 
 @dataclass(slots=True)
@@ -81,7 +81,7 @@ def _conflicts(instr: Instr, op: str, space: str) -> bool:
 
 
 def _overlaps(group: _Group, offset: int, access: Instr) -> bool:
-    near = range(offset - _WIDTHS[0] + 1, offset + _size(access))
+    near = range(offset - _VECTOR_BYTES[0] + 1, offset + _size(access))
     return any(at in group.parts and at + _size(group.parts[at]) > offset for at in near)
 
 
@@ -91,11 +91,11 @@ def _size(access: Instr) -> int:
 
 
 def _chunks(group: _Group, alignment: int) -> Iterator[tuple[int, int]]:
-    """The aligned stretches, as start and width, that several of the parts fill exactly."""
+    """The aligned byte ranges, as start and width, that several of the parts fill exactly."""
     taken: set[int] = set()
     for start in sorted(group.parts):
         stated = int(group.parts[start].notes.get("align", 1))
-        for width in () if start in taken else _WIDTHS:
+        for width in () if start in taken else _VECTOR_BYTES:
             at, offsets = start, []
             while at < start + width and at in group.parts:
                 offsets.append(at)

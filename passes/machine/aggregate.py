@@ -1,4 +1,4 @@
-"""Let one lane do the atomic operation when all lanes aim theirs at one address.
+"""Warp-aggregated atomics: one lane does the operation when all aim theirs at one address.
 
 Memory would take the 32 operations one after another. If every lane adds the same amount, the
 leader adds the total and each lane works out the old value that it would have seen. If the amounts

@@ -40,33 +40,40 @@ Logic = tuple[list[Operand], int]
 
 
 def combine_logic(function: Function, context: Context) -> None:
-    """Runs before operands are fitted, since it moves immediates from one place to another."""
-    _combine(function, ("LOP3", "PLOP3"))
+    """Runs before operand legalisation, since it moves immediates from one place to another."""
+    if _combine(function, ("LOP3", "PLOP3")):
+        remove_dead_code(function)
 
 
 def combine_predicates(function: Function, context: Context) -> None:
+    """Leaves what it absorbs for the pass `remove-dead-code`, which comes next."""
     _combine(function, ("PLOP3",))
 
 
-def _combine(function: Function, ops: tuple[str, ...]) -> None:
-    uses = count_uses(function)
+def _combine(function: Function, ops: tuple[str, ...]) -> bool:
+    """Tells whether anything was merged."""
+    uses, changed = count_uses(function), False
     for block in function.blocks:
-        local: dict[Operand, Instr] = {}  # this block's unguarded definitions
+        local: dict[Operand, Instr] = {}  # this block's unguarded logic and comparisons
         for at, instr in enumerate(block.instrs):
-            if instr.guard is not None:
+            if (instr.op not in ops and instr.op not in _INVERSES) or instr.guard is not None:
                 continue
-            if instr.op in ops and _is_plain_logic(instr):
-                alone = {
-                    s: local[s] for s in _logic(instr)[0] if s in local and uses[s.regs[0]] == 1
-                }
+            if (
+                instr.op in ops
+                and _is_plain_logic(instr)
+                and not local.keys().isdisjoint(instr.read())
+            ):
+                inputs, _ = _logic(instr)
+                alone = {s: local[s] for s in inputs if s in local and uses[s.regs[0]] == 1}
                 merged = _finish_comparison(instr, alone) or _merge_tables(instr, alone, local)
                 if merged:
                     uses.subtract(instr.read())
                     uses.update(reg for reg in merged.read() if reg in instr.read())
                     block.instrs[at] = instr = merged
+                    changed = True
             if len(written := instr.written()) == 1:
                 local[written[0]] = instr
-    remove_dead_code(function)
+    return changed
 
 
 def _is_plain_logic(instr: Instr) -> bool:

@@ -1,4 +1,4 @@
-"""Move loop-invariant arithmetic out of loops, as far as registers allow.
+"""Loop-invariant code motion (LICM): move arithmetic out of loops, as far as registers allow.
 
 Selection makes invariants that no earlier pass could see: constants in registers, halves of wide
 values, parts of addresses. Each one that is hoisted holds a register throughout the loop.
@@ -19,11 +19,12 @@ from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.loops import Loop, Loops
 from gass.passes.context import Context
 
-_HEADROOM: Final = 10
+_SPARE_REGISTERS: Final = 10
 """Registers left free for the scheduler and the allocator."""
-_MODEST: Final = 40
+_CHEAP_REGISTER_COUNT: Final = 40
 """A register count that costs little occupancy."""
-_PREDICATES: Final = 4
+_MAX_LIVE_PREDICATES: Final = 4
+"""Hoisting stops when this many predicates are live in the loop."""
 
 
 def hoist_invariants(function: Function, context: Context) -> None:
@@ -36,9 +37,9 @@ def hoist_invariants(function: Function, context: Context) -> None:
     for loop in loops.loops:
         preheader = loop.preheader
         peak = {file: max(peaks[file][block] for block in loop.blocks) for file in peaks}
-        limit = limits[loop.header]
-        ceiling = min(limit, max(_MODEST, peak["R"] * 5 // 4 + _HEADROOM)) - _HEADROOM
-        room = {"R": ceiling - peak["R"], "P": _PREDICATES - peak["P"]}
+        wanted = max(_CHEAP_REGISTER_COUNT, peak["R"] * 5 // 4 + _SPARE_REGISTERS)
+        ceiling = min(limits[loop.header], wanted) - _SPARE_REGISTERS
+        room = {"R": ceiling - peak["R"], "P": _MAX_LIVE_PREDICATES - peak["P"]}
         before = dict(room)
         hot = [block for block in loop.blocks if frequencies[block] > frequencies[preheader]]
         hoisted = _choose(loop, hot, room, _broadcasts(loop.header))
@@ -52,7 +53,7 @@ def hoist_invariants(function: Function, context: Context) -> None:
 
 
 def _broadcasts(header: Block) -> set[Instr]:
-    """Shuffles that may leave the loop, since its warpgroup multiplication shows that the whole
+    """Shuffles that may leave the loop, since its wgmma shows that the whole
     warp enters together. That is how a program tells that a descriptor is uniform."""
     if not wgmma.any_wgmma(header.instrs):
         return set()

@@ -1,4 +1,4 @@
-"""Replace short branches by predication, so that blocks merge and the warp stays together.
+"""If-conversion: predicate short branches, so that blocks merge and the warp stays together.
 
 Blocks are visited last to first, so an inner branch is gone before the one around it is judged. An
 *arm* is a block with no other predecessor. Four shapes are taken apart:
@@ -32,13 +32,14 @@ from gass.passes.dead_code import remove_dead_code
 from gass.passes.machine.predication import Arm, Predicator, can_speculate, merge_values
 
 # What the arms may cost together, in instructions.
-_UNIFORM_BUDGET: Final = 7
-_DIVERGENT_BUDGET: Final = 16
-_BUDGET_PER_LOAD: Final = 12
-_LONGEST_ARM: Final = 96
-_SLOW_INSTRUCTION: Final = 3
+_MAX_UNIFORM_INSTRS: Final = 7
+_MAX_DIVERGENT_INSTRS: Final = 16
+_EXTRA_INSTRS_PER_LOAD: Final = 12
+_MAX_ARM_INSTRS: Final = 96
+_SLOW_COST_INSTRS: Final = 3
 """The cost of a speculated instruction on a slow pipe."""
-_ARM_PREDICATES: Final = 4
+_MAX_FAST_ISSUE_CYCLES: Final = 4
+_MAX_ARM_PREDICATES: Final = 4
 """Of the seven, this many may be live in an arm; the rest are for the test and the code around."""
 _NEVER_GUARDED: Final = frozenset({"LDGDEPBAR", "DEPBAR", "FENCE", "UTMACMDFLUSH"})
 """These act for the whole warp, and ptxas branches round them."""
@@ -146,13 +147,13 @@ class _Converter:
         self._absorb_successors(block)
         if not self.guards and not all(map(can_speculate, block.instrs[:-1])):
             return False
-        return len(block.instrs) <= _LONGEST_ARM and all(map(_can_guard, block.instrs[:-1]))
+        return len(block.instrs) <= _MAX_ARM_INSTRS and all(map(_can_guard, block.instrs[:-1]))
 
     def _absorb_successors(self, block: Block) -> None:
         """Merge the straight line that follows into the block, as long as it may be an arm."""
         while block.terminator.op == "jump":
             (target,) = block.successors()
-            if self.entries[target] > 1 or len(block.instrs) + len(target.instrs) > _LONGEST_ARM:
+            if self.entries[target] > 1 or len(block.instrs) + len(target.instrs) > _MAX_ARM_INSTRS:
                 break
             block.instrs.pop()
             phis = target.phis()
@@ -165,7 +166,7 @@ class _Converter:
                 successor.rename_predecessor(target, block)
             if target in self.divergent:
                 self.divergent.add(block)
-        if self.replaced and len(block.instrs) <= _LONGEST_ARM:
+        if self.replaced and len(block.instrs) <= _MAX_ARM_INSTRS:
             for instr in block.instrs:
                 instr.rename_uses({r: self._current(r).regs[0] for r in instr.read()})
 
@@ -175,7 +176,7 @@ class _Converter:
         return value
 
     def _pays(self, head: Block, arms: list[Block], join: Block | None) -> bool:
-        budget = _DIVERGENT_BUDGET if head in self.divergent else _UNIFORM_BUDGET
+        budget = _MAX_DIVERGENT_INSTRS if head in self.divergent else _MAX_UNIFORM_INSTRS
         phis = join.phis() if join else []
         if any(phi.written()[0].kind not in ("R", "P") for phi in phis):
             return False
@@ -183,19 +184,23 @@ class _Converter:
         # Many phis cost nothing, and a branch would need copies for some of the rest.
         spent = sum(len({incoming(phi)[block] for block in sources}) - 1 for phi in phis) // 2
         for arm in arms:
-            if _predicate_pressure(arm) > _ARM_PREDICATES:
+            if _predicate_pressure(arm) > _MAX_ARM_PREDICATES:
                 return False
             for instr in arm.instrs[:-1]:
                 spent += self._cost(instr)
-                budget += _BUDGET_PER_LOAD if instr.op in ("LDG", "LD", "LDGSTS") else 0
-                budget += _BUDGET_PER_LOAD if tma.is_tma(instr) else 0
+                budget += _EXTRA_INSTRS_PER_LOAD if instr.op in ("LDG", "LD", "LDGSTS") else 0
+                budget += _EXTRA_INSTRS_PER_LOAD if tma.is_tma(instr) else 0
         return spent <= budget
 
     def _cost(self, instr: Instr) -> int:
         if instr.op == "copy":
             return 0
-        slow = effects(instr) is PURE and instr.op != "LDC" and self.timing.unit(instr).issue > 4
-        return _SLOW_INSTRUCTION if slow else 1
+        slow = (
+            effects(instr) is PURE
+            and instr.op != "LDC"
+            and self.timing.unit(instr).issue > _MAX_FAST_ISSUE_CYCLES
+        )
+        return _SLOW_COST_INSTRS if slow else 1
 
 
 def _jump(target: Block) -> Instr:

@@ -1,4 +1,4 @@
-"""Order the blocks so that the common paths take few branches.
+"""Block placement: order the blocks so that the common paths take few branches.
 
 `Cycles` gives an order with contiguous loops, and each branch followed by its likely side. Rare
 blocks then move to the end, and a loop that tests its exit at the top is rotated, so that one

@@ -19,8 +19,8 @@ from gass.passes.analysis.loops import Loop, Loops
 from gass.passes.context import Context
 from gass.passes.loop_form import canonicalise_loops
 
-_FEWEST: Final = 4
-_ENOUGH_WORK: Final = 32
+_MIN_PREDICATES: Final = 4
+_MAX_INSTRS_PER_PREDICATE: Final = 32
 """With this many instructions to each predicate, the waits are hidden, and the tests only cost."""
 _WORD_BITS: Final = 32
 _AND: Final = Imm(INPUTS[0] & INPUTS[1])
@@ -29,15 +29,18 @@ _OR: Final = Imm(INPUTS[0] | INPUTS[1])
 
 def pack_predicates(function: Function, context: Context) -> None:
     loops = Loops(function)
-    if not loops.loops or loops.irreducible:
+    innermost = [] if loops.irreducible else [loop for loop in loops.loops if not loop.children]
+    if all(len(_invariant_predicates(loop)) < _MIN_PREDICATES for loop in innermost):
         return
     liveness = Liveness(function)
     packed: set[Reg] = set()
-    for loop in (loop for loop in loops.loops if not loop.children):
-        values = [reg for reg in _unchanging(loop, liveness) if reg not in packed][:_WORD_BITS]
-        if len(values) < _FEWEST:
+    for loop in innermost:
+        unpacked = _invariant_predicates(loop) - packed
+        values = [reg for reg in liveness.live_in[loop.header] if reg in unpacked][:_WORD_BITS]
+        if len(values) < _MIN_PREDICATES:
             continue
-        short = sum(len(block.instrs) for block in loop.blocks) < _ENOUGH_WORK * len(values)
+        size = sum(len(block.instrs) for block in loop.blocks)
+        short = size < _MAX_INSTRS_PER_PREDICATE * len(values)
         if short and max(liveness.peak(block, "P") for block in loop.blocks) > FILE_SIZES["P"]:
             packed.update(values)
             word = _pack(function, loop.preheader, values)
@@ -49,9 +52,11 @@ def pack_predicates(function: Function, context: Context) -> None:
         canonicalise_loops(function)
 
 
-def _unchanging(loop: Loop, liveness: Liveness) -> list[Reg]:
-    used = {reg for block in loop.blocks for instr in block.instrs for reg in instr.read()}
-    return [reg for reg in liveness.live_in[loop.header] if reg.kind == "P" and reg in used]
+def _invariant_predicates(loop: Loop) -> set[Reg]:
+    """Those that the loop reads and does not write."""
+    instrs = [instr for block in loop.blocks for instr in block.instrs]
+    used = {reg for instr in instrs for reg in instr.read() if reg.kind == "P"}
+    return used.difference(*(instr.written() for instr in instrs))
 
 
 def _pack(function: Function, block: Block, values: list[Reg]) -> Reg:

@@ -84,7 +84,7 @@ class Arm:
         self.code: list[Instr] = []
         self.prologue: list[Instr] = []
         """The values that guarded definitions keep: copies of their own, to be overwritten."""
-        self.home = {reg: instr for instr in body for reg in instr.written()}
+        self.definitions = {reg: instr for instr in body for reg in instr.written()}
         self._conjunctions: dict[Operand, Operand] = {PT: test}
         self._narrowed: set[Reg] = set()
         for instr in body:
@@ -105,7 +105,7 @@ class Arm:
     def _narrow(self, inner: Operand) -> bool:
         """Fold the test into the compare that defines `inner`. Its value only counts in the arm."""
         while inner.regs[0] not in self._narrowed:
-            compare = self.home.get(inner.regs[0])
+            compare = self.definitions.get(inner.regs[0])
             if not compare or compare.op not in _COMPARES or compare.guard is not None:
                 return False
             if compare.defs != [inner.regs[0], PT]:
@@ -125,7 +125,7 @@ class Arm:
 
     def keep(self, value: Operand, other: Operand) -> bool:
         """Try to make `value` equal `other` where the test fails. `other` must come first."""
-        instr = self.home.get(value) if type(value) is Reg else None
+        instr = self.definitions.get(value) if type(value) is Reg else None
         if instr is None or type(value) is not Reg or value.kind not in ("R", "P"):
             return False
         constant = self.predicator.constant
@@ -166,7 +166,7 @@ def merge_values(
         return a
     if constant(a) is UNDEF or (guards and second.keep(b, a)):
         return b
-    b_comes_first = b not in second.home or first.predicator.is_constant(b)
+    b_comes_first = b not in second.definitions or first.predicator.is_constant(b)
     if guards and b_comes_first and first.keep(a, b):
         return a
     return first.predicator.select(code, kind, first.test, a, b)

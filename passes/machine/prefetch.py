@@ -21,11 +21,11 @@ from gass.passes.analysis.loops import Loops
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
 
-_SHORTEST_BODY: Final = 128
-_HIDDEN_AFTER: Final = {"LDS": 48, "LDG": 128}
+_MIN_BODY_INSTRS: Final = 128
+_LATENCY_INSTRS: Final = {"LDS": 48, "LDG": 128}
 """A load whose first use is this many instructions into the body has time enough as it is."""
-_MOST_REGISTERS: Final = {"LDS": 16, "LDG": 32}
-_HEADROOM: Final = 16
+_MAX_REGISTERS: Final = {"LDS": 16, "LDG": 32}
+_SPARE_REGISTERS: Final = 16
 
 
 def prefetch_loads(function: Function, context: Context) -> None:
@@ -34,13 +34,15 @@ def prefetch_loads(function: Function, context: Context) -> None:
         for loop in Loops(function).loops
         if loop.header is loop.latch
         and loop.header.terminator.op == "branch"
-        and len(loop.header.instrs) >= _SHORTEST_BODY
+        and len(loop.header.instrs) >= _MIN_BODY_INSTRS
     ]
     if not loops:
         return
     liveness, limit = Liveness(function), register_limit(function, context)
     for loop in reversed(loops):
-        if loads := _exposed_loads(loop.header, limit - _HEADROOM - liveness.peak(loop.header)):
+        if loads := _exposed_loads(
+            loop.header, limit - _SPARE_REGISTERS - liveness.peak(loop.header)
+        ):
             _rotate(function, loop.header, loop.preheader, loads)
     remove_dead_code(function)
 
@@ -55,7 +57,7 @@ def _exposed_loads(loop: Block, room: int) -> list[Instr]:
     all_written = {space for instr in body[:-1] for space in effects(instr).writes}
     written: set[str] = set()
     late: set[Reg] = set()
-    budgets = {"LDS": _MOST_REGISTERS["LDS"], "LDG": min(room, _MOST_REGISTERS["LDG"])}
+    budgets = {"LDS": _MAX_REGISTERS["LDS"], "LDG": min(room, _MAX_REGISTERS["LDG"])}
     loads = []
     for instr in body[:-1]:
         does, results = effects(instr), instr.written()
@@ -66,7 +68,7 @@ def _exposed_loads(loop: Block, room: int) -> list[Instr]:
         if instr.op in budgets and not does.writes and does.reads.isdisjoint(conflicts):
             used_at = min(first_use.get(reg, len(body)) for reg in results)
             fits = len(results) <= budgets[instr.op] and late.isdisjoint(instr.read())
-            if fits and used_at < _HIDDEN_AFTER[instr.op]:
+            if fits and used_at < _LATENCY_INSTRS[instr.op]:
                 budgets[instr.op] -= len(results)
                 loads.append(instr)
         written |= does.writes

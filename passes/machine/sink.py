@@ -1,4 +1,4 @@
-"""Move arithmetic down to where it is needed: out of a loop, or to the end of one.
+"""Code sinking: move arithmetic down to where it is needed: out of a loop, or to the end of one.
 
 A value that only the code after a loop uses need not be computed on every trip. And a counter's
 next value is best computed last: while both it and the old one are live, the loop needs a copy.

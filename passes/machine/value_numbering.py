@@ -1,4 +1,4 @@
-"""Reuse a machine value that a dominating instruction has already computed."""
+"""Global value numbering (GVN): reuse a value that a dominating instruction has computed."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ def number_values(function: Function, context: Context) -> None:
                 continue
             shape = tuple(reg.virtual for result in instr.defs for reg in result.regs)
             key = instr.op, instr.mods, shape, *instr.srcs
-            home, twin = known.get(key, (None, instr))
+            defined_in, twin = known.get(key, (None, instr))
             if (
-                home is not None
-                and tree.dominates(home, block)
-                and _worth_keeping(twin, home is block)
+                defined_in is not None
+                and tree.dominates(defined_in, block)
+                and _worth_keeping(twin, defined_in is block)
             ):
                 same.update(zip(instr.written(), twin.written()))
             else:

@@ -26,11 +26,11 @@ _OPTIONS: Final = {"sat": "SAT", "rn": "", "xor": "XOR.POPC", "and": "AND.POPC"}
     mode: mode.upper() for mode in ("rz", "rm", "rp")
 }
 _SIZES: Final = {4: "", 8: "64", 16: "128"}
-_SHARED_REACH: Final = 1 << 19
-_GLOBAL_REACH: Final = 1 << 11
+_MAX_SHARED_OFFSET: Final = 1 << 19
+_MAX_GLOBAL_OFFSET: Final = 1 << 11
 """A copy has two addresses to encode, and so less room for their offsets."""
-_MOST_COPY_GROUPS: Final = 63
-_DEEPEST_CHOICE: Final = 4
+_MAX_COPY_GROUPS: Final = 63
+_MAX_SEARCH_DEPTH: Final = 4
 
 
 def dimensions(instr: Instr) -> list[int]:
@@ -38,7 +38,7 @@ def dimensions(instr: Instr) -> list[int]:
 
 
 def type_mods(instr: Instr) -> str:
-    """What follows the shape in the name of a multiplication."""
+    """What follows the shape in the name of an MMA."""
     total, a, b = instr.mods[1:4]
     types = {"H": [total, a * (a != "f16")], "Q": [total, a, b], "I": [a, b]}
     named = types.get(FACTORS[a][0], [])
@@ -97,11 +97,11 @@ def _copy(s: Selector, instr: Instr) -> None:
         missing = logic(s, "and", add(s, ZERO, minus(s.one(amount))), word(size - 1))
         origin = [s.tuple_of(add_wide(s, s.words(source), [missing, ZERO])), URZ, Imm(0)]
     else:
-        origin = address_operands(s, source, _GLOBAL_REACH)
+        origin = address_operands(s, source, _MAX_GLOBAL_OFFSET)
     prefetch = next((f"LTC{mod[8:]}B" for mod in instr.mods if mod.startswith("prefetch")), "")
     bypass = "cg" in instr.mods and "BYPASS"
     name = spelled("LDGSTS.E", bypass, prefetch, _SIZES[size], partial and "ZFILL")
-    place = address_operands(s, to, _SHARED_REACH)
+    place = address_operands(s, to, _MAX_SHARED_OFFSET)
     s.emit_first("", [name], *place, *origin, _is_positive(s, amount), *descriptor(s))
 
 
@@ -109,7 +109,7 @@ def _is_all_or_nothing(s: Selector, amount: Operand, size: int, depth: int = 0) 
     if (known := value_of(amount)) is not None:
         return known % size == 0
     instr = s.made_by(amount, "select", "phi", "shl", "and")
-    if instr is None or depth == _DEEPEST_CHOICE:
+    if instr is None or depth == _MAX_SEARCH_DEPTH:
         return False
     if instr.op == "shl":
         return (1 << min(value_of(instr.srcs[1]) or 0, 31)) % size == 0
@@ -138,7 +138,7 @@ def _async_commit_group(s: Selector, instr: Instr) -> None:
 
 @rule("async_wait_group")
 def _async_wait_group(s: Selector, instr: Instr) -> None:
-    groups = min(value_of(instr.srcs[0]) or 0, _MOST_COPY_GROUPS)
+    groups = min(value_of(instr.srcs[0]) or 0, _MAX_COPY_GROUPS)
     s.emit_first("", ["DEPBAR.LE"], Name("SB0"), Imm(groups))
     if "stored" in instr.mods:  # later loads must not hit stale lines in this cache
         s.emit_for("", "CCTL.IVALL")

@@ -85,14 +85,16 @@ def _coherence(instr: Instr) -> str:
 def _access(s: Selector, instr: Instr, results: str, name: str, *data: Operand) -> Words:
     """Emit a memory instruction, with the notes that tell the scheduler what it may pass."""
     operands = [*address_operands(s, instr.srcs[0]), *data]
-    names = [spelled(name, _coherence(instr))]
-    if instr.mods[0] in _FAR_SPACES:
-        names += [spelled(names[0], "SYS"), names[0].replace(".SM", ".CTA")]  # Turing's spellings
-        described = [*operands, *descriptor(s)]
-        operands = described if s.offers(results, names[0], *described) else operands
+    name = spelled(name, _coherence(instr))
     ordered = choice(instr.mods, _ORDERED) or instr.op in ("atomic", "cas")
     s.notes = {**instr.notes, "volatile": 1} if ordered else instr.notes
-    return s.emit_first(results, names, *operands)
+    if instr.mods[0] not in _FAR_SPACES:
+        return s.emit_first(results, [name], *operands)
+    described = [*operands, *descriptor(s)]
+    if s.offers(results, name, *described):
+        return s.emit_for(results, name, *described)
+    turing = spelled(name, "SYS"), name.replace(".SM", ".CTA")
+    return s.emit_first(results, [name, *turing], *operands)
 
 
 @rule("load")
@@ -105,7 +107,7 @@ def _load(s: Selector, instr: Instr) -> Words:
 
 def _load_constant(s: Selector, instr: Instr, words: int) -> Words:
     if instr.mods[0] == "param":
-        bank, start = DRIVER_BANK, s.target.params_start(s.sizes["param"])
+        bank, start = DRIVER_BANK, s.target.params_start(s.size_of("param"))
     else:
         bank, start = int(instr.notes.get("bank", DATA_BANK)), 0
     (index,), offset = _split(s, instr.srcs[0], _MAX_BANK_OFFSET - start)
@@ -123,7 +125,7 @@ def _load_constant(s: Selector, instr: Instr, words: int) -> Words:
 def _is_readable(s: Selector, load: Instr, offset: int) -> bool:
     narrow = choice(load.mods, _NARROW)
     size = int(narrow[1:]) // 8 if narrow else 4 * sum(map(word_count, load.defs))
-    return offset % min(size, 4) == 0 and offset < s.sizes[load.mods[0]] - max(size - 4, 0)
+    return offset % min(size, 4) == 0 and offset < s.size_of(load.mods[0]) - max(size - 4, 0)
 
 
 @rule("store")
@@ -224,7 +226,7 @@ def _in_space(s: Selector, instr: Instr) -> Operand:
 
 def _in_window(s: Selector, address: Words, space: str) -> Operand:
     """A window ends with its contents: ordinary global memory may come straight after."""
-    size = s.sizes[space]
+    size = s.size_of(space)
     if not size or (space == "param" and s.target.param_window_at is None):
         return NOT_PT
     offset = subtract_wide(s, address, _window(s, space))

@@ -1,4 +1,4 @@
-"""Fit the loose operands that selection leaves into forms that the target can encode.
+"""Operand legalisation: fit the constants that selection leaves into forms that the target has.
 
 An instruction has room for one immediate or constant, usually only in its second source. Commute it
 to get there if need be, and load whatever doesn't fit. Where arithmetic can't read constant banks,
@@ -10,81 +10,39 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Final
 
+from gass.isa.rewrites import commuted
+
 from gass.errors import CompileError
 from gass.ir.function import Function
 from gass.isa import tma, wgmma
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
-from gass.isa.logic import INPUTS, apply_table
-from gass.isa.operands import RZ, Const, Imm, Operand, Reg, negated, ref, with_regs
+from gass.isa.operands import RZ, Const, Imm, Operand, Reg, ref, with_regs
 from gass.passes.analysis.driver_calls import has_returning_calls
 from gass.passes.context import Context
-from gass.passes.select.selector import MASK, is_loose
+from gass.passes.select.selector import MASK, needs_legalising
 
-_COMMUTATIVE: Final = frozenset(
-    [
-        "IADD3",
-        "IMAD",
-        "FADD",
-        "FMUL",
-        "FFMA",
-        "DADD",
-        "DMUL",
-        "DFMA",
-        "FMNMX",
-        "IMNMX",
-        "VIMNMX",
-        "HADD2",
-        "HMUL2",
-        "HFMA2",
-        "HMNMX2",
-    ]
-)
-_COMPARISONS: Final = frozenset({"ISETP", "FSETP", "DSETP", "HSETP2"})
-_MIRRORED: Final = {
-    a + unordered: b + unordered
-    for pair in (("LT", "GT"), ("LE", "GE"))
-    for a, b in (pair, pair[::-1])
-    for unordered in ("", "U")
-}
 _UNIFORM_CONSTANTS: Final = 40
 """Of the 63 uniform registers, how many may hold constants."""
 _UNIFORM_CONSTANTS_WITH_CALLS: Final = 12
 
 
 def fit_operands(function: Function, context: Context) -> None:
-    fitter = _Fitter(function, context)
+    legaliser = _Legaliser(function, context)
     for block in function.blocks:
         instrs, block.instrs = block.instrs, []
-        fitter.out = block.instrs
+        legaliser.out = block.instrs
         for instr in instrs:
-            takes_any = instr.op in ("LDC", "ULDC", "CALL") or tma.is_tma(instr)
-            if not takes_any and any(map(is_loose, instr.srcs)):
-                instr = fitter.fit(instr)
+            for source in instr.srcs:
+                if type(source) is not Reg and needs_legalising(source):
+                    instr = instr if _takes_any_constant(instr) else legaliser.legalise(instr)
+                    break
             block.instrs.append(instr)
-    function.blocks[0].instrs[:0] = fitter.prologue
+    function.blocks[0].instrs[:0] = legaliser.prologue
 
 
-def commuted(instr: Instr) -> Iterator[Instr]:
-    """`instr` itself, then its equals with another source in second place."""
-    yield instr
-    op = instr.op
-    for other in (0, 2) if op in ("IADD3", "LOP3") else (0,):
-        if op not in _COMMUTATIVE and op not in _COMPARISONS and op not in ("SEL", "LOP3"):
-            return
-        twin = instr.copy()
-        srcs = twin.srcs
-        srcs[1], srcs[other] = srcs[other], srcs[1]
-        if op in _COMPARISONS:
-            twin.mods = tuple(_MIRRORED.get(mod, mod) for mod in instr.mods)
-        elif op == "SEL":
-            srcs[2] = negated(srcs[2])
-        elif op == "LOP3":
-            inputs = list(INPUTS)
-            inputs[1], inputs[other] = inputs[other], inputs[1]
-            assert isinstance(srcs[3], Imm)
-            srcs[3] = Imm(apply_table(srcs[3].value, *inputs))
-        yield twin
+def _takes_any_constant(instr: Instr) -> bool:
+    return instr.op in ("LDC", "ULDC", "CALL") or tma.is_tma(instr)
 
 
 def _width(instr: Instr, position: int) -> int:
@@ -98,7 +56,20 @@ def _width(instr: Instr, position: int) -> int:
     return 2 if instr.op in ("F2I", "FRND") and "F64" in instr.mods else 1
 
 
-class _Fitter:
+def _choices(instr: Instr) -> Iterator[tuple[Instr, list[int], list[int]]]:
+    """Orders of the sources, with where the constants are and which to keep there, best first."""
+    variants = []
+    for variant in commuted(instr):
+        constants = [at for at, source in enumerate(variant.srcs) if needs_legalising(source)]
+        variants.append((variant, constants))
+        yield variant, constants, constants
+    for variant, constants in variants:
+        if len(constants) > 1:  # keeping a wide one saves most, and those come last
+            yield from ((variant, constants, [at]) for at in reversed(constants))
+    yield from ((variant, constants, []) for variant, constants in variants)
+
+
+class _Legaliser:
     def __init__(self, function: Function, context: Context) -> None:
         self.function = function
         self.codec = codec_for(context.target)
@@ -114,34 +85,25 @@ class _Fitter:
         self.prologue: list[Instr] = []
         self.uniform: dict[tuple[int, int], Reg] = {}
         self.paired: set[tuple[int, int]] = set()
-        # Stand-ins, for asking the codec about registers that don't exist yet.
+        # Placeholders, for asking the codec about registers that don't exist yet.
         self.trial = {file: [function.new_reg(file) for _ in range(2)] for file in ("R", "UR")}
 
-    def fit(self, instr: Instr) -> Instr:
+    def legalise(self, instr: Instr) -> Instr:
         for at, source in enumerate(instr.srcs):
             if type(source) is Imm and source.kind and not source.value:
                 zero = ref([RZ] * _width(instr, at))
                 instr.srcs[at] = source if instr.op == "SHFL" else zero
-        for variant, kept in self._choices(instr):
-            if self.codec.accepts(self._resolved(variant, kept, trial=True)):
-                return self._resolved(variant, kept, trial=False)
+        for variant, constants, kept in _choices(instr):
+            trial = self._resolved(variant, constants, kept, trial=True)
+            if self.codec.accepts(trial):
+                is_final = not any(trial.srcs[at].regs for at in constants)
+                return trial if is_final else self._resolved(variant, constants, kept, trial=False)
         raise CompileError(f"the target has no form of {instr.name} for these operands")
 
-    def _choices(self, instr: Instr) -> Iterator[tuple[Instr, list[int]]]:
-        """Orders of the sources, and the loose ones to keep in place, best first."""
-        variants = list(commuted(instr))
-        loose = [[at for at, src in enumerate(v.srcs) if is_loose(src)] for v in variants]
-        yield from zip(variants, loose)
-        if len(loose[0]) > 1:  # keeping a wide one saves most, and those come last
-            for variant, positions in zip(variants, loose):
-                yield from ((variant, [at]) for at in reversed(positions))
-        yield from ((variant, []) for variant in variants)
-
-    def _resolved(self, instr: Instr, kept: list[int], trial: bool) -> Instr:
+    def _resolved(self, instr: Instr, constants: list[int], kept: list[int], trial: bool) -> Instr:
         result = instr.copy()
-        for at, source in enumerate(instr.srcs):
-            if not is_loose(source):
-                continue
+        for at in constants:
+            source = instr.srcs[at]
             width = _width(instr, at)
             operand = self._in_place(source, width, trial) if at in kept else None
             if operand is None:

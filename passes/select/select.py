@@ -14,7 +14,7 @@ from gass.ir.function import UNDEF, Block, Function, incoming, phi_sources
 from gass.ir.generic import type_of
 from gass.ir.modifiers import require_honoured, watch
 from gass.isa.instruction import NO_NOTES, Instr
-from gass.isa.operands import STACK_POINTER, Imm, Operand
+from gass.isa.operands import STACK_POINTER, Imm, Operand, Reg
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
 from gass.passes.select import (
@@ -73,16 +73,21 @@ def select_instructions(function: Function, context: Context) -> None:
 
 
 def _select(selector: Selector, instr: Instr) -> None:
-    typed = instr.srcs[instr.op in _TYPED_BY_SECOND_SOURCE :]
-    type_ = getattr(typed[0], "kind", "") if typed else ""
+    srcs = instr.srcs
+    type_ = getattr(srcs[instr.op in _TYPED_BY_SECOND_SOURCE], "kind", "") if srcs else ""
     apply = RULES.get((instr.op, type_)) or RULES.get((instr.op, "*"))
     if apply is None:
         raise CompileError(f"no instruction does `{instr.name}` on {type_ or 'this target'}")
     selector.notes = {"line": instr.notes["line"]} if "line" in instr.notes else NO_NOTES
-    start = len(selector.out)
-    watch(instr)
-    result = apply(selector, instr)
-    require_honoured(instr, selector.out[start:])
+    if watch(instr):
+        start = len(selector.out)
+        result = apply(selector, instr)
+        require_honoured(instr, selector.out[start:])
+    else:
+        result = apply(selector, instr)
+    if type(result) is Reg and len(instr.defs) == 1:
+        selector.values[instr.defs[0]] = (result,)
+        return
     words = [result] if isinstance(result, Operand) else list(result or ())
     for value in instr.defs:
         count = word_count(value)

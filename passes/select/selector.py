@@ -1,15 +1,15 @@
 """What selection rules work with: the machine value of each generic one, and a way to emit.
 
 A generic value becomes a list of *words*: one operand, or two for 64 bits, low first. A word may be
-*loose*: a typed immediate or a constant-bank operand, put wherever a register could stand. The pass
-`fit_operands` later keeps those that the instruction can encode and loads the others, so rules need
-not know which forms exist. A predicate's word may be negated.
+a *constant*: a typed immediate or a constant-bank operand, put wherever a register could stand.
+Operand legalisation (`fit_operands`) later keeps those that the instruction can encode and loads
+the others, so rules need not know which forms exist. A predicate's word may be negated.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, lru_cache
 from typing import Final
 
 from gass.errors import CompileError
@@ -63,7 +63,7 @@ def rule(ops: str, types: str = "*") -> Callable[[Rule], Rule]:
 
 
 def word(value: int) -> Imm:
-    """A loose 32-bit immediate."""
+    """A 32-bit immediate that is yet to be legalised."""
     return Imm(value & MASK, "i32")
 
 
@@ -83,33 +83,37 @@ class Selector:
         self.prologue: list[Instr] = []
         self.notes: Notes = NO_NOTES
         self.values: dict[Operand, Words] = {}
+        self._sizes = {"param": param_bytes(function.params)}
+        self._placeholders: dict[str, list[Operand]] = {}
+        """Results for the instructions that `offers` only asks about."""
         self._definitions: dict[Operand, tuple[Block, Instr]] = {
             result: (block, instr)
             for block in function.blocks
             for instr in block.instrs
             for result in instr.defs
         }
-        self._products = {
+        self._multiplications = {
             (block, instr.op, *instr.srcs)
             for block in function.blocks
             for instr in block.instrs
             if instr.op in ("mul", "umulhi", "smulhi")
         }
 
-    @cached_property
-    def sizes(self) -> dict[str, int]:
-        """How many bytes the constant and the param space hold."""
-        variables, offsets = self._module.variables, constant_offsets(self._module)
-        return {
-            "constant": max((at + variables[name].size for name, at in offsets.items()), default=0),
-            "param": param_bytes(self.function.params),
-        }
+    def size_of(self, space: str) -> int:
+        """How many bytes the constant or the param space holds."""
+        if space not in self._sizes:  # which is the constant space, until a rule asks
+            variables, offsets = self._module.variables, constant_offsets(self._module)
+            ends = (at + variables[name].size for name, at in offsets.items())
+            self._sizes[space] = max(ends, default=0)
+        return self._sizes[space]
 
     # Looking at generic values
 
     def also_computes(self, op: str, x: Operand, y: Operand) -> bool:
         """Whether this block has that multiplication of the same two values."""
-        return not self._products.isdisjoint({(self.block, op, x, y), (self.block, op, y, x)})
+        return not self._multiplications.isdisjoint(
+            {(self.block, op, x, y), (self.block, op, y, x)}
+        )
 
     def made_by(self, value: Operand, *ops: str) -> Instr | None:
         """The instruction that defines `value`, if it is one of `ops`."""
@@ -126,18 +130,14 @@ class Selector:
         return instr if same_loop and (shared or self.uses[value.regs[0]] == 1) else None
 
     def words(self, value: Operand) -> Words:
-        if not isinstance(value, Imm):
-            return self.values[value]
-        if value.kind == "i1":
-            return [PT if value.value else NOT_PT]
-        return [word(value.value >> shift) for shift in range(0, bit_width(value.kind), 32)]
+        return _words_of(value) if type(value) is Imm else self.values[value]
 
     def one(self, value: Operand) -> Operand:
         """The word of a value that has one, or the low word."""
-        return self.words(value)[0]
+        return (_words_of(value) if type(value) is Imm else self.values[value])[0]
 
     def sources(self, instr: Instr) -> list[Operand]:
-        return [self.one(source) for source in instr.srcs]
+        return list(map(self.one, instr.srcs))
 
     # Making operands
 
@@ -152,10 +152,10 @@ class Selector:
         return self.emit("MOV", operand)
 
     def tuple_of(self, words: Words) -> Operand:
-        return ref([self.register(operand) for operand in words])
+        return ref(map(self.register, words))
 
     def wide(self, words: Words, type_: str = "i64") -> Operand:
-        """Two words as one 64-bit operand, loose if they both are."""
+        """Two words as one 64-bit operand, a constant if they both are."""
         low, high = words
         if type(low) is Imm and type(high) is Imm:
             return Imm(low.value | high.value << 32, type_)
@@ -170,20 +170,22 @@ class Selector:
 
     def emit(self, name: str, *sources: Operand) -> Reg:
         """An instruction with its usual results. Gives the first."""
-        return self.emit_for(_RESULTS.get(name.partition(".")[0], "R"), name, *sources)[0]
+        return self.emit_for(_RESULTS.get(_parse(name)[0], "R"), name, *sources)[0]
 
     def emit_for(self, results: str, name: str, *sources: Operand) -> list[Reg]:
         """An instruction with these results, spelled as in `_RESULTS`. Gives the new registers."""
-        op, *mods = name.split(".")
-        instr = Instr(op, tuple(mods), self._results(results), sources, notes=self.notes)
-        self.out.append(instr)
-        return instr.written()
+        op, mods = _parse(name)
+        defs, regs = self._results(results)
+        self.out.append(Instr(op, mods, defs, sources, notes=self.notes))
+        return regs
 
     def offers(self, results: str, name: str, *sources: Operand) -> bool:
-        """Whether the target has this instruction, at least with registers for loose sources."""
-        op, *mods = name.split(".")
-        srcs = [RZ if is_loose(source) else source for source in sources]
-        return self.codec.accepts(Instr(op, tuple(mods), self._results(results), srcs))
+        """Whether the target has this instruction, at least with registers for its constants."""
+        if results not in self._placeholders:
+            self._placeholders[results], _ = self._results(results)
+        op, mods = _parse(name)
+        srcs = [RZ if needs_legalising(source) else source for source in sources]
+        return self.codec.accepts(Instr(op, mods, self._placeholders[results], srcs))
 
     def emit_first(self, results: str, names: Sequence[str], *sources: Operand) -> list[Reg]:
         """The first of these spellings that the target has."""
@@ -192,15 +194,37 @@ class Selector:
                 return self.emit_for(results, name, *sources)
         raise CompileError(f"{self.target.name} has no {names[0]} instruction")
 
-    def _results(self, results: str) -> list[Operand]:
+    def _results(self, results: str) -> tuple[list[Operand], list[Reg]]:
+        """The operands, and the new registers in them."""
         new = self.function.new_reg
-        return [
-            _DISCARD.get(spec) or (new(spec) if spec[0] != "R" else ref([new("R") for _ in spec]))
-            for spec in results.split()
-        ]
+        defs: list[Operand] = []
+        regs: list[Reg] = []
+        for spec in results.split():
+            if spec in _DISCARD:
+                defs.append(_DISCARD[spec])
+            elif spec.startswith("RR"):
+                regs += [new("R") for _ in spec]
+                defs.append(ref(regs[-len(spec) :]))
+            else:
+                regs.append(new(spec))
+                defs.append(regs[-1])
+        return defs, regs
 
 
-def is_loose(operand: Operand) -> bool:
+@cache
+def _parse(name: str) -> tuple[str, tuple[str, ...]]:
+    op, *mods = name.split(".")
+    return op, tuple(mods)
+
+
+@lru_cache(maxsize=4096)
+def _words_of(constant: Imm) -> Words:
+    if constant.kind == "i1":
+        return (PT if constant.value else NOT_PT,)
+    return tuple(word(constant.value >> at) for at in range(0, bit_width(constant.kind), 32))
+
+
+def needs_legalising(operand: Operand) -> bool:
     return type(operand) is Const or (type(operand) is Imm and operand.kind != "")
 
 
@@ -208,6 +232,7 @@ def word_count(value: Operand) -> int:
     return 2 if bit_width(type_of(value)) == 64 else 1
 
 
+@cache
 def spelled(*parts: str | bool | None) -> str:
     """An instruction's name from its parts, leaving out those that are empty or false."""
     return ".".join(part for part in parts if isinstance(part, str) and part)

@@ -39,6 +39,8 @@ _REDUCTIONS: Final = {
 @rule("sreg")
 def _special_register(s: Selector, instr: Instr) -> Operand | Words:
     name, target = ".".join(instr.mods[:2]).replace("lanemask.", "lanemask_"), s.target
+    if name in _SPECIAL_REGISTERS:
+        return s.emit("S2R", Name(_SPECIAL_REGISTERS[name]))
     in_bank = {
         **{f"ntid.{axis}": target.block_dim_at + 4 * at for at, axis in enumerate("xyz")},
         **{f"nctaid.{axis}": target.grid_dim_at + 4 * at for at, axis in enumerate("xyz")},
@@ -60,8 +62,6 @@ def _special_register(s: Selector, instr: Instr) -> Operand | Words:
     if name == "aggr_smem_size" and target.block_shared_at:
         bound = s.driver_words(target.block_shared_at)
         return s.emit("VIMNMX.U32", s.emit("S2R", Name("SR_SMEMSZ")), *bound, PT)
-    if name in _SPECIAL_REGISTERS:
-        return s.emit("S2R", Name(_SPECIAL_REGISTERS[name]))
     if name == "warpid":
         return logic(
             s, "and", shift(s, "lshr", s.emit("S2R", Name("SR_VIRTID")), word(8)), word(127)

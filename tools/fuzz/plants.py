@@ -101,7 +101,7 @@ def _atomics_unseen(right: Any, uniformity: Any) -> Any:
     return {reg: [use for use in uses if counts(use[1])] for reg, uses in list(readers.items())}
 
 
-def _rivals_only_in_separate_arms(right: Any, meetings: Any, *sides: int) -> Any:
+def _meetings_only_in_separate_arms(right: Any, meetings: Any, *sides: int) -> Any:
     return (group for group in right(meetings, *sides) if not meetings._are_nested(group))
 
 
@@ -124,7 +124,7 @@ PLANTS: Final = {
     "forwarding-aliases": Plant("generic.forward_loads._note_other", _nothing),
     "if-conversion-nested": Plant("machine.predication.Arm.both", lambda _, arm, inner: arm.test),
     "if-conversion-kept": Plant(
-        "machine.predication.Arm.keep", lambda right, arm, value, other: value in arm.home
+        "machine.predication.Arm.keep", lambda right, arm, value, other: value in arm.definitions
     ),
     "uniformity-split-warps": Plant("analysis.uniformity.Uniformity.converged", lambda *_: True),
     "uniformity-phis": Plant("analysis.uniformity.Uniformity._mark_phis", _nothing),
@@ -153,7 +153,7 @@ PLANTS: Final = {
         "analysis.uniformity.Uniformity._readers", _atomics_unseen, "ptx"
     ),
     "meetings-across-loops": Plant(
-        "analysis.meetings.Meetings._pair_up", _rivals_only_in_separate_arms, "ptx"
+        "analysis.meetings.Meetings._pair_up", _meetings_only_in_separate_arms, "ptx"
     ),
     "legalisation-saturation": Plant(
         "generic.legalise.saturation._expand", _saturation_lost, "ptx"

@@ -20,7 +20,7 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import Operand
 from gass.isa.target import Target
 from gass.passes.context import Context
-from gass.passes.generic.legalise.rewrite import Results, named, rewrite
+from gass.passes.generic.legalise.rewrite import Results, named, rewrite_chosen
 
 _SCOPES: Final = ("cta", "gpu", "sys")
 # The fence before the access, and the one after it.
@@ -30,6 +30,8 @@ _FENCES: Final = {
     "acq_rel": ("release", "acquire"),
     "seq_cst": ("seq_cst", "acquire"),
 }
+_ORDERINGS: Final = frozenset(_FENCES)
+_OPS: Final = frozenset({"load", "store", "atomic", "cas", "fence", "to_generic"})
 _WEAKER: Final = {"acq_rel": ("acquire", "release", "acq_rel"), "seq_cst": tuple(_FENCES)}
 _EXCHANGES: Final = frozenset({"xchg", "cas"})
 _INTEGER_ATOMICS: Final = _EXCHANGES | {"add", "and", "or", "xor", "smin", "smax", "umin", "umax"}
@@ -51,12 +53,11 @@ _UPDATES: Final[dict[str, Callable[..., Operand]]] = {
 
 
 def lower_atomics(function: Function, context: Context) -> None:
-    exposes_stack = any(i.op == "to_generic" and "local" in i.mods for i in function.instrs())
+    found = [instr for block in function.blocks for instr in block.instrs if instr.op in _OPS]
+    exposes_stack = any(i.op == "to_generic" and "local" in i.mods for i in found)
 
     def rule(b: Builder, instr: Instr) -> Results:
         ordering = choice(instr.mods, _FENCES)
-        if not ordering and instr.op in ("load", "store"):
-            return None
         before, after = _FENCES[ordering] if ordering else ("", "")
         scope = choice(instr.mods, _SCOPES, "gpu")
         if before:
@@ -77,8 +78,13 @@ def lower_atomics(function: Function, context: Context) -> None:
             b.effect(f"fence.{after}.{scope}")
         return results
 
-    rewrite(function, ("load", "store", "atomic", "cas"), rule)
-    for block in function.blocks:
+    atomic = [
+        instr
+        for instr in found
+        if instr.op in ("atomic", "cas", "fence") or not _ORDERINGS.isdisjoint(instr.mods)
+    ]
+    rewrite_chosen(function, (instr for instr in atomic if instr.op != "fence"), rule)
+    for block in function.blocks if atomic else ():
         _merge_fences(block)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import reduce
 
+from gass.integers import ceil_div
 from gass.ir.builder import Builder
 from gass.ir.function import Function
 from gass.ir.generic import bit_width, type_of
@@ -31,7 +32,7 @@ def expand_bit_operations(function: Function, context: Context) -> None:
 
 def _words(b: Builder, x: Operand) -> list[Operand]:
     """Zero-extended to whole words, low first."""
-    count = -(-bit_width(type_of(x)) // 32)
+    count = ceil_div(bit_width(type_of(x)), 32)
     x = b.resize(x, f"i{32 * count}")
     return [x] if count == 1 else [*b.unpack(x)]
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from typing import Final
 
+from gass.integers import round_up
 from gass.ir.generic import bit_width, is_integer
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand, Reg
@@ -40,7 +41,7 @@ def container(type_: str) -> str:
     if not is_integer(type_) or type_ == "i1":
         return type_
     bits = bit_width(type_)
-    return "i32" if bits <= 32 else f"i{-(-bits // 64) * 64}"
+    return "i32" if bits <= 32 else f"i{round_up(bits, 64)}"
 
 
 class Extensions:

@@ -19,8 +19,8 @@ from gass.passes.context import Context
 from gass.passes.generic.legalise.rewrite import named, rewrite
 
 _OPS: Final = ("load_fragment", "store_fragment")
-_TILES_AT_ONCE: Final = 4
-_LONGEST_SUM: Final = 8
+_TILES_PER_LDMATRIX: Final = 4
+_MAX_ADDRESS_TERMS: Final = 8
 
 
 def expand_fragments(function: Function, context: Context) -> None:
@@ -63,7 +63,7 @@ def _starts_shared(value: Operand, definitions: dict[Reg, Instr]) -> bool:
 def _as_shared(b: Builder, address: Operand, definitions: dict[Reg, Instr]) -> Operand:
     """Redo the sum in 32 bits, from the shared address that it began with."""
     offsets: list[Operand] = []
-    while (instr := definitions[address.regs[0]]).op == "add" and len(offsets) < _LONGEST_SUM:
+    while (instr := definitions[address.regs[0]]).op == "add" and len(offsets) < _MAX_ADDRESS_TERMS:
         address, offset = instr.srcs[:: -1 if _starts_shared(instr.srcs[1], definitions) else 1]
         offsets.append(offset)
     if instr.op == "to_generic":
@@ -95,8 +95,8 @@ class _Access:
 
     def load(self) -> list[Operand]:
         if self.space == "shared" and self.fragment.tile_words == 1 and not self.scattered:
-            starts = range(0, len(self.corners), _TILES_AT_ONCE)
-            groups = (self.corners[at : at + _TILES_AT_ONCE] for at in starts)
+            starts = range(0, len(self.corners), _TILES_PER_LDMATRIX)
+            groups = (self.corners[at : at + _TILES_PER_LDMATRIX] for at in starts)
             return [word for corners in groups for word in self._ldmatrix(corners)]
         return [word for corner in self.corners for word in self._load_own(corner)]
 

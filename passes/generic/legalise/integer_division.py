@@ -11,6 +11,7 @@ motion hoists the reciprocal.
 
 from __future__ import annotations
 
+from gass.integers import ceil_div, round_up
 from gass.ir.builder import Builder
 from gass.ir.function import Function
 from gass.ir.generic import bit_width, signed, type_of
@@ -39,7 +40,7 @@ def _expand(b: Builder, instr: Instr) -> Operand:
 def divide(b: Builder, n: Operand, d: Operand, is_signed: bool) -> Division:
     """The results are as wide as the operands' registers: 32 bits, or a multiple of 64."""
     bits = bit_width(type_of(n))
-    type_ = f"i{32 if bits <= 32 else -(-bits // 64) * 64}"
+    type_ = f"i{32 if bits <= 32 else round_up(bits, 64)}"
     n = b.resize(n, type_, is_signed)
     if isinstance(d, Imm) and d.value:
         if is_signed:
@@ -69,7 +70,7 @@ def _magic(d: int, dividend_bits: int, least_shift: int) -> tuple[int, int]:
     shift = least_shift
     while -(1 << shift) % d << dividend_bits > 1 << shift:
         shift += 1
-    return -(-(1 << shift) // d), shift
+    return ceil_div(1 << shift, d), shift
 
 
 def _unsigned_by_constant(b: Builder, n: Operand, d: int, bits: int) -> Division:

@@ -8,7 +8,7 @@ pieces. Pieces of one or two bytes stay i8 or i16 here: promotion decides how th
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, filterfalse
 from math import gcd
 from typing import Final
 
@@ -20,7 +20,7 @@ from gass.ir.modifiers import choice
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand
 from gass.passes.context import Context
-from gass.passes.generic.legalise.rewrite import Results, named, rewrite
+from gass.passes.generic.legalise.rewrite import Results, named, rewrite_chosen
 
 NARROW_ACCESSES: Final = {"u8": "i8", "s8": "i8", "u16": "i16", "s16": "i16"}
 _WORD_TYPES: Final = frozenset({"i32", "i64", "f32", "f64", "f16x2", "bf16x2"})
@@ -28,7 +28,17 @@ _WORD_OF: Final = {"f16": "f16x2", "bf16": "bf16x2"}
 
 
 def split_accesses(function: Function, context: Context) -> None:
-    rewrite(function, ("load", "store"), _split)
+    accesses = (i for block in function.blocks for i in block.instrs if i.op in ("load", "store"))
+    rewrite_chosen(function, filterfalse(_is_one_word, accesses), _split)
+
+
+def _is_one_word(access: Instr) -> bool:
+    """Whether it is of the commonest kind, which is legal as it is: one aligned word or pair."""
+    values = access.defs or access.srcs[1:]
+    if len(values) > 1 or (type_ := type_of(values[0])) not in _WORD_TYPES:
+        return False
+    aligned = 8 * int(access.notes.get("align", 16)) >= bit_width(type_)
+    return aligned and NARROW_ACCESSES.keys().isdisjoint(access.mods)
 
 
 def _split(b: Builder, instr: Instr) -> Results:

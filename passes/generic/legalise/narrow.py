@@ -26,7 +26,7 @@ from gass.passes.generic.legalise.extensions import (
     comparison_needs,
     container,
 )
-from gass.passes.generic.legalise.rewrite import Results, named, rewrite
+from gass.passes.generic.legalise.rewrite import Results, named, rewrite_chosen, with_unusual_types
 
 _MOVES: Final = frozenset({"phi", "copy", "select"})
 _RESIZES: Final = frozenset({"zext", "sext", "trunc"})
@@ -42,7 +42,15 @@ _MAY_GIVE_PREDICATES: Final = frozenset({"trunc", "fptosi", "fptoui", "bitcast"}
 
 def promote_narrow_integers(function: Function, context: Context) -> None:
     narrow: dict[Reg, int] = {}
-    instrs = [instr for instr in function.instrs() if _is_illegal(instr)]
+    unusual = set(with_unusual_types(function))
+    instrs = [
+        instr
+        for block in function.blocks
+        for instr in block.instrs
+        if (instr in unusual and _has_narrow_operand(instr))
+        or (instr.op in _ILLEGAL_ON_PREDICATES and type_of(instr.srcs[0]) == "i1")
+        or (instr.op in _MAY_GIVE_PREDICATES and type_of(instr.defs[0]) == "i1")
+    ]
     if not instrs:
         return
     for instr in instrs:
@@ -50,23 +58,14 @@ def promote_narrow_integers(function: Function, context: Context) -> None:
     promoter = _Promoter(instrs, narrow)
     for reg in narrow:
         reg.kind = container(reg.kind)
-    chosen = set(instrs)
-    rewrite(
-        function,
-        {instr.op for instr in instrs},
-        lambda b, instr: promoter.promote(b, instr) if instr in chosen else None,
-    )
+    rewrite_chosen(function, instrs, promoter.promote)
 
 
 def _is_narrow(type_: str) -> bool:
     return type_ not in ("i32", "i64", "") and container(type_) != type_
 
 
-def _is_illegal(instr: Instr) -> bool:
-    if instr.op in _ILLEGAL_ON_PREDICATES and type_of(instr.srcs[0]) == "i1":
-        return True
-    if instr.op in _MAY_GIVE_PREDICATES and type_of(instr.defs[0]) == "i1":
-        return True
+def _has_narrow_operand(instr: Instr) -> bool:
     return any(_is_narrow(getattr(x, "kind", "")) for x in (*instr.defs, *instr.srcs))
 
 

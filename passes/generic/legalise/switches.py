@@ -18,7 +18,7 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand
 from gass.passes.context import Context
 
-_CHAIN_LENGTH = 3
+_MAX_CHAINED_CASES = 3
 """Up to this many cases are tested one after another."""
 
 
@@ -75,7 +75,7 @@ def _branch_among(b: Builder, value: Operand, ranges: list[_Range]) -> None:
     if len(ranges) == 1:
         b.jump(ranges[0].target)
         return
-    if 3 <= len(ranges) <= 2 * _CHAIN_LENGTH + 1 and ranges[0].target is ranges[2].target:
+    if 3 <= len(ranges) <= 2 * _MAX_CHAINED_CASES + 1 and ranges[0].target is ranges[2].target:
         below, inner, above, *rest = ranges
         condition = _within(b, value, inner)
         halves = [inner], [_Range(below.first, above.last, below.target), *rest]

@@ -18,14 +18,14 @@ from gass.ir.generic import bit_width, type_of
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand, Reg
 from gass.passes.context import Context
-from gass.passes.generic.legalise.rewrite import Results, rewrite
+from gass.passes.generic.legalise.rewrite import Results, rewrite_chosen, with_unusual_types
 
 Limbs = list[Operand]
 _ZERO: Final = Imm(0, "i64")
 
 
 def split_wide_integers(function: Function, context: Context) -> None:
-    instrs = [i for i in function.instrs() if any(map(_is_wide, (*i.defs, *i.srcs)))]
+    instrs = [i for i in with_unusual_types(function) if any(map(_is_wide, (*i.defs, *i.srcs)))]
     if not instrs:
         return
     # A use may come before its definition in the walk, so limbs get provisional names first.
@@ -35,7 +35,6 @@ def split_wide_integers(function: Function, context: Context) -> None:
         for reg in instr.written()
         if _is_wide(reg)
     }
-    chosen = set(instrs)
     replaced: dict[Reg, Operand] = {}
 
     def limbs(x: Operand) -> Limbs:
@@ -44,8 +43,6 @@ def split_wide_integers(function: Function, context: Context) -> None:
         return [*names.get(x, [x])]  # type: ignore[call-overload]
 
     def rule(b: Builder, instr: Instr) -> Results:
-        if instr not in chosen:
-            return None
         if instr.op not in _RULES:
             raise CompileError(f"unsupported operation on a wide integer: {instr.name}")
         results = _RULES[instr.op](b, instr, *map(limbs, instr.srcs))
@@ -54,7 +51,7 @@ def split_wide_integers(function: Function, context: Context) -> None:
         replaced.update(zip(names[instr.written()[0]], results))
         return ()
 
-    rewrite(function, {instr.op for instr in instrs}, rule, replaced)
+    rewrite_chosen(function, instrs, rule, replaced)
 
 
 def _is_wide(x: Operand) -> bool:

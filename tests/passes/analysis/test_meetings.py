@@ -1,4 +1,4 @@
-"""Which collectives are rivals, and where one of them may join lanes from different trips."""
+"""Which collectives are cross-site, and where one may join lanes from different trips."""
 
 import pytest
 
@@ -55,10 +55,10 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("text", "rivals"), CASES.values(), ids=CASES)
-def test_rivals(text, rivals):
-    found = Uniformity(Flow(text).function).rivals
-    assert sorted(sync.block.name for sync in found) == rivals.split()
+@pytest.mark.parametrize(("text", "cross_site"), CASES.values(), ids=CASES)
+def test_cross_site_collectives(text, cross_site):
+    found = Uniformity(Flow(text).function).cross_site
+    assert sorted(sync.block.name for sync in found) == cross_site.split()
 
 
 @pytest.mark.parametrize(("each_trip", "uniform"), [("work 1", False), (SYNC, True)])

@@ -134,7 +134,7 @@ def test_a_loop_keeps_its_uniform_values_if_they_leave_through_a_phi(use, unifor
     assert found == uniform | {"j"}
 
 
-def test_lanes_that_took_turns_may_have_read_different_values():
+def test_lanes_that_ran_apart_may_have_read_different_values():
     found, _ = analyse("""
         jump spin; spin: poll %p; branch %p, spin, held
         held: %apart:R = LDS %n, URZ, 4; WARPSYNC 0xffffffff; NOP; %joint:R = LDS %n, URZ, 4; exit

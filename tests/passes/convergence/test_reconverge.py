@@ -118,15 +118,15 @@ def test_an_arm_syncs_once(arch, name):
     assert not any(TRAMPOLINE in shuffle.notes for shuffle in flow.all("SHFL"))
 
 
-@pytest.mark.parametrize(("test", "rivals"), [("%d", True), ("%u", False)])
-def test_like_collectives_in_divergent_arms_are_rivals(test, rivals):
+@pytest.mark.parametrize(("test", "cross_site"), [("%d", True), ("%u", False)])
+def test_like_collectives_in_divergent_arms_are_cross_site(test, cross_site):
     flow = Flow(f"""
         branch {test}, a, b
         a: shuffle %x; jump join
         b: shuffle %y; jump join
         join: shuffle %z; exit
     """).run(reconverge)
-    assert [TRAMPOLINE in shuffle.notes for shuffle in flow.all("SHFL")] == [rivals, rivals, False]
+    assert [TRAMPOLINE in shuffle.notes for shuffle in flow.all("SHFL")] == [cross_site, cross_site, False]
 
 
 def test_groups_with_different_masks_reduce_in_turn():
