@@ -9,13 +9,15 @@ from __future__ import annotations
 import math
 from typing import Final
 
+from gass.float_bits import float_bits, float_value
 from gass.ir.modifiers import choice
 
 
 class Format:
     """A binary format, and the bit patterns that describe it."""
 
-    def __init__(self, bits: int, precision: int) -> None:
+    def __init__(self, kind: str, bits: int, precision: int) -> None:
+        self.kind = kind
         self.bits = bits
         self.precision = precision
         """Significant bits, counting the hidden one."""
@@ -63,21 +65,12 @@ class Format:
         return sign | magnitude
 
     def encode(self, value: float) -> int:
-        """The bits nearest to a Python float."""
-        if math.isnan(value):
-            return self.nan
-        negative = math.copysign(1, value) < 0
-        if math.isinf(value):
-            return self.sign * negative | self.infinity
-        numerator, denominator = abs(value).as_integer_ratio()
-        return self.round(negative, numerator, 1 - denominator.bit_length())
+        """The bits nearest to a Python float. Any NaN becomes the hardware's own."""
+        return self.nan if math.isnan(value) else float_bits(value, self.kind)
 
     def decode(self, raw: int) -> float:
         """The value as a Python float, which holds each of these formats exactly."""
-        if self.is_nan(raw):
-            return math.nan
-        magnitude = math.ldexp(*self.split(raw)) if self.is_finite(raw) else math.inf
-        return -magnitude if raw & self.sign else magnitude
+        return float_value(raw, self.kind)
 
 
 class FlushingFormat(Format):
@@ -94,12 +87,15 @@ class FlushingFormat(Format):
 
 
 FORMATS: Final = {
-    "f16": Format(16, 11),
-    "bf16": Format(16, 8),
-    "f32": Format(32, 24),
-    "f64": Format(64, 53),
+    f.kind: f
+    for f in (
+        Format("f16", 16, 11),
+        Format("bf16", 16, 8),
+        Format("f32", 32, 24),
+        Format("f64", 64, 53),
+    )
 }
-FLUSHING: Final = {name: FlushingFormat(f.bits, f.precision) for name, f in FORMATS.items()}
+FLUSHING: Final = {name: FlushingFormat(name, f.bits, f.precision) for name, f in FORMATS.items()}
 OUT_OF_BOUNDS_NAN: Final = 0x7FF7
 """What a tensor copy may pad halves with, and `fma.oob` looks for."""
 PAIRS: Final = {"f16x2": "f16", "bf16x2": "bf16"}
