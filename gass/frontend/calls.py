@@ -24,13 +24,14 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Final
 
 from gass.errors import CompileError
-from gass.frontend.emitter import Emitter, i32
+from gass.frontend.emitter import Emitter, aligned_to, i32
 from gass.integers import round_up
 from gass.ir.builder import Builder
 from gass.ir.edit import remove_unreachable
 from gass.ir.function import Block, Function, Module, Symbol, Variable
 from gass.ir.generic import bit_width, type_of
 from gass.isa.abi import DRIVER_FUNCTIONS, Signature
+from gass.isa.attributes import OBJECT, Notes
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand, Reg
 
@@ -205,8 +206,8 @@ class _Routine:
         b.append(jump)
         for instr in self.function.instrs():
             instr.srcs = [addresses.get(s.name, s) if type(s) is Symbol else s for s in instr.srcs]
-            if instr.notes.get("object") in offsets:  # another frame will reuse the memory
-                instr.notes = {key: note for key, note in instr.notes.items() if key != "object"}
+            if instr.get(OBJECT) in offsets:  # another frame will reuse the memory
+                instr.discard(OBJECT)
 
     def save_across_calls(self) -> None:
         """Store the values that outlive a call before it, and load them again after.
@@ -255,9 +256,9 @@ class _Routine:
                 b.append(Instr("load", ("local",), [name], [address], notes=notes))
         block.instrs += rest
 
-    def _slot(self, b: Builder, base: Operand, value: Reg) -> tuple[Operand, dict[str, int]]:
+    def _slot(self, b: Builder, base: Operand, value: Reg) -> tuple[Operand, Notes]:
         align = min(_slot_bytes(value), _WIDEST_SLOT)
-        return b.add(base, self.frame.offsets[value]), {"align": align}
+        return b.add(base, self.frame.offsets[value]), aligned_to(align)
 
     def check_room(self, stack: Symbol, size: int, trap: Block) -> None:
         b, (body,) = Builder(self.function, self.entry), self.entry.instrs.pop().srcs

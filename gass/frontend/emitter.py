@@ -15,7 +15,8 @@ from gass.errors import CompileError
 from gass.float_bits import float_bits
 from gass.ir.function import Block, Function
 from gass.ir.generic import bit_width, is_integer, signed, type_of
-from gass.isa.instruction import NO_NOTES, Instr, Notes
+from gass.isa.attributes import ALIGN, NO_NOTES, Notes
+from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand, Reg
 from gass.isa.target import Target
 
@@ -47,6 +48,11 @@ def address_type(space: str) -> str:
     return "i64" if space in ("generic", "global") else "i32"
 
 
+def aligned_to(align: int) -> Notes:
+    """The attributes of an access of which only the alignment is known."""
+    return ALIGN.add(NO_NOTES, align)
+
+
 @cache
 def _split(name: str) -> tuple[str, tuple[str, ...]]:
     op, *mods = name.split(".")
@@ -62,6 +68,7 @@ class Emitter:
         self.block = function.new_block()
         function.blocks.append(self.block)
         self.notes: Notes = NO_NOTES
+        """What every instruction gets: the source location, above all."""
         self.carry: Operand | None = None
         """PTX's carry flag, as the last inline assembly left it for the next."""
         self._origins: dict[Operand, Instr] = {}

@@ -11,6 +11,6 @@ def test_each_excerpt_is_in_the_source():
 
     paths = [path for top in ("gass", "isa", "passes") for path in (ROOT / top).rglob("*.py")]
     source = squeezed("".join(path.read_text() for path in paths))
-    excerpts = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text())
+    excerpts = re.findall(r"(?s)```(?:python|text)\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text())
     assert excerpts
     assert [excerpt for excerpt in excerpts if squeezed(excerpt) not in source] == []

@@ -10,6 +10,7 @@ from functools import partial
 
 from gass.errors import CompileError
 from gass.frontend.calls import call_driver, emit_call
+from gass.frontend.emitter import aligned_to
 from gass.frontend.llvm.layout import Type
 from gass.frontend.llvm.scope import Parts, Scope
 from gass.frontend.llvm.syntax import Argument, Attributes, Statement, plain_name
@@ -59,7 +60,7 @@ def _sent_arguments(scope: Scope, call: Statement) -> Parts:
         parts = scope.parts(operand)
         if held := _held(attributes):
             kinds = _passed_as(Argument("", operand.type, attributes))
-            notes = {"align": _alignment(held, attributes)}
+            notes = aligned_to(_alignment(held, attributes))
             parts = scope.emit(f"load.{operand.type.space}", kinds, parts, notes) if kinds else []
         sent += parts
     return sent

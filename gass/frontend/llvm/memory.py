@@ -14,6 +14,7 @@ from gass.frontend.llvm.variables import element_offset, literal_index
 from gass.integers import round_up
 from gass.ir.function import Symbol, Variable
 from gass.ir.generic import bit_width, is_integer, type_of
+from gass.isa.attributes import ALIGN, Notes
 from gass.isa.operands import Imm, Operand
 
 _ORDERINGS: Final = {
@@ -97,13 +98,16 @@ def _alignment(align: int, offset: int) -> int:
     return min(align, offset & -offset) if offset else align
 
 
-def load(
-    scope: Scope, mods: str, address: Operand, type_: Type, notes: dict[str, int | str]
-) -> Parts:
+def _notes_at(notes: Notes, offset: int) -> Notes:
+    """An access's attributes, for its part that starts at `offset`."""
+    return ALIGN.add(notes, _alignment(ALIGN.get(notes) or 1, offset)) if offset else notes
+
+
+def load(scope: Scope, mods: str, address: Operand, type_: Type, notes: Notes) -> Parts:
     parts = []
     for piece, offset in _pieces(type_):
         kinds = _stored_as(piece)
-        known = {**notes, "align": _alignment(int(notes["align"]), offset)}
+        known = _notes_at(notes, offset)
         loaded = scope.emit(f"load.{mods}", kinds, [scope.offset(address, offset)], known)
         if piece.space:
             loaded = [scope.resize(each, piece.kind) for each in loaded]
@@ -120,7 +124,7 @@ def _store(
     address: Operand,
     type_: Type,
     parts: Parts,
-    notes: dict[str, int | str],
+    notes: Notes,
 ) -> None:
     remaining = iter(parts)
     for piece, offset in _pieces(type_):
@@ -129,7 +133,7 @@ def _store(
             if not piece.space:
                 data = [scope.pack(data, f"i{bit_width(piece.kind) * piece.count}")]
             data = [scope.resize(each, kinds[0]) for each in data]
-        known = {**notes, "align": _alignment(int(notes["align"]), offset)}
+        known = _notes_at(notes, offset)
         scope.emit(f"store.{mods}", (), [scope.offset(address, offset), *data], known)
 
 

@@ -15,6 +15,7 @@ from typing import Final
 from gass.errors import CompileError
 from gass.frontend.llvm.attributes import require_known_keywords
 from gass.frontend.llvm.layout import VOID, Layout, Type
+from gass.frontend.llvm.locations import Locations
 from gass.frontend.llvm.masking import NAME, Mask
 from gass.frontend.llvm.metadata import nvvm_annotations
 from gass.frontend.llvm.syntax import (
@@ -68,6 +69,7 @@ class Source:
         self._headers = {match[2]: match for match in _HEADER.finditer(text)}
         layout = re.search(r'^target datalayout = "(.*)"', text, re.MULTILINE)
         self.layout = Layout(layout[1] if layout else "")
+        self.locations = Locations(self._lines.__getitem__)
         self.types: dict[object, Type] = {"void": VOID, "label": VOID, "metadata": VOID}
         self.keywords: dict[str, bool] = {_END: False}
         """For each word met so far, whether it is something other than the start of a type."""

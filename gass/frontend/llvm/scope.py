@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Final, TypeVar
 
-from gass.frontend.emitter import Emitter
+from gass.frontend.emitter import Emitter, aligned_to
 from gass.frontend.llvm.attributes import flushed_types
 from gass.frontend.llvm.layout import Type
 from gass.frontend.llvm.parser import Source
@@ -14,6 +14,7 @@ from gass.frontend.llvm.provenance import base_name, pointer_roots
 from gass.frontend.llvm.syntax import Definition, Statement, Value, unescaped
 from gass.frontend.llvm.variables import BLANK, UNDEFINED, Variables, literal_bits
 from gass.ir.function import Function, Module
+from gass.isa.attributes import OBJECT, Notes
 from gass.isa.operands import Imm, Operand
 
 Parts = list[Operand]
@@ -128,12 +129,11 @@ class Scope(Emitter):
         root = self.root(pointer)
         return root in self.read_only or root in self.variables.read_only
 
-    def access_notes(self, pointer: Value, align: int) -> dict[str, int | str]:
+    def access_notes(self, pointer: Value, align: int) -> Notes:
         root = self.root(pointer)
         if root[:1] == "@" and root not in self.objects and self.source.defines_variable(root):
             name = self.variables.symbol(root)[0].name
             # Every array of dynamic shared memory starts at the same address.
             self.objects[root] = "dynamic.shared" if self.module.variables[name].dynamic else name
-        if root in self.objects:
-            return {"align": align, "object": self.objects[root]}
-        return {"align": align}
+        notes = aligned_to(align)
+        return OBJECT.add(notes, self.objects[root]) if root in self.objects else notes

@@ -13,7 +13,7 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.frontend.calls import link_calls
-from gass.frontend.emitter import i32
+from gass.frontend.emitter import aligned_to, i32
 from gass.frontend.kernels import add_parameter, block_shape
 from gass.frontend.llvm import arithmetic, calls, intrinsics, memory, nvvm  # noqa: F401 (their rules)
 from gass.frontend.llvm.allocas import check_allocas
@@ -25,7 +25,8 @@ from gass.frontend.llvm.variables import Variables
 from gass.ir.edit import remove_unreachable
 from gass.ir.function import UNDEF, Block, Function, History, Module
 from gass.ir.generic import type_of
-from gass.isa.instruction import NO_NOTES, Instr, Notes
+from gass.isa.attributes import ROLLED, Notes
+from gass.isa.instruction import Instr
 from gass.isa.operands import Operand
 from gass.isa.target import Target
 
@@ -106,7 +107,7 @@ def _read_argument(scope: Scope, argument: Argument) -> None:
     as_bytes = type_.form != "scalar" or type_.size > 8 or type_.kind in ("f16", "bf16")
     align = forced if as_bytes and isinstance(forced, int) else type_.align
     offset = i32(add_parameter(scope.function, scope.target, type_.size, align))
-    scope.values[name] = memory.load(scope, "param", offset, type_, {"align": align})
+    scope.values[name] = memory.load(scope, "param", offset, type_, aligned_to(align))
 
 
 class _Body:
@@ -117,7 +118,6 @@ class _Body:
         self.blocks = {label: scope.function.new_block() for label in definition.blocks}
         self.phis: dict[str, list[tuple[list[Instr], dict[str, Value]]]] = {}
         """For each block, each phi's generic phis and its value from each predecessor."""
-        self.lines: dict[str, Notes] = {}
 
     def translate(self) -> None:
         scope, function = self.scope, self.scope.function
@@ -163,9 +163,9 @@ class _Body:
         scope = self.scope
         *body, last = self.statements[label][len(self.phis[label]) :]
         for statement in body:
-            scope.notes = self._line(statement)
+            scope.notes = self._location(statement)
             scope.values[statement.result] = INSTRUCTIONS[statement.opcode](scope, statement)
-        scope.notes = self._line(last)
+        scope.notes = self._location(last)
         for successor in dict.fromkeys(last.labels):
             for phis, incoming in self.phis[successor]:
                 for phi, part in zip(phis, scope.parts(incoming[label])):
@@ -183,7 +183,7 @@ class _Body:
             scope.effect("jump", targets[0])
         elif last.opcode == "br":
             if self._stays_rolled(last):
-                scope.notes = {**scope.notes, "rolled": 1}
+                scope.notes = ROLLED.add(scope.notes)
             scope.effect(f"branch.{self._bias(last)}", operands[0], *targets)
         else:
             pairs: list[Operand] = [x for pair in zip(operands, targets) for x in pair]
@@ -205,18 +205,8 @@ class _Body:
             "likely" if yes > no * _STRONG_BIAS else "unlikely" if no > yes * _STRONG_BIAS else ""
         )
 
-    def _line(self, statement: Statement) -> Notes:
-        """The line in the kernel itself: for inlined code, that of the outermost call."""
-        node = statement.metadata and statement.metadata.get("!dbg")
-        if not node:
-            return NO_NOTES
-        if node not in self.lines:
-            location = self.scope.source.line(node)
-            while caller := re.search(r"inlinedAt: (!\d+)", location):
-                location = self.scope.source.line(caller[1])
-            line = re.search(r"line: ([1-9]\d*)", location)
-            self.lines[node] = {"line": int(line[1])} if line else NO_NOTES
-        return self.lines[node]
+    def _location(self, statement: Statement) -> Notes:
+        return self.scope.source.locations.notes((statement.metadata or {}).get("!dbg"))
 
 
 @rule(INSTRUCTIONS, "call")

@@ -25,6 +25,7 @@ from gass.frontend.ptx.syntax import (
     Label,
     Not,
     Offset,
+    Position,
     Register,
     Routine,
     Storage,
@@ -33,7 +34,8 @@ from gass.frontend.ptx.syntax import (
 from gass.frontend.ptx.use import Address, Argument, Use, fitted, lowering_of
 from gass.ir.function import UNDEF
 from gass.ir.generic import bit_width, type_of
-from gass.isa.instruction import NO_NOTES
+from gass.isa.attributes import ROLLED, Notes
+from gass.isa.location import Location, location_in
 from gass.isa.operands import Imm, Operand
 from gass.limits import KERNEL_VALUES, require_within
 
@@ -72,7 +74,9 @@ class Translator:
     def run(self, routine: Routine, returns_to: Stretch | None = None) -> None:
         """Translate a body, up to its last statement."""
         self.active.append(routine)
+        notes = self.e.notes
         _Body(self, routine, returns_to).translate()
+        self.e.notes = notes
         self.active.pop()
 
     def run_as_callee(self, routine: Routine) -> None:
@@ -106,11 +110,14 @@ class _Body:
         self.routine = routine
         self.returns_to = returns_to
         self.places: dict[Label, Stretch] = {}
+        self.call_notes = shared.e.notes
+        """The location of the call, or of the inline assembly, that this body stands for."""
         self.rolled = routine.rolled
         """Whether this is in a loop that must not be unrolled. A backward branch ends that."""
 
     def translate(self) -> None:
-        body, line = self.routine.body, 0
+        body = self.routine.body
+        positions: tuple[Position, ...] = ()
         transfers = (s for s in body if isinstance(s, Instruction) and s.name in _CONTROL)
         wanted = {label for statement in transfers for label in _targets(statement)}
         for statement in body:
@@ -118,15 +125,21 @@ class _Body:
                 if statement in wanted:  # the rest are for debuggers
                     self._continue_at(self._place(statement))
                 continue
-            if statement.line != line:
-                line = statement.line
-                self.e.notes = {"line": line} if line else NO_NOTES
+            if statement.positions != positions:
+                positions = statement.positions
+                self.e.notes = self._located(positions)
             try:
                 _CONTROL.get(statement.name, _Body._operation)(self, statement)
             except SourceError:
                 raise
             except CompileError as error:
                 raise self.routine.tokens.error(str(error), statement.token) from None
+
+    def _located(self, positions: tuple[Position, ...]) -> Notes:
+        location = location_in(self.call_notes)
+        for file, line, column in reversed(positions):
+            location = Location(self.routine.files.get(file, ""), line, column, location)
+        return location.notes() if location else self.call_notes
 
     # Operands
 
@@ -322,7 +335,7 @@ class _Body:
         if len(labels) != 1 or len(statement.operands) != 1:
             raise CompileError("this branch needs a label that is defined")
         guard, notes = self._guard(statement), self.e.notes
-        self.e.notes = {**notes, "rolled": 1} if self.rolled else notes
+        self.e.notes = ROLLED.add(notes) if self.rolled else notes
         self._jump_if(guard, self._place(labels[0]))
         self.e.notes = notes
         self.rolled &= self.routine.rolled or not self._place(labels[0]).first.instrs  # backwards

@@ -12,6 +12,7 @@ from typing import Final
 
 from gass.ir.function import Function, Module, Symbol
 from gass.ir.generic import OPERATIONS
+from gass.isa.attributes import OBJECT
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand
 
@@ -45,7 +46,7 @@ def note_shared_objects(function: Function, module: Module) -> None:
     _spread(bases, users, mixed)
     for instr in function.instrs():
         if instr.op in ("load", "store", "atomic", "cas") and (base := bases.get(instr.srcs[0])):
-            instr.notes = {**instr.notes, "object": base}
+            instr.set(OBJECT, base)
 
 
 def _spread(

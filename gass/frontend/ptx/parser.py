@@ -7,6 +7,7 @@ not in these tables is an error.
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Callable
 from typing import Final
@@ -16,7 +17,16 @@ from gass.frontend.ptx.constants import read_count
 from gass.frontend.ptx.lexer import END, Tokens, is_directive, is_name
 from gass.frontend.ptx.operands import Operands
 from gass.frontend.ptx.scopes import Scopes
-from gass.frontend.ptx.syntax import NOUNROLL, Instruction, Label, Routine, Storage, Term, Unit
+from gass.frontend.ptx.syntax import (
+    NOUNROLL,
+    Instruction,
+    Label,
+    Position,
+    Routine,
+    Storage,
+    Term,
+    Unit,
+)
 from gass.limits import VALUE_SCALARS
 
 _LINKAGES: Final = (".visible", ".extern", ".weak", ".common")
@@ -36,6 +46,8 @@ _FUNCTION_DIRECTIVES: Final = {
 }
 """All are hints about a calling convention, and gass has none."""
 
+_CALLS_PER_LOCATION: Final = 64
+"""Of more, the outermost are kept, so that the work stays linear."""
 _PARAMETER_LISTS_SINCE: Final = (1, 4)
 _SUBNORMALS_SINCE: Final = 20
 _FLUSHED_ON_SM_1X = re.compile(
@@ -54,7 +66,10 @@ class Parser:
         self._version = _PARAMETER_LISTS_SINCE
         self._flushes = False
         self._all_rolled = False
-        self._line = 0
+        self._files: dict[int, str] = {}
+        self._positions: tuple[Position, ...] = ()
+        self._inlining: dict[Position, tuple[Position, ...]] = {}
+        """What the latest `.loc` at each position said."""
         self._body_parameters: list[Term] = []
         self._aliases: list[tuple[str, str, int]] = []
         self._in_module: dict[str, Callable[[], None]] = {
@@ -141,10 +156,11 @@ class Parser:
 
     def _file(self) -> None:
         """An index, a name, and perhaps a time and a size."""
-        read_count(self.tokens)
-        self.tokens.string()
+        index = read_count(self.tokens)
+        name = self.tokens.string()
         if self.tokens.peek()[0] == '"':  # LLVM may give the directory first
-            self.tokens.string()
+            name = posixpath.join(name, self.tokens.string())
+        self._files[index] = name
         if self.tokens.accept(","):
             self._counts(2)
 
@@ -196,7 +212,8 @@ class Parser:
                 return routine
 
     def _body(self, routine: Routine) -> None:
-        self._line, self._body_parameters = 0, []
+        self._positions, self._inlining, self._body_parameters = (), {}, []
+        routine.files = self._files
         routine.body = self.statements("}")
         self.tokens.expect("}")
         if routine.is_kernel and self._version < _PARAMETER_LISTS_SINCE:
@@ -225,7 +242,7 @@ class Parser:
                 self._scopes.close()
             elif word == ".pragma":
                 if self._says_nounroll():
-                    body.append(Instruction(NOUNROLL, [], None, start, self._line))
+                    body.append(Instruction(NOUNROLL, [], None, start, self._positions))
             elif word in self._in_body:
                 self._in_body[word]()
             elif word[0] == ".":
@@ -242,9 +259,9 @@ class Parser:
         self._scopes.close()
 
     def _location(self) -> None:
-        """A file, a line and a column. Inlined code counts as its call's line."""
-        tokens = self.tokens
-        _, self._line, _ = read_count(tokens), read_count(tokens), read_count(tokens)
+        """`inlined_at` names only the nearest call. An earlier `.loc` says where that one is."""
+        tokens, position = self.tokens, self._position()
+        calls: tuple[Position, ...] = ()
         if tokens.accept(","):
             tokens.expect("function_name")
             tokens.next()
@@ -252,7 +269,12 @@ class Parser:
                 read_count(tokens)
             tokens.expect(",")
             tokens.expect("inlined_at")
-            _, self._line, _ = read_count(tokens), read_count(tokens), read_count(tokens)
+            call = self._position()
+            calls = self._inlining.get(call, (call,))[-_CALLS_PER_LOCATION:]
+        self._positions = self._inlining[position] = (position, *calls)
+
+    def _position(self) -> Position:
+        return Position(read_count(self.tokens), read_count(self.tokens), read_count(self.tokens))
 
     def _label(self) -> list[Label]:
         """A place in the code; or nothing, if the label names a table or a prototype."""
@@ -295,7 +317,7 @@ class Parser:
             name, operands = self._operands.of_instruction(name)
         if self._flushes and _FLUSHED_ON_SM_1X.match(name):
             name = name.replace(".f32", ".ftz.f32", 1)
-        return Instruction(name, operands, guard, start, self._line)
+        return Instruction(name, operands, guard, start, self._positions)
 
 
 def _is_debug_data(token: str) -> bool:

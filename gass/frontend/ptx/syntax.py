@@ -97,14 +97,21 @@ Term = Register | Storage | Free | Not | Offset | int | float | FloatLiteral | l
 """An operand. A list is `{a, b}`, `a|b` or `(a, b)`; None is the sink, `_`."""
 
 
+class Position(NamedTuple):
+    file: int
+    """An index, to which a `.file` gives a name, perhaps further on."""
+    line: int
+    column: int
+
+
 class Instruction(NamedTuple):
     name: str
     operands: list[Term]
     guard: Term
     token: int
     """Where it starts, for an error message."""
-    line: int
-    """What the last `.loc` said, or 0."""
+    positions: tuple[Position, ...]
+    """What the last `.loc` said, and then the calls through which that code was inlined."""
 
 
 @dataclass(slots=True, eq=False)
@@ -121,6 +128,8 @@ class Routine:
     rolled: bool = False
     """Whether `.pragma "nounroll"` covers all its loops."""
     body: list[Instruction | Label] = field(default_factory=list)
+    files: dict[int, str] = field(default_factory=dict)
+    """The names that its source's `.file` directives give."""
 
     def unsized(self) -> Storage | None:
         """The last parameter, if it is an array that takes any number of bytes, or is left out."""

@@ -26,7 +26,7 @@ _PREFETCHES: Final = {f"L2::{size}B": f"prefetch{size}" for size in (64, 128, 25
 
 @lowers("cp.async.ca", "cp.async.cg", sources=(3, 5), writes=False)
 def _copy(use: Use) -> None:
-    use.require_generation(80)
+    use.require_target(lambda target: target.has_cp_async)
     e, caching, size = use.e, use.opcode[-2:], use.literal(2)
     use.require(space_of(use) == "shared" and use.flag("global") and size in _COPY_SIZES[caching])
     amount: Operand = i32(size)
@@ -43,7 +43,7 @@ def _copy(use: Use) -> None:
 
 @lowers("cp.async.commit_group", "cp.async.wait_all", sources=0, writes=False)
 def _async_commit_group(use: Use) -> None:
-    use.require_generation(80)
+    use.require_target(lambda target: target.has_cp_async)
     use.e.effect("async_commit_group")
     if use.opcode.endswith("wait_all"):
         use.e.effect("async_wait_group", i32(0))
@@ -51,7 +51,7 @@ def _async_commit_group(use: Use) -> None:
 
 @lowers("cp.async.wait_group", sources=1, writes=False)
 def _async_wait_group(use: Use) -> None:
-    use.require_generation(80)
+    use.require_target(lambda target: target.has_cp_async)
     use.e.effect("async_wait_group", i32(use.literal(0)))
 
 

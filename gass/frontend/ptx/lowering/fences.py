@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from gass.frontend.emitter import ALL_LANES, Emitter
+from gass.frontend.emitter import ALL_LANES, Emitter, aligned_to
 from gass.frontend.ptx.lowering.matrices import TOGETHER
 from gass.frontend.ptx.lowering.memory import SCOPES, SHARED
 from gass.frontend.ptx.use import Use, lowers
@@ -81,7 +81,7 @@ def _publish_tensor_map(use: Use) -> None:
     """Each lane copies one word, which has arrived once its exchange is answered."""
     use.require_target(lambda target: target.has_tma)
     use.require(use.literal(2) == _TENSOR_MAP_BYTES)
-    e, scope, notes = use.e, _copy_engine_scope(use), {"align": 4}
+    e, scope, notes = use.e, _copy_engine_scope(use), aligned_to(4)
     to, source = use.address(0, "global")[0], use.address(1, "shared")[0]
     offset = e.shift("shl", e.make("sreg.laneid", "i32"), 2)
     e.effect("warpsync", ALL_LANES)

@@ -153,13 +153,13 @@ def _emulation(e: Emitter, p: _Mma, a: Words, b: Words) -> list[tuple[_Mma, Word
 
     The order of a sum is free, so each takes half of the elements of every register.
     """
-    hopper = e.target.sm >= 90
-    if hopper and "xor" in p.options:
+    lost = not e.target.has_narrow_mma
+    if lost and "xor" in p.options:
         both = replace(p, options=("and",))
         return [(both, a, [*map(e.invert, b)]), (both, [*map(e.invert, a)], b)]
-    if hopper and BITS[p.a] == 4:
+    if lost and BITS[p.a] == 4:
         wider, split = replace(p, a=f"{p.a[0]}8", b=f"{p.b[0]}8"), _nibbles_as_bytes
-    elif p.a[0] == "e" and (hopper or p.shape.k == 16):
+    elif p.a[0] == "e" and (lost or p.shape.k == 16):
         wider, split = replace(p, a="f16", b="f16"), _bytes_as_halves
     else:
         return None

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Final
 
-from gass.frontend.emitter import address_type, constant
+from gass.frontend.emitter import address_type, aligned_to, constant
 from gass.frontend.ptx.use import Use, lowers
 from gass.ir.generic import bit_width, is_integer, type_of
+from gass.isa.attributes import Notes
 from gass.isa.operands import Operand
 
 SHARED: Final = ("shared", "shared::cta", "shared::cluster")
@@ -48,9 +49,9 @@ def _ordering(use: Use, space: str) -> str:
     return mods if space in ("generic", "global", "shared") else ""
 
 
-def _aligned(use: Use, lanes: int = 1) -> dict[str, int | str]:
+def _aligned(use: Use, lanes: int = 1) -> Notes:
     use.require(use.kind != "i1")
-    return {"align": lanes * bit_width(use.kind) // 8}
+    return aligned_to(lanes * bit_width(use.kind) // 8)
 
 
 @lowers("ld", "ldu", sources=(1, 2), pure=False)
