@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from gass.storage import write_atomically
+
 KEPT = Path(__file__).with_name("results")
 VERSION = 1
 
@@ -16,9 +18,8 @@ class Record:
         self.cases[name] = found
         rows = ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in self.cases.items())
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        partial = self.path.with_suffix(".partial")
-        partial.write_text(f'{json.dumps(self.setting)[:-1]}, "cases": {{\n{rows}\n}}}}\n')
-        partial.replace(self.path)
+        text = f'{json.dumps(self.setting)[:-1]}, "cases": {{\n{rows}\n}}}}\n'
+        write_atomically(self.path, text.encode())
 
 
 def read(folder, part):

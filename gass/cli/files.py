@@ -13,6 +13,7 @@ from typing import Any, Final
 
 from gass.cli.failures import UsageError
 from gass.errors import GassError
+from gass.storage import write_atomically
 
 _STDIN, _STDOUT = 0, 1
 _MOST_LINKS: Final = 40
@@ -83,7 +84,7 @@ def write_output(path: str | Path, data: bytes) -> None:
     check_outputs(path)
     try:
         if _is_replaced(path):
-            _replace(Path(os.path.realpath(path)), data)
+            write_atomically(Path(os.path.realpath(path)), data)
             return
         sys.stdout.flush()
         descriptor = _descriptor(path)
@@ -122,14 +123,3 @@ def _open_file(path: str | Path) -> Path | None:
             break
         path = link.parent / link.readlink()
     return None
-
-
-def _replace(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".gass-{os.urandom(6).hex()}.partial")
-    try:
-        partial.write_bytes(data)
-        if path.exists():
-            partial.chmod(path.stat().st_mode)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -132,8 +132,8 @@ class Request:
 
     def solve(self, problem: Problem, block: tuple[int, int] | None = None) -> None:
         """Only a search looks at this machine's GPU, so other output is the same everywhere."""
-        from gass.tile.choosing import choose
         from gass.tile.devices import choose_device, typical_device
+        from gass.tile.selection import choose
 
         overridden = bool(block or self.changes())
         if self.search and overridden:

@@ -71,7 +71,7 @@ def command(
     from gass.tune.launch import Launch
     from gass.tune.plot import plot as draw
     from gass.tune.search import Options
-    from gass.tune.store import default_folder
+    from gass.tune.store import CACHE
     from gass.tune.tuner import Tuner, read_source
 
     values = [parse_argument(text) for text in arguments]
@@ -84,7 +84,7 @@ def command(
         raise click.UsageError("give --resume or --fresh, not both")
     source = read_source(file, arch, max_registers, fmad, relaxed_atomics)
     tuner = Tuner(launch, Options(budget, seed), _load_check(check) if check else None)
-    tuner.folder = default_folder()
+    tuner.folder = CACHE.folder
     tuner.start = "fresh" if fresh else "resume" if resume else "reuse"
     check_outputs(output, plot)
     with _progress_bar() as tuner.progress:

@@ -17,7 +17,7 @@ from gass.runtime.gpu import NoGpuError, find_gpu
 from gass.tune import Launch, tune
 from gass.tune.rigs import MODEL
 from gass.tune.settings import Setting, Source
-from gass.tune.store import Store, default_folder
+from gass.tune.store import CACHE, Store
 
 _SCRATCH: Final = ("global_scratch_size", "profile_scratch_size")
 _FLOATS: Final = ("torch.float16", "torch.float32", "torch.float64")
@@ -62,7 +62,7 @@ def _on_host(arg: Any, copies: dict[tuple[int, int], object]) -> object:
 
 def stored_result(cubin: bytes, kernel: str) -> bytes:
     """What tuning made of `cubin` for this machine's GPU, or else `cubin`."""
-    store = Store(default_folder(), cubin)
+    store = Store(CACHE.folder, cubin)
     if not store.folder.is_dir():
         return cubin
     try:

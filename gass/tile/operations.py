@@ -10,12 +10,12 @@ from typing import Any, Final
 
 from gass.errors import LaunchError
 from gass.tile.arrays import Array, common_gpu, element_of, wrap
-from gass.tile.choosing import kernel_for
 from gass.tile.devices import choose_device
 from gass.tile.ir import FLOATS, HALVES
 from gass.tile.lower.context import Options
 from gass.tile.problems import HEAD_SIZES, Attention, Matmul
 from gass.tile.programs import Fusion
+from gass.tile.selection import kernel_for
 
 _ALIGNED_DEPTH: Final = 8
 

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import base64
-import hashlib
-import json
-import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Final
 
+from gass.cache import DiskCache, digest, json_digest
 from gass.errors import GassError
 
-VERSION: Final = 1
-FOLDER: Final = "GASS_TUNED"
+CACHE: Final = DiskCache("tuned", "GASS_TUNED", version=1)
 
 
 @dataclass
@@ -43,45 +40,27 @@ class Record:
     """For each candidate: the seconds so far, its speed, and the best one's."""
 
 
-def default_folder() -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get(FOLDER) or Path(cache, "gass", "tuned"))
-
-
 class Store:
     """The searches that started from one cubin."""
 
     def __init__(self, folder: Path, original: bytes) -> None:
-        self.folder = folder / _digest(original)
+        self.folder = folder / digest(original)
 
     def load(self, kernel: str, device: str) -> Record | None:
         """A file that is damaged, or of another version, counts as absent."""
-        try:
-            fields = json.loads(self._path(kernel, device).read_bytes())
-            if fields.pop("version") != VERSION or fields.pop("digest") != _seal(fields):
-                return None
-            return Record(**fields | {"best": base64.b64decode(fields["best"])})
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        fields = CACHE.read(self._path(kernel, device))
+        if fields.pop("digest", None) != json_digest(fields):
             return None
+        return Record(**fields | {"best": base64.b64decode(fields["best"])})
 
     def save(self, record: Record) -> None:
+        """A search may have taken hours, so losing it is an error."""
         fields = asdict(record) | {"best": base64.b64encode(record.best).decode()}
         path = self._path(record.kernel, record.device)
-        partial = path.with_suffix(f".{os.getpid()}.partial")
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            partial.write_text(json.dumps({"version": VERSION, "digest": _seal(fields), **fields}))
-            partial.replace(path)
+            CACHE.write(path, {"digest": json_digest(fields), **fields})
         except OSError as error:
             raise GassError(f"cannot store the search in {self.folder}: {error.strerror}") from None
 
     def _path(self, kernel: str, device: str) -> Path:
-        return self.folder / f"{_digest(json.dumps([kernel, device]).encode())}.json"
-
-
-def _seal(fields: dict[str, object]) -> str:
-    return _digest(json.dumps(fields, sort_keys=True).encode())
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+        return self.folder / f"{json_digest([kernel, device])}.json"

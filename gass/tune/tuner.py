@@ -20,7 +20,7 @@ from gass.tune.launch import Launch
 from gass.tune.rigs import MODEL, GpuRig, Rig
 from gass.tune.search import Options, Search
 from gass.tune.settings import Setting, Source
-from gass.tune.store import Record, Store, default_folder
+from gass.tune.store import CACHE, Record, Store
 from gass.tune.testing import Check, Verdict, try_winner
 from gass.tune.timing import Timer
 from gass.tune.workers import Workers
@@ -227,6 +227,6 @@ def tune(
     """
     if jobs < 1 or (budget is not None and not budget > 0):
         raise GassError("the budget and the number of jobs must be positive")
-    tuner = Tuner(launch, Options(budget, seed, jobs=jobs), check, executor, default_folder())
+    tuner = Tuner(launch, Options(budget, seed, jobs=jobs), check, executor, CACHE.folder)
     outcomes = tuner.tune(read_source(source, arch, None, fmad, relaxed_atomics), kernel)
     return Tuned(outcomes[-1].cubin, "\n".join(map(str, outcomes)))

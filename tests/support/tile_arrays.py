@@ -11,7 +11,7 @@ from gass.isa.tensor_maps import MAP_BYTES
 from gass.runtime import gpu
 from gass.sim import simulate
 from gass.sim.tensor_maps import MappedArray
-from gass.tile import choosing, devices, winners
+from gass.tile import autotune_cache, devices, selection
 from gass.tile.schedule import cache
 from tests.support.simulated_gpu import OK, SimulatedDriver
 
@@ -37,9 +37,9 @@ def assert_near(found, expected, tolerance=2e-3):
 
 def isolate(monkeypatch, folder):
     """Start with nothing compiled, searched or solved, beyond what ships."""
-    monkeypatch.setenv(winners.FOLDER, str(folder / "searches"))
-    monkeypatch.setenv(cache.FOLDER, str(folder / "schedules"))
-    monkeypatch.setattr(choosing, "_kernels", type(choosing._kernels)())
+    monkeypatch.setenv(autotune_cache.CACHE.variable, str(folder / "searches"))
+    monkeypatch.setenv(cache.CACHE.variable, str(folder / "schedules"))
+    monkeypatch.setattr(selection, "_kernels", type(selection._kernels)())
     monkeypatch.setattr(devices, "_choose", devices._choose.__wrapped__)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import gass
 from gass import tile
-from gass.tile import choosing
+from gass.tile import selection
 from gass.tile.programs import matmul_program
 from gass.tile.schedule import cache, find
 from tests.support.tile_arrays import assert_near, attended, halves, install_gpu, isolate
@@ -27,7 +27,7 @@ def _isolated(monkeypatch, tmp_path):
 
 
 def compiled():
-    return [kernel for kernel, _ in choosing._kernels.values()]
+    return [kernel for kernel, _ in selection._kernels.values()]
 
 
 def test_importing_gass_loads_none_of_it():

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from gass import tile
 from gass.cli.main import main
-from gass.tile import choosing
+from gass.tile import selection
 from tests.support.tile_arrays import assert_near, attended, halves, isolate
 
 pytestmark = pytest.mark.gpu
@@ -38,7 +38,7 @@ def test_pytorch(dtype):
             found = tile.matmul(operand, b.T, lambda c, row: (c + row).relu(), [bias])
         assert found.is_cuda and found.dtype == kind
         assert_near(found.double().cpu().numpy(), expected, 1e-2)
-    assert len(choosing._kernels) == 1
+    assert len(selection._kernels) == 1
     expected = attended(*(x.double().cpu().numpy() for x in qkv))
     assert_near(tile.attention(*qkv).double().cpu().numpy(), expected, 1e-2)
 
@@ -68,7 +68,7 @@ def test_cupy():
 
 def test_a_search_is_stored(tmp_path):
     assert_near(tile.matmul(A, B, "relu", bias=BIAS, search=True), EXPECTED)
-    ((winner, _),) = choosing._kernels.values()
+    ((winner, _),) = selection._kernels.values()
     (stored,) = (tmp_path / "searches").iterdir()
     before = stored.stat().st_mtime_ns
 

@@ -8,7 +8,7 @@ import pytest
 
 from gass.errors import InternalError
 from gass.isa.target import TARGETS
-from gass.tile import choosing, search, winners
+from gass.tile import autotune_cache, search, selection
 from gass.tile.devices import choose_device, typical_device
 from gass.tile.heuristics import Choice
 from gass.tile.lower.context import Options
@@ -43,47 +43,47 @@ def test_the_heuristic_takes_the_largest_tile_that_fills_the_gpu(arch):
 def test_a_tile_that_does_not_fit_gives_way_to_the_next(monkeypatch):
     huge = CHOICES[0].but(tile=(512, 512, 512))
     monkeypatch.setattr(Small, "choices", lambda self, device: [huge, *CHOICES])
-    assert choosing.choose(PROBLEM, typical_device(TARGETS["sm_86"]))[0] == CHOICES[0]
+    assert selection.choose(PROBLEM, typical_device(TARGETS["sm_86"]))[0] == CHOICES[0]
 
 
 def test_the_winner_is_kept_for_later_calls_and_processes(driver):
     device = choose_device(None)
-    assert choosing.kernel_for(PROBLEM, device).options == CHOICES[0].options
-    assert choosing.kernel_for(PROBLEM, device, searching=True).options == CHOICES[1].options
-    assert choosing.kernel_for(PROBLEM, device).options == CHOICES[1].options
+    assert selection.kernel_for(PROBLEM, device).options == CHOICES[0].options
+    assert selection.kernel_for(PROBLEM, device, searching=True).options == CHOICES[1].options
+    assert selection.kernel_for(PROBLEM, device).options == CHOICES[1].options
     assert not driver.memory
 
     driver.streams.clear()
     for searching in (False, True):
-        assert choosing.choose(PROBLEM, device, searching)[0] == CHOICES[1]
+        assert selection.choose(PROBLEM, device, searching)[0] == CHOICES[1]
     assert not driver.streams
-    assert winners.load(replace(PROBLEM, k=64), device) is None
+    assert autotune_cache.load(replace(PROBLEM, k=64), device) is None
     device.gpu.name = "Another GPU"
-    assert winners.load(PROBLEM, device) is None
+    assert autotune_cache.load(PROBLEM, device) is None
 
 
 def test_a_damaged_entry_is_ignored(driver, tmp_path):
     device = choose_device(None)
-    winners.save(PROBLEM, device, CHOICES[1], 1.0)
+    autotune_cache.save(PROBLEM, device, CHOICES[1], 1.0)
     (path,) = (tmp_path / "searches").iterdir()
     text = path.read_text()
-    newer = json.dumps(json.loads(text) | {"version": winners.VERSION + 1})
+    newer = json.dumps(json.loads(text) | {"version": autotune_cache.CACHE.version + 1})
     for damaged in ("", text[:40], "[]", "null", newer, text.replace("64", "63"), "[" * 10**5):
         path.write_text(damaged)
-        assert winners.load(PROBLEM, device) is None
+        assert autotune_cache.load(PROBLEM, device) is None
     path.write_text(text)
-    assert winners.load(PROBLEM, device) == CHOICES[1]
+    assert autotune_cache.load(PROBLEM, device) == CHOICES[1]
 
 
 def test_a_folder_that_cannot_be_written_is_no_error(driver, tmp_path):
     (tmp_path / "searches").write_text("")
-    winners.save(PROBLEM, choose_device(None), CHOICES[1], 1.0)
+    autotune_cache.save(PROBLEM, choose_device(None), CHOICES[1], 1.0)
 
 
 def test_candidates_must_agree(driver):
     problems = (PROBLEM, replace(PROBLEM, epilogue="relu"))
     kernels = {
-        choice: choosing.compile(problem.program(), "sm_90", choice.options)
+        choice: selection.compile(problem.program(), "sm_90", choice.options)
         for problem, choice in zip(problems, CHOICES)
     }
     with pytest.raises(InternalError, match="the result differs"):
@@ -102,8 +102,8 @@ def test_candidates_must_agree(driver):
 def test_a_search_keeps_the_name_that_the_first_release_gave_it(
     monkeypatch, tmp_path, problem, name
 ):
-    monkeypatch.setenv(winners.FOLDER, str(tmp_path))
+    monkeypatch.setenv(autotune_cache.CACHE.variable, str(tmp_path))
     device = replace(choose_device("sm_90a", "sim"), gpu=SimpleNamespace(name="NVIDIA H100"))
-    winners.save(problem, device, winner := problem.choices(device)[-1], 1.0)
+    autotune_cache.save(problem, device, winner := problem.choices(device)[-1], 1.0)
     assert [path.name for path in tmp_path.iterdir()] == [f"{name}.json"]
-    assert winners.load(problem, device) == winner
+    assert autotune_cache.load(problem, device) == winner

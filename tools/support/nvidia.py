@@ -1,15 +1,15 @@
 """NVIDIA's tools, as oracles and as the baseline: LLVM -O3, its NVPTX back end, ptxas -O3."""
 
-import hashlib
-import os
 import subprocess
 import tempfile
 from functools import cache
 from pathlib import Path
 
+from gass.cache import digest
 from gass.compare import baseline as toolchain
 from gass.compare.baseline import emit_ptx as baseline_ptx
 from gass.compare.baseline import tool
+from gass.storage import write_atomically
 
 _CACHE = Path(__file__).resolve().parents[2] / "build" / "baseline"
 _version = cache(toolchain.ptxas_version)
@@ -40,13 +40,11 @@ def baseline_from_ptx(ptx, arch):
 
 def _kept(question, build):
     """A cubin, which stays under build/ for the next run."""
-    key = hashlib.sha256(f"{_version()} {question}".encode()).hexdigest()[:24]
+    key = digest(f"{_version()} {question}".encode())[:24]
     kept = _CACHE / f"{key}.cubin"
     if not kept.exists():
         _CACHE.mkdir(parents=True, exist_ok=True)
-        partial = kept.with_suffix(f".{os.getpid()}")
-        partial.write_bytes(build())
-        partial.replace(kept)
+        write_atomically(kept, build())
     return kept.read_bytes()
 
 

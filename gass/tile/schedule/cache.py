@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Final
 
+from gass.cache import DiskCache, json_digest
+from gass.storage import write_atomically
 from gass.tile.schedule.check import violations
 from gass.tile.schedule.machines import Machine
 from gass.tile.schedule.problem import Graph, Schedule
 from gass.tile.schedule.solution import Solution
 
-VERSION: Final = 1
-"""Of the format and of the model. Raise it when either changes."""
-FOLDER: Final = "GASS_SCHEDULES"
+CACHE: Final = DiskCache("schedules", "GASS_SCHEDULES", version=1)
+"""The version is of the format and of the model. Raise it when either changes."""
 SHIPPED: Final = Path(__file__).with_name("shipped.json")
 
 
 def key_of(graph: Graph, machine: Machine, specialise: bool, rank: int) -> str:
     """Names play no part in a schedule, so they play none here."""
-    nodes = [asdict(node) | {"name": ""} for node in graph.nodes]
-    return _digest([VERSION, asdict(graph) | {"nodes": nodes}, asdict(machine), specialise, rank])
-
-
-def user_folder() -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get(FOLDER) or Path(cache, "gass", "schedules"))
+    nameless = asdict(graph) | {"nodes": [asdict(node) | {"name": ""} for node in graph.nodes]}
+    return json_digest([CACHE.version, nameless, asdict(machine), specialise, rank])
 
 
 def load(key: str, graph: Graph, machine: Machine, seconds: float) -> Solution | None:
@@ -38,12 +32,8 @@ def load(key: str, graph: Graph, machine: Machine, seconds: float) -> Solution |
 
     So does an unproven one that was given less time than is on offer now.
     """
-    for path in (SHIPPED, user_folder() / f"{key}.json"):
-        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            stored = json.loads(path.read_bytes())
-            entry = stored["entries"][key]
-            if stored["version"] != VERSION or entry.pop("digest") != _digest([key, entry]):
-                continue
+    for path in (SHIPPED, CACHE.path(key)):
+        if entry := _intact_entry(path, key):
             given = entry.pop("seconds")
             solution = Solution(**entry | {"schedule": _schedule(entry["schedule"])})
             valid = not any(violations(graph, machine, solution.schedule))
@@ -55,26 +45,31 @@ def load(key: str, graph: Graph, machine: Machine, seconds: float) -> Solution |
 def save(key: str, solution: Solution, seconds: float) -> None:
     """A folder that cannot be written only means solving again next time."""
     with suppress(OSError):
-        user_folder().mkdir(parents=True, exist_ok=True)
-        write(user_folder() / f"{key}.json", {key: solution}, seconds)
+        CACHE.write(CACHE.path(key), {"entries": {key: _entry(key, solution, seconds)}})
 
 
 def write(path: Path, solutions: Mapping[str, Solution], seconds: float) -> None:
-    """Replaces a file in one step. Each entry has a line of its own."""
-    entries = {key: asdict(solutions[key]) | {"seconds": seconds} for key in sorted(solutions)}
+    """A file to ship. Each entry has a line of its own, so that a change is easy to review."""
     lines = ",".join(
-        f'\n"{key}": {json.dumps(entry | {"digest": _digest([key, entry])})}'
-        for key, entry in entries.items()
+        f'\n"{key}": {json.dumps(_entry(key, solutions[key], seconds))}'
+        for key in sorted(solutions)
     )
-    partial = path.with_suffix(f".{os.getpid()}.partial")
-    partial.write_text(f'{{"version": {VERSION}, "entries": {{{lines}\n}}}}\n')
-    partial.replace(path)
+    write_atomically(path, f'{{"version": {CACHE.version}, "entries": {{{lines}\n}}}}\n'.encode())
+
+
+def _entry(key: str, solution: Solution, seconds: float) -> dict[str, Any]:
+    entry = asdict(solution) | {"seconds": seconds}
+    return entry | {"digest": json_digest([key, entry])}
+
+
+def _intact_entry(path: Path, key: str) -> dict[str, Any] | None:
+    entries = CACHE.read(path).get("entries")
+    entry = entries.get(key) if isinstance(entries, dict) else None
+    if isinstance(entry, dict) and entry.pop("digest", None) == json_digest([key, entry]):
+        return entry
+    return None
 
 
 def _schedule(fields: Mapping[str, Any]) -> Schedule:
     tuples = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
     return Schedule(**{**fields, **tuples})
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

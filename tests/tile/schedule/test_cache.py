@@ -39,8 +39,8 @@ def test_a_solution_is_found_once(monkeypatch):
         lambda text: "[]",
         lambda text: text[:-20],
         lambda text: text.replace('"optimal": true', '"optimal": false'),
-        lambda text: text.replace(f'"version": {cache.VERSION}', '"version": 0'),
-        lambda text: json.dumps({"version": cache.VERSION, "entries": {KEY: 3}}),
+        lambda text: text.replace(f'"version": {cache.CACHE.version}', '"version": 0'),
+        lambda text: json.dumps({"version": cache.CACHE.version, "entries": {KEY: 3}}),
     ],
 )
 def test_a_damaged_entry_is_solved_again(spoil, folder):
@@ -72,3 +72,10 @@ def test_shipped_schedules_need_no_solving(monkeypatch, folder):
     monkeypatch.delattr(search, "search")
     assert len(best_schedules(GRAPH, HOPPER, 2)) == 2
     assert find_schedule(GRAPH, AMPERE).optimal and not folder.exists()
+
+
+def test_a_bug_in_the_checker_is_not_taken_for_a_miss(monkeypatch):
+    find_schedule(GRAPH, HOPPER)
+    monkeypatch.setattr(cache, "violations", None)
+    with pytest.raises(TypeError):
+        cache.load(KEY, GRAPH, HOPPER, 60)

@@ -129,7 +129,7 @@ def test_a_large_graph_gets_an_unproven_answer_when_time_is_short():
 
 def test_solving_again_gives_the_same_schedules(tmp_path, monkeypatch):
     first = best_schedules(attention(), HOPPER, 3)
-    monkeypatch.setenv(cache.FOLDER, str(tmp_path / "other"))
+    monkeypatch.setenv(cache.CACHE.variable, str(tmp_path / "other"))
     assert [find_schedule(attention(), HOPPER, rank=rank) for rank in range(3)] == first
 
 

@@ -9,7 +9,7 @@ from threading import RLock
 from typing import Final
 
 from gass.errors import CompileError, LaunchError
-from gass.tile import search, winners
+from gass.tile import autotune_cache, search
 from gass.tile.compiler import Kernel, compile
 from gass.tile.devices import Device
 from gass.tile.heuristics import Choice
@@ -49,7 +49,7 @@ def choose(problem: Problem, device: Device, searching: bool = False) -> tuple[C
     if searching and device.gpu is None:
         raise LaunchError(f"a search needs a GPU that runs {device.target.name} code")
     choices = problem.choices(device)
-    if winner := winners.load(problem, device):
+    if winner := autotune_cache.load(problem, device):
         choices.insert(0, winner)
     kernels, errors = {}, []
     for choice in choices:
@@ -65,5 +65,5 @@ def choose(problem: Problem, device: Device, searching: bool = False) -> tuple[C
     assert device.gpu is not None
     times = search.milliseconds(kernels, device.gpu)
     winner = min(times, key=times.__getitem__)
-    winners.save(problem, device, winner, times[winner])
+    autotune_cache.save(problem, device, winner, times[winner])
     return winner, kernels[winner]
