@@ -15,6 +15,7 @@ from benchmarks.networks import KERNEL, Network
 from benchmarks.variants import require_legal
 from gass.cubin.reader import read_cubin
 from gass.runtime.gpu import find_gpu, local_target
+from gass.runtime.launch import Launch
 from gass.runtime.stopwatch import Stopwatch
 from tools.support.nvidia import baseline_from_ptx
 
@@ -30,7 +31,7 @@ def main():
     cubin = bytes(network.graph().compile(target.name).cubin)
     require_legal([cubin])
     rival = baseline_from_ptx(network.ptx(), target.name)
-    with Stopwatch(read_cubin(cubin), KERNEL, *network.launch(THREADS)) as watch:
+    with Stopwatch(read_cubin(cubin), KERNEL, Launch(*network.launch(THREADS))) as watch:
         kernels = [watch.load(cubin), watch.load(rival)]
         if not np.array_equal(*(watch.results(kernel)[1] for kernel in kernels)):
             return "the two builds give different results"

@@ -19,6 +19,7 @@ from gass.cubin.reader import read_cubin
 from gass.isa.target import WARP_SIZE
 from gass.passes.analysis.timeline import SCHEDULERS
 from gass.report.code import Code
+from gass.runtime.launch import Launch
 from gass.runtime.stopwatch import Stopwatch
 
 # One step of chain `#`. `%a` holds an address in shared memory, at which that address is stored.
@@ -121,7 +122,8 @@ def measure(name):
 
 def _clock(cubin, image, name, warps, trips):
     threads = warps * SCHEDULERS * WARP_SIZE
-    with Stopwatch(image, name, 1, threads, [np.zeros((threads, 3), np.int64), trips, 1]) as watch:
+    launch = Launch((1,), (threads,), [np.zeros((threads, 3), np.int64), trips, 1])
+    with Stopwatch(image, name, launch) as watch:
         handle = watch.load(cubin)
         runs = [watch.results(handle)[0] for _ in range(2)]  # the first fills the caches
     return min(int(clocks[:, 1].max() - clocks[:, 0].min()) for clocks in runs)

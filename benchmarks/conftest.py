@@ -8,9 +8,9 @@ from time import monotonic
 import pytest
 
 from benchmarks import calibration, libraries, records
-from benchmarks.rig import Rig, describe_gpu
-from benchmarks.workers import Worker
+from benchmarks.cases import PreparedCases, describe_gpu
 from gass.compare.baseline import ptxas_version
+from gass.runtime.child import Child
 from tools import corpus
 
 _STARTED = monotonic()
@@ -45,9 +45,8 @@ def record(pytestconfig):
 
 @pytest.fixture(scope="session")
 def gpu():
-    worker = Worker()
-    found = worker.run(_LOADING_SECONDS, describe_gpu)
-    worker.stop()
+    with Child(fork=True) as child:
+        found = child.run(_LOADING_SECONDS, describe_gpu)
     return found or pytest.skip("no GPU was found: only the static figures are measured")
 
 
@@ -56,10 +55,10 @@ def helpers(request, gpu):
     """Workers for the libraries and the probes, which get ready while the cases do."""
     found = {}
     if _selected(request, "libraries"):
-        found["libraries"] = Worker()
+        found["libraries"] = Child(fork=True)
         found["libraries"].submit(_LOADING_SECONDS, libraries.load)
     if probes := _selected(request, "calibration"):
-        found["calibration"] = Worker()
+        found["calibration"] = Child(fork=True)
         found["calibration"].submit(_LOADING_SECONDS, calibration.build, gpu["arch"], probes)
     yield found
     for worker in found.values():
@@ -67,17 +66,17 @@ def helpers(request, gpu):
 
 
 @pytest.fixture(scope="session")
-def rig(request, gpu, helpers):
+def prepared(request, gpu, helpers):
     wanted = [name for p in ("libraries", "run_time", "ablation") for name in _selected(request, p)]
     names = [name for name in dict.fromkeys(wanted) if corpus.case(name).ir(gpu["arch"])]
     names.sort(key=lambda name: -corpus.case(name).ir(gpu["arch"]).stat().st_size)  # slow first
     option = request.config.getoption
-    rig = Rig(gpu["arch"], option("--size"), bool(_selected(request, "ablation")))
-    rig.prepare(names, _STARTED + option("--limit") * _PREPARING_SHARE)
+    prepared = PreparedCases(gpu["arch"], option("--size"), bool(_selected(request, "ablation")))
+    prepared.prepare(names, _STARTED + option("--limit") * _PREPARING_SHARE)
     for worker in helpers.values():  # nothing else may use the GPU once the timing starts
-        worker.pipe.poll(max(0, min(worker.deadline - monotonic(), option("--limit") / 10)))
-    yield rig
-    rig.close()
+        worker.has_answered(min(worker.deadline - monotonic(), option("--limit") / 10))
+    yield prepared
+    prepared.close()
 
 
 @pytest.fixture

@@ -6,8 +6,6 @@ is started again without that kernel.
 """
 
 import argparse
-import multiprocessing
-import os
 import re
 import statistics
 import time
@@ -16,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import prebuilt, records, sections
-from gass.errors import LaunchError
-from gass.runtime.stopwatch import summarise, take_turns
+from gass.errors import GassError
+from gass.runtime.child import Child, HangError
+from gass.runtime.stopwatch import summarise, time_interleaved
 
 _PAGE = Path(__file__).parents[1] / "docs" / "results/tile.md"
 DEVICE = "cuda"
@@ -27,7 +26,6 @@ _HANG_SECONDS = 5
 _CASE_SECONDS = 40
 _FLUSHES = 16  # about a millisecond: a rival can take half of that to queue its kernel
 _TRIAL_ROUNDS = 3
-_LOST_CONTEXT = 3
 
 
 @dataclass
@@ -73,23 +71,25 @@ def _supervise(part, benchmark, options):
 
     if prepare := getattr(benchmark, "prepare", None):
         prepare()
-    processes = multiprocessing.get_context("fork")
     record = records.Record(options.results, part, torch=torch.__version__)
     cases = [case for case in benchmark.CASES if _wanted(options, case)]
     lost = {}
     while cases:
-        reader, writer = processes.Pipe(duplex=False)
-        child = processes.Process(target=_work, args=(benchmark, options, cases, lost, writer))
-        child.start()
-        writer.close()
-        running = _follow(reader, record, cases)
-        if cases:
-            child.kill()
-        child.join()
-        if running:
-            lost[running] = f"it faulted or hung in {cases[0]}"
-        elif cases:
-            record.add(cases.pop(0), {"every variant": {"error": "the process was lost"}})
+        with Child(_Contest(benchmark, options, lost), fork=True) as child:
+            checking = None
+            try:
+                record.setting["gpu"] = child.run(_CASE_SECONDS, _Contest.open)
+                while cases:
+                    for checking in child.run(_CASE_SECONDS, _Contest.enter, cases[0]):
+                        child.run(_CASE_SECONDS, _Contest.check, checking)
+                    checking = None
+                    record.add(cases[0], child.run(_CASE_SECONDS, _Contest.time))
+                    print(f"timed {cases.pop(0)}", flush=True)
+            except GassError as error:
+                if checking:
+                    lost[checking] = f"it faulted or hung in {cases[0]}: {error}"
+                else:
+                    record.add(cases.pop(0), {"every variant": {"error": str(error)}})
 
 
 def _wanted(options, case):
@@ -99,48 +99,33 @@ def _wanted(options, case):
     }
 
 
-def _follow(reader, record, cases):
-    """Record cases as they end. If the child is lost, say which variant it was checking."""
-    running = None
-    try:
-        while cases and reader.poll(_CASE_SECONDS):
-            kind, news = reader.recv()
-            if kind == "gpu":
-                record.setting["gpu"] = news
-            elif kind == "running":
-                running = news
-            else:
-                print(f"timed {cases[0]}", flush=True)
-                record.add(cases.pop(0), news)
-    except EOFError:
-        pass
-    return running
+class _Contest:
+    """In the child: one case at a time is entered, checked variant by variant, and timed."""
 
+    def __init__(self, benchmark, options, lost):
+        self._benchmark, self._options, self._lost = benchmark, options, lost
 
-def _work(benchmark, options, cases, lost, writer):
-    import torch
+    def open(self):
+        import torch
 
-    torch.manual_seed(0)
-    torch.backends.cuda.matmul.allow_tf32 = False
-    writer.send(("gpu", torch.cuda.get_device_name()))
-    for case in cases:
-        entry = benchmark.enter(case)
-        writer.send(("case", _contest(entry, _wanted(options, case), lost, writer)))
+        torch.manual_seed(0)
+        torch.backends.cuda.matmul.allow_tf32 = False
+        return torch.cuda.get_device_name()
 
+    def enter(self, case):
+        """Gives the variants to check."""
+        self._starts = {}
+        self._entry, self._built = self._benchmark.enter(case), _wanted(self._options, case)
+        self._found = {name: {} for name in self._entry.rivals}
+        self._found |= {name: facts for name, (facts, _) in self._built.items()}
+        for name in self._found.keys() & self._lost:
+            self._found[name]["error"] = self._lost[name]
+        return [name for name, facts in self._found.items() if "error" not in facts]
 
-def _contest(entry, built, lost, writer):
-    found = {name: {} for name in entry.rivals} | {
-        name: facts for name, (facts, _) in built.items()
-    }
-    starts = {}
-    for name, facts in found.items():
-        if name in lost:
-            facts["error"] = lost[name]
-        if "error" in facts:
-            continue
-        writer.send(("running", name))
+    def check(self, name):
+        entry, facts = self._entry, self._found[name]
         try:
-            start = entry.rivals.get(name) or _bound(built[name][1], entry)
+            start = entry.rivals.get(name) or _bound(self._built[name][1], entry)
             entry.output.fill_(float("nan"))
             result = start()
         except Exception as error:  # each rival has errors of its own
@@ -149,17 +134,20 @@ def _contest(entry, built, lost, writer):
         if "error" not in facts:
             facts["deviation"] = _deviation(result, entry.expected)
             if facts["deviation"] <= TOLERANCE:
-                starts[name] = start
+                self._starts[name] = start
             else:
                 facts["error"] = f"wrong: a row is off by {facts['deviation']:.2g} of its length"
-    writer.send(("running", None))
-    for name in [name for name, start in starts.items() if _is_late(start)]:
-        found[name]["error"] = "its time would include the host's: it needs more flushes"
-        del starts[name]
-    for name, samples in zip(starts, take_turns(list(starts.values()), entry.rounds, _FLUSHES)):
-        found[name] |= summarise(samples)
-        found[name]["tflops"] = entry.operations / found[name]["median"] / 1e9
-    return found
+
+    def time(self):
+        entry, found, starts = self._entry, self._found, self._starts
+        for name in [name for name, start in starts.items() if _is_late(start)]:
+            found[name]["error"] = "its time would include the host's: it needs more flushes"
+            del starts[name]
+        timed = time_interleaved(list(starts.values()), entry.rounds, _FLUSHES)
+        for name, samples in zip(starts, timed):
+            found[name] |= summarise(samples)
+            found[name]["tflops"] = entry.operations / found[name]["median"] / 1e9
+        return found
 
 
 def _is_late(start):
@@ -173,7 +161,7 @@ def _is_late(start):
         start()
         late.append(flushed.query())
 
-    take_turns([watched], _TRIAL_ROUNDS, _FLUSHES)
+    time_interleaved([watched], _TRIAL_ROUNDS, _FLUSHES)
     return 2 * sum(late) > len(late)
 
 
@@ -188,18 +176,14 @@ def _bound(launcher, entry):
 
 
 def _finish():
-    """Wait for the GPU, and end this process if it has faulted or hangs."""
+    """Wait for the GPU. If it has faulted or hangs, the error ends this child."""
     import torch
 
     deadline = time.monotonic() + _HANG_SECONDS
-    try:
-        while time.monotonic() < deadline:
-            if torch.cuda.current_stream().query():
-                return
-            time.sleep(0.001)
-    except (RuntimeError, LaunchError) as error:
-        print(str(error).partition("\n")[0], flush=True)
-    os._exit(_LOST_CONTEXT)
+    while not torch.cuda.current_stream().query():
+        if time.monotonic() > deadline:
+            raise HangError("the kernel did not finish in time")
+        time.sleep(0.001)
 
 
 def _deviation(result, expected):

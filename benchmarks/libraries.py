@@ -6,7 +6,7 @@ off, except beside the case that uses it.
 
 from functools import partial
 
-from gass.runtime.stopwatch import take_turns
+from gass.runtime.stopwatch import time_interleaved
 
 # Each case's element type, and whether it holds B transposed. Its first two arrays are A and B.
 PRODUCTS = {
@@ -47,7 +47,7 @@ def milliseconds(name, shapes):
 
     start = (_product if name in PRODUCTS else _convolution)(torch, name, *shapes[:2])
     start().cpu()  # choose the algorithm, and make the context current
-    return take_turns([start])[0]
+    return time_interleaved([start])[0]
 
 
 def _product(torch, name, a_shape, b_shape):

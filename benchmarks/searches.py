@@ -7,10 +7,9 @@ from statistics import median
 from time import perf_counter
 
 import gass
-from benchmarks.turns import SharedRig, turn
+from benchmarks.gpu_lock import SharedRunner, gpu_lock
 from benchmarks.variants import meaning, require_legal
 from gass.runtime.stopwatch import ROUNDS
-from gass.tune import Launch
 from gass.tune.search import Options
 from gass.tune.settings import Source
 from gass.tune.tuner import Tuner
@@ -33,7 +32,7 @@ class Build:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class BuildStore:
     arch: str
     folder: Path
     """Builds are kept here, and one that is already here is not made again."""
@@ -52,12 +51,12 @@ class Workshop:
         case, facts = corpus.case(build.case), {}
         measured = build.judge in ("bench", "check")
         size = self.size if build.judge == "bench" else "check"
-        launch = self._launch(case, size) if measured else None
+        launch = case.launch(size, self.arch) if measured else None
         started = perf_counter()
         made = self._start(case, build.start)
         if build.judge != "none":
             options = Options(self.budget if measured else None, moves=build.moves)
-            (outcome,) = Tuner(launch, options, rig=SharedRig).tune(made, case.kernel)
+            (outcome,) = Tuner(launch, options, runner=SharedRunner).tune(made, case.kernel)
             assert not (outcome.verdict and outcome.verdict.failure), outcome
             made, record = outcome.cubin, outcome.record
             facts = {
@@ -79,7 +78,7 @@ class Workshop:
         require_legal(distinct)
         for cubin in distinct:
             given, expected = case.recorded(self.arch)
-            with turn():
+            with gpu_lock():
                 shape = given.grid, given.block
                 gass.launch(cubin, case.kernel, *shape, given.args, given.shared_bytes, "gpu")
             try:
@@ -88,14 +87,10 @@ class Workshop:
                 raise AssertionError(f"{builds[cubins.index(cubin)].name}: {error}") from None
         if "bench" not in case.spec:
             return {}
-        rig = SharedRig(cubins[0], case.kernel, self._launch(case, self.size))
-        with rig.open():
-            times = dict(zip(distinct, rig.milliseconds(distinct, ROUNDS)))
+        runner = SharedRunner(cubins[0], case.kernel, case.launch(self.size, self.arch))
+        with runner.open():
+            times = dict(zip(distinct, runner.milliseconds(distinct, ROUNDS)))
         return {build: times[cubin] for build, cubin in zip(builds, cubins)}
-
-    def _launch(self, case, size):
-        given = case.launch(size, self.arch)
-        return Launch(given.grid, given.block, given.args, given.shared_bytes)
 
     def _start(self, case, start):
         if start == "ptxas":

@@ -12,12 +12,12 @@ _ROUNDS = 9
 
 @reported("ablation")
 @pytest.mark.parametrize("name", TIMED_CASES)
-def test_ablation(benchmark, name, case, gpu, rig, record):
+def test_ablation(benchmark, name, case, gpu, prepared, record):
     lesser = lesser_variants(case)
-    faults = {variant: fault for variant in lesser if (fault := rig.fault(name, variant))}
-    unchanged = rig.facts.get(name, {}).get("unchanged", ())
+    faults = {variant: fault for variant in lesser if (fault := prepared.fault(name, variant))}
+    unchanged = prepared.facts.get(name, {}).get("unchanged", ())
     timed = [variant for variant in lesser if variant not in (*faults, *unchanged)]
-    samples = rig.milliseconds(name, ["gass", *timed], _ROUNDS)
+    samples = prepared.milliseconds(name, ["gass", *timed], _ROUNDS)
     times = {build: median(its) for build, its in samples.items()}
     times |= {variant: times["gass"] for variant in unchanged if variant in lesser}
     found = {"tags": sorted(case.tags), "milliseconds": times, "faults": faults}

@@ -8,7 +8,7 @@ _SECONDS = 10
 
 
 @pytest.fixture(scope="module")
-def prober(helpers, rig):
+def prober(helpers, prepared):
     helpers["calibration"].result()
     return helpers["calibration"]
 

@@ -4,17 +4,17 @@ import pytest
 
 from benchmarks.reporting import TIMED_CASES, report, reported
 from benchmarks.variants import MAIN, meaning
-from benchmarks.workers import JobError
+from gass.errors import GassError
 from gass.runtime.stopwatch import ROUNDS, summarise
 
 
 @reported("run time")
 @pytest.mark.parametrize("name", TIMED_CASES)
-def test_run_time(benchmark, name, case, gpu, rig, record):
+def test_run_time(benchmark, name, case, gpu, prepared, record):
     setting = gpu | {"relaxed_atomics": meaning(case, gpu["arch"])["relaxed_atomics"]}
     try:
-        samples = rig.milliseconds(name, MAIN, ROUNDS)
-    except JobError as error:
+        samples = prepared.milliseconds(name, MAIN, ROUNDS)
+    except GassError as error:
         record("run_time", **setting).add(name, {"error": str(error)})
         raise
     times = {build: summarise(its) for build, its in samples.items()}

@@ -15,18 +15,19 @@ time it. The exit status is 1 if any build could not be made, or is wrong.
 import argparse
 import sys
 import tempfile
-from collections import defaultdict
+from collections import defaultdict, deque
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.rig import describe_gpu
-from benchmarks.searches import Build, Workshop, speed
-from benchmarks.workers import JobError, Worker, side_by_side
+from benchmarks.cases import describe_gpu
+from benchmarks.searches import Build, BuildStore, speed
+from gass.errors import GassError
+from gass.runtime.child import Child, first_finished
 from tools import corpus
 
 SIP_CASES = ("triton_gemm_leaky_relu", "triton_flash_attention")
 SMALL_CASE = "nbody"
-_PATIENCE = 120  # seconds for a job, beyond its budget
+_TIMEOUT_SECONDS = 120  # for a job, beyond its budget
 
 
 class Levels:
@@ -122,7 +123,7 @@ def _row(*cells):
     print(f"| {' | '.join(texts)} |", flush=True)
 
 
-def _table(part, cases, times, shop):
+def _table(part, cases, times, store):
     print()
     _row("Case", *part.titles)
     _row(*["---"] * (1 + len(part.titles)))
@@ -131,7 +132,7 @@ def _table(part, cases, times, shop):
         if case not in times:
             _row(case, "failed", *[""] * (len(part.titles) - 1))
             continue
-        for cells in part.rows(part.builds(case), times[case], shop.facts):
+        for cells in part.rows(part.builds(case), times[case], store.facts):
             _row(case, *cells)
             speeds += [cells[: part.speeds]] * bool(times[case])
     if part.speeds and speeds:
@@ -139,30 +140,51 @@ def _table(part, cases, times, shop):
         _row(f"geometric mean of {len(speeds)}", *means, *[""] * (len(part.titles) - part.speeds))
 
 
-def run(chosen, shop, jobs):
+def _side_by_side(count, seconds, job, tasks):
+    """Each task with `job(task)`, or with its error, as they finish in `count` children."""
+    queue, idle, busy = deque(tasks), [], {}
+    try:
+        while queue or busy:
+            while queue and len(busy) < count:
+                child = idle.pop() if idle else Child(fork=True)
+                busy[child] = queue.popleft()
+                child.submit(seconds, job, busy[child])
+            child = first_finished(list(busy))
+            try:
+                result = child.result()
+                idle.append(child)
+            except GassError as error:
+                result = error
+            yield busy.pop(child), result
+    finally:
+        for child in (*idle, *busy):
+            child.stop()
+
+
+def run(chosen, store, jobs):
     """Print the table of each part in `chosen`, for its cases. Says whether all went well."""
     wanted, failed = defaultdict(dict), set()
     for part, cases in chosen.items():
         for case in cases:
             wanted[case] |= dict.fromkeys(part.builds(case))
-    seconds = _PATIENCE + (shop.budget or 0)
+    seconds = _TIMEOUT_SECONDS + (store.budget or 0)
 
     def each(job, tasks, case_of):
-        for (task,), result in side_by_side(jobs, seconds, job, [(task,) for task in tasks]):
-            if isinstance(result, JobError):
+        for task, result in _side_by_side(jobs, seconds, job, tasks):
+            if isinstance(result, GassError):
                 print(f"{case_of(task)}: {result}", file=sys.stderr, flush=True)
                 failed.add(case_of(task))
             else:
                 yield case_of(task), result
 
-    missing = [build for builds in wanted.values() for build in builds if not shop.facts(build)]
+    missing = [build for builds in wanted.values() for build in builds if not store.facts(build)]
     missing.sort(key=lambda build: build.judge == "none")  # the slow ones first
-    for _ in each(shop.make, missing, lambda build: build.case):
+    for _ in each(store.make, missing, lambda build: build.case):
         pass
     made = [list(builds) for case, builds in wanted.items() if case not in failed]
-    times = dict(each(shop.time, made, lambda builds: builds[0].case))
+    times = dict(each(store.time, made, lambda builds: builds[0].case))
     for part, cases in chosen.items():
-        _table(part, cases, times, shop)
+        _table(part, cases, times, store)
     return not failed
 
 
@@ -182,9 +204,8 @@ def main():
         parser.error(f"no part is named {', '.join(sorted(unknown))}")
     if options.jobs < 1:
         parser.error("the number of jobs must be positive")
-    worker = Worker()
-    gpu = worker.run(_PATIENCE, describe_gpu)
-    worker.stop()
+    with Child(fork=True) as child:
+        gpu = child.run(_TIMEOUT_SECONDS, describe_gpu)
     if not gpu:
         parser.exit(1, "this benchmark needs an NVIDIA GPU\n")
     print(gpu["gpu"], flush=True)
@@ -193,8 +214,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        shop = Workshop(gpu["arch"], folder, options.budget, options.size)
-        return not run(chosen, shop, options.jobs)
+        store = BuildStore(gpu["arch"], folder, options.budget, options.size)
+        return not run(chosen, store, options.jobs)
 
 
 if __name__ == "__main__":

@@ -62,13 +62,14 @@ def command(
     With --grid, --block and the kernel's ARGUMENTS, as `gass run` takes them, also run both on a
     GPU and time them. The exit status is 1 if their results differ.
     """
-    from gass.compare.comparison import Launch, compare
+    from gass.compare.comparison import compare
+    from gass.runtime.launch import Launch
 
     values = [parse_argument(text) for text in arguments]
     if (arguments or grid) and not (grid and block):
         raise click.UsageError("a launch needs both --grid and --block")
-    shape = [parse_dimensions(text) if text else None for text in (grid, block)]
-    if shape[1] and 0 in shape[1]:
+    shape = [parse_dimensions(text) if text else () for text in (grid, block)]
+    if 0 in shape[1]:
         raise click.BadParameter("a block needs at least one thread")
     data = read_input(file)
     if is_cubin(data) or is_mir(data):

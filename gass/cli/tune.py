@@ -68,7 +68,7 @@ def command(
     The timing model judges the candidates. With --grid, --block and the kernel's ARGUMENTS, as
     `gass run` takes them, a GPU judges them instead, and the winner is tested against the input.
     """
-    from gass.tune.launch import Launch
+    from gass.runtime.launch import Launch
     from gass.tune.plot import plot as draw
     from gass.tune.search import Options
     from gass.tune.store import CACHE

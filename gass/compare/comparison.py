@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -20,19 +20,10 @@ from gass.errors import GassError
 from gass.manager.processes import ChildDiedError, run_forked
 from gass.manager.reading import read_program
 from gass.runtime.gpu import NoGpuError
+from gass.runtime.launch import Launch
 from gass.runtime.stopwatch import Stopwatch, summarise
 
 FORMAT_VERSION: Final = 1
-
-
-@dataclass(frozen=True)
-class Launch:
-    """Without a grid nothing runs, and the rest only sets the occupancy."""
-
-    grid: Sequence[int] | None = None
-    block: Sequence[int] | None = None
-    args: Sequence[object] = ()
-    shared_bytes: int = 0
 
 
 def compare(
@@ -45,7 +36,10 @@ def compare(
     tolerance: tuple[float, float] = (0, 0),
     relaxed_atomics: bool = False,
 ) -> dict[str, Any]:
-    """Where the baseline would relax `seq_cst` atomics in any case, gass does too."""
+    """With an empty grid nothing runs, and the rest of the launch only sets the occupancy.
+
+    Where the baseline would relax `seq_cst` atomics in any case, gass does too.
+    """
     version = baseline.ptxas_version()
     llvm_text = read_program(file, arch).llvm
     has_atomics = llvm_text is not None and baseline.has_default_atomics(llvm_text)
@@ -98,12 +92,9 @@ def _build_baseline(file: Path, arch: str, fmad: bool | None, relaxed: bool) -> 
 def _run(
     builds: dict[str, Build], kernel: str, launch: Launch, tolerance: tuple[float, float]
 ) -> dict[str, Any]:
-    assert launch.grid and launch.block
     image = read_cubin(builds["gass"].cubin)
     try:
-        watch = Stopwatch(
-            image, kernel, launch.grid, launch.block, launch.args, launch.shared_bytes
-        )
+        watch = Stopwatch(image, kernel, launch)
     except NoGpuError as error:
         return {"skipped": str(error)}
     with watch:

@@ -15,7 +15,7 @@ from gass.errors import CompileError, GassError
 from gass.isa.target import WARP_SIZE
 from gass.runtime.gpu import NoGpuError, find_gpu
 from gass.tune import Launch, tune
-from gass.tune.rigs import MODEL
+from gass.tune.runners import MODEL
 from gass.tune.settings import Setting, Source
 from gass.tune.store import CACHE, Store
 

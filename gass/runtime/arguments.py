@@ -19,8 +19,7 @@ from numpy.typing import NDArray
 from gass.cubin.image import ADDRESS_BYTES, Kernel
 from gass.errors import LaunchError
 from gass.isa.tensor_maps import CHUNK, MAP_BYTES, Tiling
-from gass.runtime.gpu_arrays import DevicePointer as DevicePointer
-from gass.runtime.gpu_arrays import device_pointer
+from gass.runtime.arrays import ArrayView, gpu_array
 from gass.runtime.tensor_map import TensorMap
 
 Array = NDArray[Any]
@@ -47,7 +46,7 @@ class HostPointer:
         return self.buffer.data[self.offset : self.offset + self.size]
 
 
-Value = bytes | HostPointer | DevicePointer
+Value = bytes | HostPointer | ArrayView
 
 
 class Arguments:
@@ -67,7 +66,7 @@ class Arguments:
                 if isinstance(arg, TensorMap):
                     _require_size("a tensor map", MAP_BYTES, param.size)
                     self.tilings[index] = arg.tiling
-                    if on_gpu := device_pointer(arg.array):
+                    if on_gpu := gpu_array(arg.array):
                         values[index] = on_gpu
                     else:
                         self._arrays[index] = _checked_array(arg.array, ADDRESS_BYTES)
@@ -83,9 +82,7 @@ class Arguments:
                 raise LaunchError(f"the array of argument {index} is not aligned to {CHUNK} bytes")
         values |= self._pointers
         self.values = [values[index] for index in range(len(args))]
-        self.on_gpu = {
-            i: v for i, v in values.items() if isinstance(v, DevicePointer) and v.address
-        }
+        self.on_gpu = {i: v for i, v in values.items() if isinstance(v, ArrayView)}
         self.buffers = list(dict.fromkeys(pointer.buffer for pointer in self._pointers.values()))
 
     def write_back(self) -> None:
@@ -138,12 +135,12 @@ def _by_value(arg: Any, size: int) -> Value:
     if arg is None:
         _require_size("a null pointer", ADDRESS_BYTES, size)
         return bytes(ADDRESS_BYTES)
-    if (pointer := device_pointer(arg)) is None:
+    if (array := gpu_array(arg)) is None:
         raise LaunchError(f"a {type(arg).__name__} is not a NumPy array, a GPU array or a number")
-    if not pointer.is_contiguous:
+    if not array.is_contiguous:
         raise LaunchError("an array on the GPU must be C-contiguous")
     _require_size("an array's address", ADDRESS_BYTES, size)
-    return pointer
+    return array
 
 
 def _is_plain(array: Array) -> bool:

@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gass.cubin.image import ADDRESS_BYTES
 from gass.errors import LaunchError
 from gass.isa.target import TARGETS, Target
 from gass.isa.tensor_maps import CHUNK, MAP_BYTES, Tiling
-from gass.runtime.arguments import (
-    Arguments,
-    Buffer,
-    DevicePointer,
-    HostPointer,
-    Value,
-    wrote_read_only,
-)
-from gass.runtime.cooperative import synchronises_grid
-from gass.runtime.tensor_map import tiling_of
+from gass.runtime.arguments import Arguments, Buffer, HostPointer, Value, wrote_read_only
+from gass.runtime.arrays import ArrayView
+from gass.runtime.cubins import synchronises_grid
 
 Dim3 = tuple[int, int, int]
 
@@ -48,10 +43,14 @@ class Gpu:
         attribute = getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", attribute, self.device))
 
+    def make_current(self) -> None:
+        """Make the primary context the thread's own."""
+        call("cuCtxPushCurrent", _primary_context(int(self.device)))
+
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Make the primary context the thread's own for a while."""
-        call("cuCtxPushCurrent", _primary_context(int(self.device)))
+        """The same, for a while."""
+        self.make_current()
         try:
             yield
         finally:
@@ -71,7 +70,7 @@ class Gpu:
             function = session.load(cubin, name, shared_bytes)
             session.upload()
             with _guarding_read_only(args):
-                session.start(function, grid, block, shared_bytes)
+                function.bind(grid, block, session.parameters)()
                 call("cuCtxSynchronize")
             session.download()
 
@@ -84,15 +83,90 @@ def _guarding_read_only(args: Arguments) -> Iterator[None]:
     yield
     written = [i for i, data in before.items() if not np.array_equal(data, _fetch(guarded[i]))]
     for index in written:
-        call("cuMemcpyHtoD", guarded[index].address, before[index].ctypes.data, guarded[index].span)
+        copy_to_gpu(guarded[index].address, before[index])
     if written:
         call("cuCtxSynchronize")
         raise wrote_read_only(min(written))
 
 
-def _fetch(array: DevicePointer) -> NDArray[np.uint8]:
-    data = np.empty(array.span, np.uint8)
-    call("cuMemcpyDtoH", data.ctypes.data, array.address, data.nbytes)
+def _fetch(array: ArrayView) -> NDArray[np.uint8]:
+    return copy_from_gpu(np.empty(array.span, np.uint8), array.address)
+
+
+class Parameters:
+    """A launch's parameters, as the driver takes them: a table of pointers to their bytes."""
+
+    def __init__(
+        self, values: Sequence[int | bytes], tilings: Mapping[int, Tiling] | None = None
+    ) -> None:
+        """An int is an address on the GPU. One that has a tiling becomes a tensor map."""
+        self._values = []
+        for index, value in enumerate(values):
+            if isinstance(value, int):
+                tiling = tilings and tilings.get(index)
+                value = (
+                    _encode(value, tiling) if tiling else value.to_bytes(ADDRESS_BYTES, "little")
+                )
+            self._values.append(np.frombuffer(value, np.uint8))
+        self._table = np.array([value.ctypes.data for value in self._values], np.uint64)
+        self.address = self._table.ctypes.data if values else 0
+
+
+@dataclass(frozen=True)
+class Function:
+    """A loaded kernel."""
+
+    handle: Any
+    shared_bytes: int
+    cooperative: bool
+
+    def bind(
+        self, grid: Dim3, block: Dim3, parameters: Parameters, stream: int = 0
+    ) -> Callable[[], None]:
+        """A call that queues one launch. It keeps the parameters alive."""
+        return partial(self._start, (*grid, *block, self.shared_bytes, stream), parameters)
+
+    def _start(self, configuration: tuple[int, ...], parameters: Parameters) -> None:
+        if self.cooperative:
+            call("cuLaunchCooperativeKernel", self.handle, *configuration, parameters.address)
+        else:
+            call("cuLaunchKernel", self.handle, *configuration, parameters.address, 0)
+
+
+class Module:
+    """A cubin, loaded into the current context."""
+
+    def __init__(self, cubin: bytes) -> None:
+        self.cubin, self._handle = cubin, call("cuModuleLoadData", cubin)
+
+    def function(self, name: str, shared_bytes: int = 0) -> Function:
+        handle = call("cuModuleGetFunction", self._handle, name.encode())
+        if shared_bytes:  # beyond 48 KiB, the driver wants to be asked
+            limit = _driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            call("cuFuncSetAttribute", handle, limit, shared_bytes)
+        return Function(handle, shared_bytes, synchronises_grid(self.cubin, name))
+
+    def unload(self) -> None:
+        _driver().cuModuleUnload(self._handle)  # after a fault, an error would only repeat it
+
+
+def current_context() -> int:
+    return int(call("cuCtxGetCurrent"))
+
+
+def allocate(size: int, cleanup: ExitStack) -> int:
+    """Memory on the GPU, until `cleanup` closes."""
+    address = int(call("cuMemAlloc", max(size, 1)))
+    cleanup.callback(_driver().cuMemFree, address)
+    return address
+
+
+def copy_to_gpu(address: int, data: NDArray[Any]) -> None:
+    call("cuMemcpyHtoD", address, data.ctypes.data, data.nbytes)
+
+
+def copy_from_gpu(data: NDArray[Any], address: int) -> NDArray[Any]:
+    call("cuMemcpyDtoH", data.ctypes.data, address, data.nbytes)
     return data
 
 
@@ -103,52 +177,29 @@ class Session:
     """
 
     def __init__(self, gpu: Gpu, args: Arguments, cleanup: ExitStack) -> None:
-        cu = _driver()
         cleanup.enter_context(gpu.current())
         self._modules = cleanup.enter_context(ExitStack())
-        self._streams = {array.stream for array in args.on_gpu.values() if array.stream}
-        self._cooperative: list[Any] = []
-        """The loaded functions that synchronise their grid."""
-        self.addresses: dict[Buffer, int] = {}
-        for buffer in args.buffers:
-            self.addresses[buffer] = int(call("cuMemAlloc", max(buffer.data.nbytes, 1)))
-            cleanup.callback(cu.cuMemFree, self.addresses[buffer])
+        self._streams = {array.stream() for array in args.on_gpu.values()} - {0}
+        self.addresses = {buffer: allocate(buffer.data.nbytes, cleanup) for buffer in args.buffers}
         self._copied = [(at, b.data) for b, at in self.addresses.items() if b.data.nbytes]
-        values = [_bytes_of(value, self.addresses) for value in args.values]
-        for index, tiling in args.tilings.items():
-            values[index] = _encode(int.from_bytes(values[index], "little"), tiling)
-        self._values = [np.frombuffer(value, np.uint8) for value in values]
-        self._table = np.array([value.ctypes.data for value in self._values], np.uint64)
+        values = [_resolved(value, self.addresses) for value in args.values]
+        self.parameters = Parameters(values, args.tilings)
 
-    def load(self, cubin: bytes, name: str, shared_bytes: int) -> Any:
-        cu = _driver()
-        module = call("cuModuleLoadData", cubin)
-        self._modules.callback(cu.cuModuleUnload, module)
-        function = call("cuModuleGetFunction", module, name.encode())
-        if shared_bytes:  # beyond 48 KiB, the driver wants to be asked
-            limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            call("cuFuncSetAttribute", function, limit, shared_bytes)
-        if synchronises_grid(cubin, name):
-            self._cooperative.append(function)
-        return function
+    def load(self, cubin: bytes, name: str, shared_bytes: int) -> Function:
+        module = Module(cubin)
+        self._modules.callback(module.unload)
+        return module.function(name, shared_bytes)
 
     def upload(self) -> None:
         for address, data in self._copied:
-            call("cuMemcpyHtoD", address, data.ctypes.data, data.nbytes)
+            copy_to_gpu(address, data)
         for stream in self._streams:  # it may be another context's
             call("cuStreamSynchronize", stream)
         call("cuCtxSynchronize")  # another stream may still be writing an array of the GPU's
 
-    def start(self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int) -> None:
-        params = self._table.ctypes.data if self._values else 0
-        if function in self._cooperative:
-            call("cuLaunchCooperativeKernel", function, *grid, *block, shared_bytes, 0, params)
-        else:
-            call("cuLaunchKernel", function, *grid, *block, shared_bytes, 0, params, 0)
-
     def download(self) -> None:
         for address, data in self._copied:
-            call("cuMemcpyDtoH", data.ctypes.data, address, data.nbytes)
+            copy_from_gpu(data, address)
 
 
 def find_gpu(target: Target, args: Arguments | None = None) -> Gpu:
@@ -168,18 +219,6 @@ def local_target() -> Target | None:
             if not target.arch_specific and find_gpu(target):
                 return target
     return None
-
-
-def encode_tensor_map(
-    address: int,
-    shape: Sequence[int],
-    itemsize: int,
-    box: Sequence[int],
-    swizzle: int = 0,
-    strides: Sequence[int] | None = None,
-) -> bytes:
-    """A tensor map's 128 bytes, for an array on the GPU. A context must be current."""
-    return _encode(address, tiling_of(shape, itemsize, box, swizzle, strides))
 
 
 def _encode(address: int, tiling: Tiling) -> bytes:
@@ -206,11 +245,12 @@ def _encode(address: int, tiling: Tiling) -> bytes:
 
 def _candidates(args: Arguments | None) -> Iterator[int]:
     cu = _driver()
-    if args and args.on_gpu:
+    arrays = args.on_gpu if args else {}
+    if addresses := {index: a.address for index, a in arrays.items() if a.address and a.span}:
         owner = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         (first, holder), *others = [
-            (index, int(call("cuPointerGetAttribute", owner, array.address)))
-            for index, array in args.on_gpu.items()
+            (index, int(call("cuPointerGetAttribute", owner, address)))
+            for index, address in addresses.items()
         ]
         for index, other in others:
             if other != holder:
@@ -225,10 +265,10 @@ def _candidates(args: Arguments | None) -> Iterator[int]:
     yield from range(call("cuDeviceGetCount"))
 
 
-def _bytes_of(value: Value, addresses: dict[Buffer, int]) -> bytes:
+def _resolved(value: Value, addresses: Mapping[Buffer, int]) -> int | bytes:
     if isinstance(value, HostPointer):
-        return (addresses[value.buffer] + value.offset).to_bytes(8, "little")
-    return value.address.to_bytes(8, "little") if isinstance(value, DevicePointer) else value
+        return addresses[value.buffer] + value.offset
+    return value.address if isinstance(value, ArrayView) else value
 
 
 @cache

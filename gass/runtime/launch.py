@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import lru_cache
+from dataclasses import dataclass, replace
 from math import prod
 from typing import TYPE_CHECKING, Final, Literal, Protocol, SupportsIndex
 
 import numpy as np
 
 from gass.cubin.image import Image, Kernel
-from gass.cubin.reader import read_cubin
 from gass.errors import LaunchError
 from gass.isa.target import MAX_BLOCK_THREADS, WARP_SIZE, Target
-from gass.runtime.arguments import Arguments, Buffer, DevicePointer, HostPointer
+from gass.runtime.arguments import Arguments, Buffer, HostPointer
+from gass.runtime.arrays import ArrayView
+from gass.runtime.cubins import image_of
 from gass.runtime.gpu import Dim3, Gpu, NoGpuError, find_gpu
 
 if TYPE_CHECKING:
@@ -25,7 +25,15 @@ DEVICES: Final = ("auto", "gpu", "sim")
 _MAX_GRID: Final = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK: Final = (1024, 1024, 64)
 
-_read_cached = lru_cache(maxsize=8)(read_cubin)
+
+@dataclass(frozen=True)
+class Launch:
+    """What a kernel is run with, as `gass.launch` takes it."""
+
+    grid: Sequence[int]
+    block: Sequence[int]
+    args: Sequence[object]
+    shared_bytes: int = 0
 
 
 class Compiled(Protocol):
@@ -57,7 +65,7 @@ def launch(
     if not isinstance(args, Sequence) or isinstance(args, str | bytes):
         raise LaunchError(f"the arguments must be a list or a tuple, not a {type(args).__name__}")
     data = bytes(data)
-    image = _read_cached(data)
+    image = image_of(data)
     entry, grid, block, shared_bytes = check_launch(image, kernel, grid, block, shared_bytes)
     arguments = Arguments(entry, args)
 
@@ -136,7 +144,7 @@ def _choose_gpu(device: str, target: Target, args: Arguments) -> Gpu | None:
     try:
         return find_gpu(target, args)
     except NoGpuError:
-        if device == "gpu" or any(isinstance(value, DevicePointer) for value in args.values):
+        if device == "gpu" or args.on_gpu:
             raise
         return None
 
@@ -148,7 +156,7 @@ def simulated_values(args: Arguments, copies: bool = False) -> list[Argument]:
     memory = {buffer: Buffer(buffer.data.copy()) if copies else buffer for buffer in args.buffers}
     values: list[Argument] = []
     for index, value in enumerate(args.values):
-        if isinstance(value, DevicePointer):
+        if isinstance(value, ArrayView):
             raise LaunchError(f"argument {index} is on a GPU, out of the simulator's reach")
         if isinstance(value, HostPointer):
             data = replace(value, buffer=memory[value.buffer]).view()

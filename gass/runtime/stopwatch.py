@@ -1,8 +1,8 @@
 """Run and time several builds of one kernel on the same GPU buffers.
 
-A GPU's clock drifts with its temperature, so the builds take turns. Before each launch a large
-buffer is cleared. That empties the L2 cache, and keeps the GPU busy while the launch is queued, so
-the host's time is not counted.
+A GPU's clock drifts with its temperature, so the builds' runs are interleaved. Before each launch a
+large buffer is cleared. That empties the L2 cache, and keeps the GPU busy while the launch is
+queued, so the host's time is not counted.
 """
 
 from __future__ import annotations
@@ -10,16 +10,15 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
-from typing import Any, Final, Self
+from typing import Final, Self
 
 import numpy as np
 
 from gass.cubin.image import Image
-from gass.cubin.reader import read_cubin
 from gass.runtime.arguments import Arguments, Array, HostPointer
-from gass.runtime.gpu import Session, call, find_gpu
-from gass.runtime.launch import check_launch
+from gass.runtime.cubins import image_of
+from gass.runtime.gpu import Function, Session, call, copy_from_gpu, find_gpu
+from gass.runtime.launch import Launch, check_launch
 from gass.runtime.tensor_map import unmapped
 
 ROUNDS: Final = 25
@@ -30,19 +29,12 @@ _FLUSH_BYTES: Final = 256 << 20  # more than any L2 cache
 class Stopwatch:
     """One launch's buffers on the GPU. The caller's arrays are never written."""
 
-    def __init__(
-        self,
-        image: Image,
-        kernel: str,
-        grid: int | Sequence[int],
-        block: int | Sequence[int],
-        args: Sequence[object],
-        shared_bytes: int = 0,
-    ) -> None:
+    def __init__(self, image: Image, kernel: str, launch: Launch) -> None:
         entry, self._grid, self._block, self._shared_bytes = check_launch(
-            image, kernel, grid, block, shared_bytes
+            image, kernel, launch.grid, launch.block, launch.shared_bytes
         )
-        self._kernel, self._args, self._arguments = kernel, args, Arguments(entry, args)
+        self._kernel, self._args = kernel, launch.args
+        self._arguments = Arguments(entry, launch.args)
         self.gpu = find_gpu(image.target, self._arguments)
         with ExitStack() as cleanup:
             self._session = Session(self.gpu, self._arguments, cleanup)
@@ -54,32 +46,34 @@ class Stopwatch:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def load(self, cubin: bytes) -> Any:
-        """A handle for one build of the kernel."""
-        check_launch(read_cubin(cubin), self._kernel, self._grid, self._block, self._shared_bytes)
+    def load(self, cubin: bytes) -> Function:
+        """One build of the kernel."""
+        check_launch(image_of(cubin), self._kernel, self._grid, self._block, self._shared_bytes)
         return self._session.load(cubin, self._kernel, self._shared_bytes)
 
-    def results(self, function: Any) -> dict[int, Array]:
+    def results(self, function: Function) -> dict[int, Array]:
         """Each array argument, by its number, after one run on the launch's own inputs."""
         self._session.upload()
-        self._start(function)
+        self._bind(function)()
         call("cuCtxSynchronize")
         found, args = {}, map(unmapped, self._args)
         for index, (arg, value) in enumerate(zip(args, self._arguments.values)):
             if isinstance(arg, np.ndarray) and isinstance(value, HostPointer) and value.size:
-                found[index] = after = np.empty(arg.shape, arg.dtype.newbyteorder("="))
+                after = np.empty(arg.shape, arg.dtype.newbyteorder("="))
                 address = self._session.addresses[value.buffer] + value.offset
-                call("cuMemcpyDtoH", after.ctypes.data, address, value.size)
+                found[index] = copy_from_gpu(after, address)
         return found
 
-    def milliseconds(self, functions: Sequence[Any], rounds: int = ROUNDS) -> list[list[float]]:
-        return take_turns([partial(self._start, function) for function in functions], rounds)
+    def milliseconds(
+        self, functions: Sequence[Function], rounds: int = ROUNDS
+    ) -> list[list[float]]:
+        return time_interleaved(list(map(self._bind, functions)), rounds)
 
-    def _start(self, function: Any) -> None:
-        self._session.start(function, self._grid, self._block, self._shared_bytes)
+    def _bind(self, function: Function) -> Callable[[], None]:
+        return function.bind(self._grid, self._block, self._session.parameters)
 
 
-def take_turns(
+def time_interleaved(
     starts: Sequence[Callable[[], object]], rounds: int = ROUNDS, flushes: int = 1
 ) -> list[list[float]]:
     """The milliseconds, in each round, of the work that each call puts on the default stream.

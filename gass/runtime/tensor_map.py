@@ -10,7 +10,7 @@ import numpy as np
 
 from gass.errors import LaunchError
 from gass.isa.tensor_maps import Tiling
-from gass.runtime.gpu_arrays import c_strides, device_pointer
+from gass.runtime.arrays import c_strides, gpu_array
 
 
 class TensorMap:
@@ -24,7 +24,7 @@ class TensorMap:
         self.array = array
         if isinstance(array, np.ndarray):
             self.tiling = tiling_of(array.shape, array.itemsize, box, swizzle)
-        elif found := device_pointer(array):
+        elif found := gpu_array(array):
             self.tiling = tiling_of(found.shape, found.itemsize, box, swizzle, found.strides)
         else:
             raise LaunchError(f"a {type(array).__name__} is not a NumPy array or a GPU array")

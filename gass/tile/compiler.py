@@ -14,10 +14,11 @@ from gass.isa.target import MAX_BLOCK_THREADS, WARP_SIZE, target_named
 from gass.tile.check import check_program, need
 from gass.tile.emit.kernel import Emitted, emit
 from gass.tile.ir import Program
-from gass.tile.launcher import Launcher, arguments_for
+from gass.tile.launcher import Launcher
 from gass.tile.lower.context import Context, Options, Plan
 from gass.tile.lower.passes import PASSES, run_passes
 from gass.tile.lower.room import plan_room
+from gass.tile.operands import operands_for
 from gass.tile.schedule.find import METHODS
 from gass.tile.schedule.show import describe, timeline
 
@@ -40,7 +41,7 @@ class Kernel:
 
     def __call__(self, *arrays: Any, device: str = "auto") -> Literal["gpu", "sim"]:
         """Update the stored tensors in place, and say where the kernel ran."""
-        return self._launcher.start(arguments_for(self.program, arrays), device)
+        return self._launcher.start(operands_for(self.program, arrays), device)
 
     @property
     def grid(self) -> int:

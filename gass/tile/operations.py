@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from gass.errors import LaunchError
-from gass.tile.arrays import Array, common_gpu, element_of, wrap
+from gass.runtime.arrays import LibraryArray, element_of
 from gass.tile.devices import choose_device
 from gass.tile.ir import FLOATS, HALVES
 from gass.tile.lower.context import Options
+from gass.tile.operands import common_gpu, operand
 from gass.tile.problems import HEAD_SIZES, Attention, Matmul
 from gass.tile.programs import Fusion
 from gass.tile.selection import kernel_for
@@ -48,7 +49,7 @@ def matmul(
         _check_arity(prologue, 1, "a prologue")
     others = {} if bias is None else {"bias": bias}
     others |= {f"extras[{number}]": extra for number, extra in enumerate(extras)}
-    arrays = {name: wrap(value, name) for name, value in {"a": a, "b": b, **others}.items()}
+    arrays = {name: operand(value, name) for name, value in {"a": a, "b": b, **others}.items()}
     where = choose_device(arch, device, common_gpu(arrays))
     left, right = arrays["a"], arrays["b"]
     m, n, k = _product_sizes(left, right)
@@ -96,7 +97,7 @@ def attention(
     All three are (batch, heads, length, head size), of f16 or bf16. `scale` is one over the root of
     the head size by default. If `causal`, a query sees no later key.
     """
-    arrays = {name: wrap(value, name) for name, value in zip("qkv", (q, k, v))}
+    arrays = {name: operand(value, name) for name, value in zip("qkv", (q, k, v))}
     where = choose_device(arch, device, common_gpu(arrays))
     shape = arrays["q"].shape
     _need(len(shape) == 4, f"'q' must be (batch, heads, length, head size), not {shape}")
@@ -137,7 +138,7 @@ def _check_arity(fusion: object, count: int, what: str) -> None:
         pass
 
 
-def _product_sizes(a: Array, b: Array) -> tuple[int, int, int]:
+def _product_sizes(a: LibraryArray, b: LibraryArray) -> tuple[int, int, int]:
     for name, array in zip("ab", (a, b)):
         _need(len(array.shape) == 2, f"'{name}' must be a matrix, not of shape {array.shape}")
     (m, k), (depth, n) = a.shape, b.shape
@@ -145,7 +146,7 @@ def _product_sizes(a: Array, b: Array) -> tuple[int, int, int]:
     return m, n, k
 
 
-def _half(arrays: dict[str, Array]) -> str:
+def _half(arrays: dict[str, LibraryArray]) -> str:
     first_name, first = next(iter(arrays.items()))
     for name, array in arrays.items():
         _need(array.element in HALVES, f"'{name}' must hold f16 or bf16, not {array.element}")
@@ -160,7 +161,7 @@ def _element(name: str, dtype: Any, allowed: Sequence[str]) -> str:
     return element
 
 
-def _extra(name: str, array: Array, m: int, n: int) -> Array:
+def _extra(name: str, array: LibraryArray, m: int, n: int) -> LibraryArray:
     known = array.element in (*FLOATS, "i32")
     _need(known, f"'{name}' must hold f16, bf16, f32 or i32, not {array.element}")
     *_, rows, columns = (1, 1, *array.shape)
@@ -169,8 +170,8 @@ def _extra(name: str, array: Array, m: int, n: int) -> Array:
     return array.dense().reshaped(rows, columns)
 
 
-def _stored(operand: Array) -> tuple[Array, bool]:
-    """The operand as it lies in memory, and whether that is its transpose."""
-    if not operand.is_dense and (swapped := operand.transposed()).is_dense:
+def _stored(matrix: LibraryArray) -> tuple[LibraryArray, bool]:
+    """The matrix as it lies in memory, and whether that is its transpose."""
+    if not matrix.is_dense and (swapped := matrix.transposed()).is_dense:
         return swapped, True
-    return operand.dense(), False
+    return matrix.dense(), False

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from math import prod
 from typing import Final
 
 import numpy as np
 
-from gass.errors import InternalError, LaunchError
-from gass.runtime.gpu import Gpu, call
-from gass.runtime.stopwatch import take_turns
+from gass.errors import InternalError
+from gass.runtime.gpu import Gpu, allocate, call, copy_from_gpu, copy_to_gpu
+from gass.runtime.stopwatch import time_interleaved
 from gass.tile.compiler import Kernel
 from gass.tile.heuristics import Choice
 from gass.tile.interpreter import DTYPES, Array, decode, encode
@@ -30,10 +30,9 @@ def milliseconds(kernels: Mapping[Choice, Kernel], gpu: Gpu) -> dict[Choice, flo
     """The median for each. Every kernel takes the same tensors, and stores to the last alone."""
     *inputs, output = next(iter(kernels.values())).program.tensors.values()
     with gpu.current(), ExitStack() as cleanup:
-        addresses = [_allocate(tensor, cleanup) for tensor in (*inputs, output)]
+        addresses = [allocate(_size(tensor), cleanup) for tensor in (*inputs, output)]
         for seed, (tensor, address) in enumerate(zip(inputs, addresses)):
-            data = _random(tensor, seed)
-            call("cuMemcpyHtoD", address, data.ctypes.data, data.nbytes)
+            copy_to_gpu(address, _random(tensor, seed))
         starts = [kernel._launcher.bind(addresses) for kernel in kernels.values()]
         expected = None
         for choice, start in zip(kernels, starts):
@@ -44,22 +43,11 @@ def milliseconds(kernels: Mapping[Choice, Kernel], gpu: Gpu) -> dict[Choice, flo
                 expected = found
             elif not _agree(found, expected):
                 raise InternalError(f"with {choice}, the result differs from the heuristic's")
-        return dict(zip(kernels, map(statistics.median, take_turns(starts))))
+        return dict(zip(kernels, map(statistics.median, time_interleaved(starts))))
 
 
 def _size(tensor: Tensor) -> int:
     return prod(tensor.shape) * BYTES[tensor.element]
-
-
-def _allocate(tensor: Tensor, cleanup: ExitStack) -> int:
-    address = int(call("cuMemAlloc", _size(tensor)))
-    cleanup.callback(_free, address)
-    return address
-
-
-def _free(address: int) -> None:
-    with suppress(LaunchError):  # after a fault, every call repeats it
-        call("cuMemFree", address)
 
 
 def _random(tensor: Tensor, seed: int) -> Array:
@@ -69,8 +57,7 @@ def _random(tensor: Tensor, seed: int) -> Array:
 
 
 def _sample(tensor: Tensor, address: int) -> Array:
-    data = np.empty(prod(tensor.shape), DTYPES[tensor.element])
-    call("cuMemcpyDtoH", data.ctypes.data, address, data.nbytes)
+    data = copy_from_gpu(np.empty(prod(tensor.shape), DTYPES[tensor.element]), address)
     return decode(data[:: data.size // _SAMPLES | 1], tensor.element)
 
 

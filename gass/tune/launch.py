@@ -1,43 +1,38 @@
-"""The launch that a kernel is tuned for, and random variations of its inputs."""
+"""The launch that a kernel is tuned for: random variations of its inputs, and what a run changes.
+
+Its arrays are all on the host, and are never written.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
 
 import numpy as np
 
 from gass.runtime.arguments import Array
+from gass.runtime.launch import Launch as Launch
 from gass.runtime.tensor_map import unmapped
 
 
-@dataclass(frozen=True)
-class Launch:
-    """As `gass.launch` takes them, with every array on the host. They are never written."""
+def trial_inputs(launch: Launch, trial: int) -> list[object]:
+    """A copy of the arguments. After trial 0, arrays of floats hold random numbers.
 
-    grid: Sequence[int]
-    block: Sequence[int]
-    args: Sequence[object]
-    shared_bytes: int = 0
+    Integers stay as they are, since they may be sizes or indices.
+    """
+    args, random = deepcopy(list(launch.args)), np.random.default_rng(trial)
+    for arg in arrays_of(args).values() if trial else ():
+        if arg.dtype.kind == "f":
+            exact = np.float64 if arg.itemsize == 8 else np.float32
+            numbers = random.standard_normal(arg.shape, exact)
+            arg[...] = numbers if (arg < 0).any() else abs(numbers)
+    return args
 
-    def inputs(self, trial: int) -> list[object]:
-        """A copy of the arguments. After trial 0, arrays of floats hold random numbers.
 
-        Integers stay as they are, since they may be sizes or indices.
-        """
-        args, random = deepcopy(list(self.args)), np.random.default_rng(trial)
-        for arg in arrays_of(args).values() if trial else ():
-            if arg.dtype.kind == "f":
-                exact = np.float64 if arg.itemsize == 8 else np.float32
-                numbers = random.standard_normal(arg.shape, exact)
-                arg[...] = numbers if (arg < 0).any() else abs(numbers)
-        return args
-
-    def outline(self) -> str:
-        """All that tells one launch from another, but for the contents of its arrays."""
-        args = [f"{a.dtype}{a.shape}" if isinstance(a, np.ndarray) else str(a) for a in self.args]
-        return f"{tuple(self.grid)} {tuple(self.block)} {self.shared_bytes} {' '.join(args)}"
+def outline(launch: Launch) -> str:
+    """All that tells one launch from another, but for the contents of its arrays."""
+    args = [f"{a.dtype}{a.shape}" if isinstance(a, np.ndarray) else str(a) for a in launch.args]
+    return f"{tuple(launch.grid)} {tuple(launch.block)} {launch.shared_bytes} {' '.join(args)}"
 
 
 def arrays_of(args: Sequence[object]) -> dict[int, Array]:

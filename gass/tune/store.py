@@ -51,7 +51,8 @@ class Store:
         fields = CACHE.read(self._path(kernel, device))
         if fields.pop("digest", None) != json_digest(fields):
             return None
-        return Record(**fields | {"best": base64.b64decode(fields["best"])})
+        fields["best"] = base64.b64decode(fields["best"])
+        return Record(**fields)
 
     def save(self, record: Record) -> None:
         """A search may have taken hours, so losing it is an error."""

@@ -16,7 +16,8 @@ import numpy as np
 from gass.compare.results import first_difference
 from gass.errors import GassError, LaunchError
 from gass.runtime.arguments import Array
-from gass.tune.launch import Launch, arrays_of, differing
+from gass.runtime.launch import Launch
+from gass.tune.launch import arrays_of, differing, trial_inputs
 from gass.tune.workers import Workers
 
 Check = Callable[[list[object], list[object]], object]
@@ -43,7 +44,7 @@ def try_winner(
     verdict = Verdict()
     for trial in range(_TRIALS):
         finish = workers.start("results", original, trial)
-        inputs = launch.inputs(trial)  # while the worker draws the same ones
+        inputs = trial_inputs(launch, trial)  # while the worker draws the same ones
         before = arrays_of(inputs)
         try:
             expected = before | finish()
@@ -84,8 +85,8 @@ def _compare(
         elif index not in verdict.varying:
             return first_difference(got, {index: array}) or f"argument {index}: other NaNs"
         elif array.dtype.kind == "f":
-            room = _TOLERANCE * float(abs(array[np.isfinite(array)]).max(initial=0))
-            if difference := first_difference(got, {index: array}, _TOLERANCE, room):
+            slack = _TOLERANCE * float(abs(array[np.isfinite(array)]).max(initial=0))
+            if difference := first_difference(got, {index: array}, _TOLERANCE, slack):
                 return difference
     return None
 

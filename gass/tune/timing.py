@@ -17,7 +17,7 @@ from gass.tune.workers import Workers
 
 _SCREENING_ROUNDS: Final = 3
 _HANG_FACTOR: Final = 20
-_LEAST_PATIENCE: Final = 5.0  # seconds
+_LEAST_TIMEOUT_SECONDS: Final = 5.0
 
 
 class Timer:
@@ -55,5 +55,6 @@ class Timer:
         return median(speeds) if luck < doubt else None
 
     def _start(self, cubins: list[bytes], rounds: int) -> Callable[[], list[list[float]]]:
-        patience = _LEAST_PATIENCE + _HANG_FACTOR * self._seconds * len(cubins) * (1 + rounds / 4)
-        return self._workers.start("milliseconds", cubins, rounds, seconds=patience)
+        expected = self._seconds * len(cubins) * (1 + rounds / 4)
+        timeout = _LEAST_TIMEOUT_SECONDS + _HANG_FACTOR * expected
+        return self._workers.start("milliseconds", cubins, rounds, seconds=timeout)

@@ -12,12 +12,12 @@ from pathlib import Path
 from gass.cubin.reader import is_cubin, read_cubin
 from gass.errors import GassError, LaunchError
 from gass.isa.target import target_named
-from gass.runtime.arguments import Arguments, DevicePointer
+from gass.runtime.arguments import Arguments
 from gass.runtime.gpu import NoGpuError
-from gass.runtime.launch import check_launch, kernel_named
+from gass.runtime.launch import Launch, check_launch, kernel_named
 from gass.tune.code import UntunableError
-from gass.tune.launch import Launch
-from gass.tune.rigs import MODEL, GpuRig, Rig
+from gass.tune.launch import outline
+from gass.tune.runners import MODEL, GpuRunner, Runner
 from gass.tune.search import Options, Search
 from gass.tune.settings import Setting, Source
 from gass.tune.store import CACHE, Record, Store
@@ -77,7 +77,7 @@ class Tuner:
     start: str = "reuse"
     """What to do with a finished search: "reuse" its result, "resume" it, or start "fresh"."""
     progress: Callable[[Record, float], None] = lambda record, done: None
-    rig: type[Rig] = GpuRig
+    runner: type[Runner] = GpuRunner
 
     def tune(self, given: bytes | Source, kernel: str | None = None) -> list[Outcome]:
         """Each kernel in turn. The last outcome's cubin holds them all."""
@@ -93,7 +93,7 @@ class Tuner:
             entry, grid, block, _ = check_launch(
                 image, names[0], launch.grid, launch.block, launch.shared_bytes
             )
-            if any(isinstance(v, DevicePointer) for v in Arguments(entry, launch.args).values):
+            if Arguments(entry, launch.args).on_gpu:
                 raise LaunchError("tuning needs its arrays on the host")
             self.launch = replace(launch, grid=grid, block=block)
         budget = self.options.budget
@@ -102,7 +102,7 @@ class Tuner:
         for name in names:
             with self._workers(cubin, name) as (workers, device):
                 question = (
-                    f"{self.launch and self.launch.outline()}; {options.seed}; {options.moves}"
+                    f"{self.launch and outline(self.launch)}; {options.seed}; {options.moves}"
                 )
                 record = Record(name, image.target.name, device, question, cubin)
                 outcomes.append(self._tune_kernel(record, source, workers, options))
@@ -119,11 +119,11 @@ class Tuner:
             return
         with ExitStack() as cleanup:
             local = cleanup.enter_context(ThreadPoolExecutor(1))
-            workers = Workers(self.executor or local, self.rig(cubin, name, self.launch))
+            workers = Workers(self.executor or local, self.runner(cubin, name, self.launch))
             try:
                 device = cleanup.enter_context(closing(workers)).call("device")
             except NoGpuError:
-                workers, device = Workers(local, Rig(cubin, name, self.launch)), MODEL
+                workers, device = Workers(local, Runner(cubin, name, self.launch)), MODEL
                 cleanup.callback(workers.close)
             yield workers, device
 

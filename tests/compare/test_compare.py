@@ -71,7 +71,7 @@ def test_ptxas_spills_are_read():
     assert baseline.ptxas(unbounded, "sm_86", "-maxrregcount=24").spill_bytes[case.kernel] > 0
 
 
-def test_builds_take_turns_on_a_flushed_cache(store, driver):
+def test_builds_are_interleaved_on_a_flushed_cache(store, driver):
     result = compare(store, *LAUNCH)
     assert result.exit_code == 0 and "the results agree" in result.stdout
     ours, theirs, *timed = driver.log
@@ -126,6 +126,5 @@ def test_floats_agree(ours, theirs, rtol, agree):
 @pytest.mark.gpu
 def test_on_a_gpu():
     launch, _ = corpus.case("saxpy").recorded("sm_90")
-    given = comparison.Launch(launch.grid, launch.block, launch.args)
-    found = comparison.compare(SAXPY, local_target().name, given)["run"]
+    found = comparison.compare(SAXPY, local_target().name, launch)["run"]
     assert found["difference"] is None and found["milliseconds"]["gass"]["median"] > 0

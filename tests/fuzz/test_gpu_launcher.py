@@ -17,7 +17,7 @@ from tools.fuzz.campaign import GPU_ARCH, Settings, check_seeds
 @pytest.fixture
 def mishaps(monkeypatch):
     """What goes wrong in each kernel, by name."""
-    monkeypatch.setattr(gpu, "_START_METHOD", "fork")  # so that the child has the stand-in
+    monkeypatch.setattr(gpu, "_FORK", True)  # so that the child has the stand-in
     driver, planned = simulated_gpu.install(monkeypatch.setattr), {}
     run = driver.cuLaunchKernel
 
@@ -52,7 +52,7 @@ def test_the_run_goes_on_after_a_fault_or_a_wrong_result(mishaps, modules):
 
 
 def test_hangs_end_the_run(monkeypatch, mishaps, modules):
-    monkeypatch.setattr(gpu, "_START_SECONDS", 0.1)
+    monkeypatch.setattr(gpu, "_KERNEL_SECONDS", 0.1)
     mishaps.update(k0="hang", k1="hang")
     assert launch(modules) == (2, [(0, "hang"), (1, "hang")])
 

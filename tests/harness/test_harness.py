@@ -4,13 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import calibration, page, records, rig, sections, variants
-from benchmarks.workers import JobError, Worker
+from benchmarks import calibration, cases, page, records, sections, variants
+from gass.errors import GassError
 from tests.support import simulated_gpu
 
 
@@ -52,17 +51,6 @@ def test_the_page_is_that_of_the_kept_records(docs):
         assert path.read_text() == (page.DOCS / path.name).read_text()
 
 
-@pytest.mark.parametrize(
-    ("job", "message"),
-    [((time.sleep, 60), "timed out"), ((os._exit, 1), "crashed"), ((int, "x"), "ValueError")],
-)
-def test_a_failed_job_ends_its_worker(job, message):
-    worker = Worker()
-    with pytest.raises(JobError, match=message):
-        worker.run(0.1 if message == "timed out" else 60, *job)
-    assert not worker.alive
-
-
 def test_a_crash_or_a_wrong_result_costs_one_build(monkeypatch):
     simulated_gpu.install(monkeypatch.setattr)
     build = variants.build
@@ -77,11 +65,11 @@ def test_a_crash_or_a_wrong_result_costs_one_build(monkeypatch):
 
     monkeypatch.setattr(variants, "build", sabotaged)
     monkeypatch.setattr(variants, "require_legal", lambda cubins: None)
-    monkeypatch.setattr(rig, "_MOST_WORKERS", 1)
-    bench = rig.Rig("sm_90", "check", with_lesser=True)
+    monkeypatch.setattr(cases, "_MOST_WORKERS", 1)
+    bench = cases.PreparedCases("sm_90", "check", with_lesser=True)
     bench.prepare(["saxpy", "diamonds"])
-    assert bench.fault("diamonds", "speculate") == "crashed"
-    with pytest.raises(JobError, match="element"):
+    assert "died" in bench.fault("diamonds", "speculate")
+    with pytest.raises(GassError, match="element"):
         bench.milliseconds("saxpy", ["gass", "-O1"], 2)
     for name in ("saxpy", "diamonds"):
         assert len(bench.milliseconds(name, variants.MAIN, 2)["gass"]) == 2

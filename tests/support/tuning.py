@@ -1,4 +1,4 @@
-"""A kernel with room for improvement, and rigs that stand in for a GPU."""
+"""A kernel with room for improvement, and runners that stand in for a GPU."""
 
 import os
 import time
@@ -19,7 +19,7 @@ from gass.passes.hazards.assign import assign_control
 from gass.passes.perturb.model import kernel_cost
 from gass.tune import Launch
 from gass.tune.code import KernelCode
-from gass.tune.rigs import Rig
+from gass.tune.runners import Runner
 from tools.support.control_codes import code_of, function_of
 
 # Each load is waited for before the next is issued.
@@ -58,7 +58,7 @@ def modelled(cubin, kernel="k"):
 
 
 @dataclass
-class NoisyRig(Rig):
+class NoisyRunner(Runner):
     """Times are the model's, on a clock that drifts and jitters."""
 
     def __post_init__(self):
@@ -80,21 +80,21 @@ class NoisyRig(Rig):
         return times
 
 
-class FlatRig(NoisyRig):
+class FlatRunner(NoisyRunner):
     """No build is faster than another."""
 
     def duration(self, cubin):
         return 1
 
 
-class FaultyRig(NoisyRig):
+class FaultyRunner(NoisyRunner):
     def duration(self, cubin):
         if cubin != self.original and zlib.crc32(cubin) % 3 == 0:
             raise LaunchError("the GPU reported a fault")
         return super().duration(cubin)
 
 
-class WrongRig(NoisyRig):
+class WrongRunner(NoisyRunner):
     """Every build but the original is off by one bit."""
 
     def results(self, cubin, trial):
@@ -103,14 +103,14 @@ class WrongRig(NoisyRig):
         return arrays
 
 
-class FragileRig(FlatRig):
+class FragileRunner(FlatRunner):
     """As CUDA: after a fault, nothing works in this process again."""
 
     isolated = True
     spoiled = False
 
     def duration(self, cubin):
-        FragileRig.spoiled |= cubin == b"fault"
+        FragileRunner.spoiled |= cubin == b"fault"
         if self.spoiled:
             raise LaunchError("the GPU reported a fault")
         if cubin == b"crash":
@@ -120,5 +120,5 @@ class FragileRig(FlatRig):
         return 1
 
 
-class IsolatedRig(NoisyRig):
+class IsolatedRunner(NoisyRunner):
     isolated = True

@@ -5,7 +5,7 @@ from unittest.mock import patch
 import pytest
 
 from gass.frontend.ptx.use import Use
-from tools.sweep import oracle
+from tools.sweep import compare, oracle
 from tools.sweep.compare import Sweep, accepted
 from tools.sweep.forms import Form, Section
 from tools.sweep.run import run
@@ -32,6 +32,13 @@ def test_a_modifier_that_is_read_and_then_dropped_is_found(mod, section, pattern
     with patch.object(Use, "flag", lambda use, name: flag(use, name) * (name != mod)):
         outcome = run(Sweep("sm_90"), [section], pattern)
     assert {difference.kind for difference in outcome.unexplained} == {kind}
+
+
+def test_what_nvdisasm_cannot_decode_is_not_launched(monkeypatch):
+    monkeypatch.setattr(compare, "decoding_error", lambda cubins: "INVALID")
+    monkeypatch.setattr(compare, "_on_gpu", None)
+    (found,) = Sweep("sm_90", gpu=True).check([Form("neg.s32 =s32, ?s32")])
+    assert found.kind == "failed" and "nvdisasm" in found.detail
 
 
 def test_ptxas_decides_which_forms_exist():

@@ -14,8 +14,8 @@ def _own_store_and_no_gpu(tmp_path, monkeypatch, request):
     def absent(*_):
         raise NoGpuError("no GPU was found")
 
-    monkeypatch.setattr("gass.tune.rigs.find_gpu", absent)
+    monkeypatch.setattr("gass.tune.runners.find_gpu", absent)
     monkeypatch.setattr("gass.integrations.triton_tuning.find_gpu", absent)
-    monkeypatch.setattr("gass.tune.rigs.GpuRig.isolated", False)
+    monkeypatch.setattr("gass.tune.runners.GpuRunner.isolated", False)
     yield
-    assert not workers._hosts, "a rig was left open"
+    assert not workers._hosts, "a runner was left open"

@@ -17,7 +17,7 @@ import gass
 from gass.cubin.reader import read_cubin
 from gass.runtime.gpu import local_target
 from gass.tune import Launch, search, tune
-from gass.tune.rigs import Rig
+from gass.tune.runners import Runner
 from gass.tune.search import Options
 from gass.tune.settings import Source, settings_for
 from gass.tune.testing import try_winner
@@ -39,8 +39,8 @@ def _counted_time(monkeypatch, request):
         monkeypatch.setattr(search, "monotonic", lambda ticks=count(): next(ticks) / 100)  # noqa: B008
 
 
-def run(rig, budget=1.5, **settings):
-    (outcome,) = Tuner(serial_launch(), Options(budget), rig=rig, **settings).tune(CUBIN)
+def run(runner, budget=1.5, **settings):
+    (outcome,) = Tuner(serial_launch(), Options(budget), runner=runner, **settings).tune(CUBIN)
     return outcome
 
 
@@ -58,33 +58,33 @@ def test_with_no_gpu_the_simulator_tests_the_winner():
 
 
 def test_measurement_finds_a_gain_and_reports_its_true_size():
-    outcome = run(tuning.NoisyRig)
+    outcome = run(tuning.NoisyRunner)
     assert outcome.speed == pytest.approx(modelled(CUBIN) / modelled(outcome.cubin), rel=0.03)
     assert outcome.speed > 1.5 and outcome.record.measured > 8
     assert "on Stand-in" in str(outcome)
 
 
 def test_noise_is_not_a_gain():
-    outcome = run(tuning.FlatRig, 6)
+    outcome = run(tuning.FlatRunner, 6)
     assert max(speed for _, speed, _ in outcome.record.history) > 1.03
     assert outcome.cubin == CUBIN and "unchanged" in str(outcome)
 
 
 def test_a_lucky_best_is_not_confirmed(monkeypatch):
     monkeypatch.setattr(search, "_PROMOTION", (1, 1))
-    outcome = run(tuning.FlatRig, 4)
+    outcome = run(tuning.FlatRunner, 4)
     assert outcome.record.history[-1][2] > 1.01
     assert outcome.cubin == CUBIN
 
 
 def test_faulting_candidates_do_not_stop_the_search():
-    outcome = run(tuning.FaultyRig, 3)
+    outcome = run(tuning.FaultyRunner, 3)
     assert outcome.record.faulted and outcome.record.measured and outcome.speed > 1.2
 
 
 def test_a_fault_a_crash_or_a_hang_costs_only_itself():
-    rig = tuning.FragileRig(b"good", "k", serial_launch())
-    with ThreadPoolExecutor(1) as pool, closing(Workers(pool, rig)) as workers:
+    runner = tuning.FragileRunner(b"good", "k", serial_launch())
+    with ThreadPoolExecutor(1) as pool, closing(Workers(pool, runner)) as workers:
         speeds = Timer(workers, b"good").screen(b"good", [b"fault", b"fine"])()
         assert speeds == [None, pytest.approx(1, abs=0.11)]
         with pytest.raises(gass.LaunchError, match="in time"):
@@ -94,8 +94,8 @@ def test_a_fault_a_crash_or_a_hang_costs_only_itself():
 
 
 def test_a_child_that_is_killed_between_calls_costs_no_candidate():
-    rig = SimpleNamespace(isolated=True, pid=os.getpid, add=operator.add)
-    with ThreadPoolExecutor(1) as pool, closing(Workers(pool, rig)) as workers:
+    runner = SimpleNamespace(isolated=True, pid=os.getpid, add=operator.add)
+    with ThreadPoolExecutor(1) as pool, closing(Workers(pool, runner)) as workers:
         os.kill(workers.call("pid"), signal.SIGKILL)
         assert workers.call("add", 2, 3) == 5
 
@@ -107,7 +107,7 @@ def test_a_dask_cluster_measures():
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
         distributed.Client(cluster) as client,
     ):
-        tuner = Tuner(serial_launch(), Options(1.5, jobs=2), rig=tuning.IsolatedRig)
+        tuner = Tuner(serial_launch(), Options(1.5, jobs=2), runner=tuning.IsolatedRunner)
         (outcome,) = replace(tuner, executor=client.get_executor()).tune(CUBIN)
         executed = sum(worker.state.executed_count for worker in cluster.workers.values())
     assert executed > 10
@@ -115,13 +115,13 @@ def test_a_dask_cluster_measures():
 
 
 def test_a_winner_that_is_off_by_a_bit_on_random_inputs_is_dropped():
-    outcome = run(tuning.WrongRig, 0.5)
+    outcome = run(tuning.WrongRunner, 0.5)
     assert outcome.cubin == CUBIN
     assert "the winner was wrong: argument 0, element 3" in str(outcome)
 
 
 def verdict_on(results, check=None):
-    class Scripted(Rig):
+    class Scripted(Runner):
         def results(self, cubin, trial):
             return {0: np.array(results(cubin), np.float32)}
 
@@ -141,7 +141,7 @@ def test_a_kernel_that_varies_is_held_to_a_tolerance():
     ("written", "complaint"), [([1], None), ([], "argument 1"), ([0, 1], "argument 0")]
 )
 def test_a_winner_must_write_the_same_arrays(written, complaint):
-    class Filling(Rig):
+    class Filling(Runner):
         def run(self, cubin, args):
             for index in written if cubin == b"new" else [1]:
                 args[index] += 1
@@ -173,22 +173,22 @@ def test_an_interrupt_keeps_the_best_and_the_run_resumes(tmp_path):
         if record.rounds == 3:
             raise KeyboardInterrupt
 
-    first = run(tuning.NoisyRig, 100, folder=tmp_path, progress=interrupt)
+    first = run(tuning.NoisyRunner, 100, folder=tmp_path, progress=interrupt)
     assert first.interrupted and first.speed > 1.5 and first.verdict.values
-    second = run(tuning.NoisyRig, folder=tmp_path)
+    second = run(tuning.NoisyRunner, folder=tmp_path)
     assert not second.reused and second.record.rounds > 3 and second.speed > 1.5
     assert second.record.history[: len(first.record.history)] == first.record.history
 
 
 def test_results_are_stored_by_device_and_launch(tmp_path):
-    first = run(tuning.NoisyRig, 0.5, folder=tmp_path)
-    again = run(tuning.NoisyRig, 0.5, folder=tmp_path)
+    first = run(tuning.NoisyRunner, 0.5, folder=tmp_path)
+    again = run(tuning.NoisyRunner, 0.5, folder=tmp_path)
     assert again.reused and again.cubin == first.cubin != CUBIN
-    assert not run(Rig, 0.1, folder=tmp_path).reused
-    resumed = run(tuning.NoisyRig, 0.5, folder=tmp_path, start="resume")
+    assert not run(Runner, 0.1, folder=tmp_path).reused
+    resumed = run(tuning.NoisyRunner, 0.5, folder=tmp_path, start="resume")
     assert resumed.record.rounds > first.record.rounds
     smaller = replace(serial_launch(), block=(16,))
-    assert not Tuner(smaller, folder=tmp_path, rig=Rig).tune(CUBIN)[0].reused
+    assert not Tuner(smaller, folder=tmp_path, runner=Runner).tune(CUBIN)[0].reused
 
 
 @pytest.mark.parametrize("change", [{"version": 2}, {"best": "AAAA"}, {"digest": None}])
@@ -210,14 +210,14 @@ def test_every_setting_compiles_correct_code():
 
 
 def test_a_setting_can_win():
-    class FondOfShortCode(tuning.NoisyRig):
+    class FondOfShortCode(tuning.NoisyRunner):
         def duration(self, cubin):
             return len(read_cubin(cubin).kernels[self.kernel].code)
 
     case = corpus.case("spmv_csr")
     given, _ = case.recorded("sm_90")
     launch = Launch(given.grid, given.block, given.args)
-    tuner = Tuner(launch, Options(0.5, work=1), rig=FondOfShortCode)
+    tuner = Tuner(launch, Options(0.5, work=1), runner=FondOfShortCode)
     (outcome,) = tuner.tune(Source(case.ir("sm_90"), "sm_90"))
     assert "compiled with no unrolling" in str(outcome)
     check(case, "sm_90", outcome.cubin)

@@ -5,14 +5,13 @@ After a fault, a new child goes on from the next launch. The time limit ends eve
 
 from __future__ import annotations
 
-import multiprocessing
 import time
-from collections.abc import Iterator, Sequence
-from multiprocessing.connection import Connection
+from collections import deque
 
 import numpy as np
 
 import gass
+from gass.runtime.child import Child
 from tools.conformance import values
 from tools.conformance.harness import CELL_BYTES, CONSTANT_BYTES
 from tools.conformance.suite import Launch, Recording, Suite
@@ -32,51 +31,16 @@ def launch_one(suite: Suite, launch: Launch, device: str) -> values.Words:
     return output[:, : launch.grid * launch.block].copy()
 
 
-def _child(suite: Suite, launches: Sequence[Launch], device: str, results: Connection) -> None:
-    for launch in launches:
-        try:
-            results.send(launch_one(suite, launch, device))
-        except gass.LaunchError as error:
-            results.send(str(error))
-            return
-
-
-def _results(
-    suite: Suite, launches: Sequence[Launch], device: str, deadline: float
-) -> Iterator[values.Words | str]:
-    """What one child gives for each launch, until one fails or time is up."""
-    context = multiprocessing.get_context("spawn")  # a fork could inherit an open driver
-    ours, theirs = context.Pipe(duplex=False)
-    needed = Suite(cubins=suite.cubins, pools=suite.pools)
-    child = context.Process(target=_child, args=(needed, launches, device, theirs), daemon=True)
-    child.start()
-    theirs.close()
-    try:
-        for _ in launches:
-            if not ours.poll(max(deadline - time.monotonic(), 0)):
-                yield "it had not finished when time ran out"
-                return
-            try:
-                result = ours.recv()
-            except EOFError:
-                result = "the process died"
-            yield result
-            if isinstance(result, str):
-                return
-    finally:
-        child.kill()
-        child.join()
-
-
 def run(suite: Suite, device: str, seconds: float) -> Recording:
     recording, deadline = Recording(suite.digest(), device), time.monotonic() + seconds
-    pending = list(suite.launches)
+    pending, needed = deque(suite.launches), Suite(cubins=suite.cubins, pools=suite.pools)
     while pending and time.monotonic() < deadline:
-        for result in _results(suite, tuple(pending), device, deadline):
-            name = pending.pop(0).name
-            if isinstance(result, str):
-                recording.failures[name] = result
-            else:
-                recording.outputs[name] = result
+        with Child(needed) as child:
+            while pending and child.alive:
+                launch, left = pending.popleft(), deadline - time.monotonic()
+                try:
+                    recording.outputs[launch.name] = child.run(left, launch_one, launch, device)
+                except gass.GassError as error:
+                    recording.failures[launch.name] = str(error)
     recording.failures |= {launch.name: "there was no time to start it" for launch in pending}
     return recording

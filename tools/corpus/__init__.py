@@ -1,21 +1,15 @@
 """The recorded cases: IR from real front ends, launches, and a GPU's results."""
 
 import runpy
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
+from gass.runtime.launch import Launch
+
 ROOT = Path(__file__).resolve().with_name("cases")
-
-
-@dataclass
-class Launch:
-    grid: tuple
-    block: tuple
-    args: list
-    shared_bytes: int = 0
 
 
 class Case:
@@ -43,8 +37,8 @@ class Case:
     def launch(self, size, arch, seed=0):
         """The `check` or `bench` launch, on fresh random inputs."""
         launch = self.spec[size](np.random.default_rng(seed))
-        launch.shared_bytes = self.spec.get("SHARED_BYTES", {}).get(arch, launch.shared_bytes)
-        return launch
+        shared_bytes = self.spec.get("SHARED_BYTES", {}).get(arch, launch.shared_bytes)
+        return replace(launch, shared_bytes=shared_bytes)
 
     def recorded(self, arch):
         """The recorded launch, and its arguments as the GPU left them."""
@@ -52,11 +46,12 @@ class Case:
         with np.load(self.folder / "golden.npz") as file:
             stored = dict(file)
         inputs = [stored[f"in{i}"] for i in range(len(launch.args))]
-        launch.args = [
+        args = [
             value.copy() if isinstance(arg, np.ndarray) else value[()]
             for arg, value in zip(launch.args, inputs)
         ]
-        return launch, [stored.get(f"out{i}", value) for i, value in enumerate(inputs)]
+        outputs = [stored.get(f"out{i}", value) for i, value in enumerate(inputs)]
+        return replace(launch, args=args), outputs
 
     def assert_same(self, got, expected):
         """Buffers agree exactly, signed zeros included, unless the case gives a tolerance."""

@@ -9,17 +9,12 @@ from __future__ import annotations
 import json
 import lzma
 import math
-import multiprocessing
-import re
-import subprocess
-import tempfile
 import time
 from collections import ChainMap, Counter, deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Final
 
@@ -28,16 +23,17 @@ import numpy as np
 import gass
 from gass.cubin.reader import read_cubin
 from gass.runtime import gpu as driver
+from gass.runtime.child import Child, HangError
 from tools.fuzz.campaign import Compiled, Failure, Launch, digest
 from tools.fuzz.inputs import inputs_for
-from tools.support.nvidia import tool
+from tools.support.nvidia import decoding_error
 
 _FORMAT: Final = 2
 MODULES_PER_FILE: Final = 25
 _MODULES_PER_LISTING: Final = 12
 """nvdisasm is slow to start, and its time grows faster than its input."""
-_START_METHOD: Final = "spawn"
-"""A forked child cannot use a driver that its parent has opened."""
+_FORK: Final = False
+"""A forked child could not use a driver that its parent has opened."""
 _START_SECONDS: Final = 60
 _KERNEL_SECONDS: Final = 10
 _MOST_FAULTS: Final = 10
@@ -75,27 +71,14 @@ def undecodable(modules: Sequence[Compiled], jobs: int) -> dict[int, Failure]:
         group = modules[start : start + _MODULES_PER_LISTING]
         return {
             at: Failure(module.label, module.launches[0].seed, "batch undecodable", said)
-            for at, module in enumerate(group if _decode(group) else (), start)
-            if (said := _decode([module]))
+            for at, module in enumerate(
+                group if decoding_error([m.cubin for m in group]) else (), start
+            )
+            if (said := decoding_error([module.cubin]))
         }
 
     with ThreadPoolExecutor(jobs) as pool:
         return dict(ChainMap(*pool.map(complaints, range(0, len(modules), _MODULES_PER_LISTING))))
-
-
-def _decode(modules: Sequence[Compiled]) -> str | None:
-    images = [read_cubin(module.cubin) for module in modules]
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(b"".join(kernel.code for image in images for kernel in image.kernels.values()))
-        file.flush()
-        arch = max(image.target.name for image in images).replace("sm_", "SM")
-        command = [tool("nvdisasm"), "--no-dataflow", "-b", arch, file.name]
-        done = subprocess.run(command, capture_output=True, text=True)
-    odd = re.search(r"INVALID|\?\?\?", done.stdout)
-    if done.returncode == 0 and not odd:
-        return None
-    said = done.stdout[max(0, odd.start() - 60) : odd.end() + 60] if odd else done.stderr[:300]
-    return said.strip() or "nvdisasm failed"
 
 
 @dataclass
@@ -107,10 +90,10 @@ class Launcher:
     """By `time.monotonic`."""
     launched: Counter[str] = field(default_factory=Counter)
     """By label."""
-    _mishaps: Counter[str] = field(default_factory=Counter)
+    _failed: Counter[str] = field(default_factory=Counter)
 
     def _goes_on(self) -> bool:
-        worn = self._mishaps["GPU fault"] >= _MOST_FAULTS or self._mishaps["hang"] >= _MOST_HANGS
+        worn = self._failed["GPU fault"] >= _MOST_FAULTS or self._failed["hang"] >= _MOST_HANGS
         return not worn and time.monotonic() < self.deadline
 
     def launch(self, modules: Sequence[Compiled]) -> list[Failure]:
@@ -119,71 +102,47 @@ class Launcher:
         pending = deque((module, launch) for module in sound for launch in module.launches)
         failures = list(refused.values())
         while pending and self._goes_on():
-            with closing(_verdicts([(m.cubin, launch) for m, launch in pending])) as verdicts:
-                for verdict in verdicts:
+            with Child(_Device(), fork=_FORK) as child:
+                child.run(_START_SECONDS, _Device.open, pending[0][0].cubin)
+                while pending and child.alive and self._goes_on():
                     module, launch = pending.popleft()
                     self.launched[module.label] += 1
-                    if verdict:
+                    if verdict := _verdict(child, module.cubin, launch):
                         failures.append(Failure(module.label, launch.seed, *verdict))
-                        self._mishaps[verdict[0]] += 1
-                    if not self._goes_on():
-                        break
+                        self._failed[verdict[0]] += 1
         return failures
 
 
-def _verdicts(kernels: list[tuple[bytes, Launch]]) -> Generator[tuple[str, str] | None, None, None]:
-    """What one child says of each kernel, until one of them stops it."""
-    context = multiprocessing.get_context(_START_METHOD)
-    ours, theirs = context.Pipe(duplex=False)
-    child = context.Process(target=_launch_each, args=(kernels, theirs), daemon=True)
-    child.start()
-    theirs.close()
+def _verdict(child: Child, cubin: bytes, launch: Launch) -> tuple[str, str] | None:
     try:
-        for at in range(len(kernels)):
-            if not ours.poll(_KERNEL_SECONDS if at else _START_SECONDS):
-                yield "hang", "the kernel did not finish"
-                return
-            verdict = ours.recv()
-            if isinstance(verdict, Exception):
-                raise verdict
-            yield verdict
-            if verdict and verdict[0] == "GPU fault":
-                return
-    finally:
-        child.kill()
-        child.join()
+        found = child.run(_KERNEL_SECONDS, _Device.run, cubin, launch)
+    except HangError as error:
+        return "hang", str(error)
+    except gass.LaunchError as error:
+        return "GPU fault", str(error)
+    return None if found == launch.digest else ("wrong result", "on the GPU")
 
 
-def _launch_each(kernels: list[tuple[bytes, Launch]], verdicts: Connection) -> None:
-    call = driver.call
-    try:
-        device = driver.find_gpu(read_cubin(kernels[0][0]).target).device
-        call("cuCtxPushCurrent", driver._primary_context(int(device)))
-    except gass.GassError as error:
-        verdicts.send(error)
-        return
-    sample = inputs_for(0)
-    table, out = (int(call("cuMemAlloc", array.nbytes)) for array in (sample.table, sample.out))
-    pointers = [address.to_bytes(8, "little") for address in (table, out, out)]
-    loaded, module = None, None
-    for cubin, (seed, grid, block, right) in kernels:
-        inputs = inputs_for(seed)
-        result = np.empty_like(inputs.out)
-        values = [np.frombuffer(value, np.uint8) for value in pointers + inputs.by_value]
-        parameters = np.array([value.ctypes.data for value in values], np.uint64)
-        try:
-            if cubin is not loaded:
-                if loaded:
-                    call("cuModuleUnload", module)
-                loaded, module = cubin, call("cuModuleLoadData", cubin)
-            function = call("cuModuleGetFunction", module, f"k{seed}".encode())
-            for address, array in ((table, inputs.table), (out, inputs.out)):
-                call("cuMemcpyHtoD", address, array.ctypes.data, array.nbytes)
-            shape = grid, 1, 1, block, 1, 1
-            call("cuLaunchKernel", function, *shape, 0, 0, parameters.ctypes.data, 0)
-            call("cuCtxSynchronize")
-            call("cuMemcpyDtoH", result.ctypes.data, out, result.nbytes)
-        except gass.LaunchError as error:
-            verdicts.send(("GPU fault", str(error)))
-            return
-        verdicts.send(None if digest(result) == right else ("wrong result", "on the GPU"))
+class _Device:
+    """In the child. Kernels share buffers, and a module stays loaded until the next is needed."""
+
+    def open(self, cubin: bytes) -> None:
+        driver.find_gpu(read_cubin(cubin).target).make_current()
+        sample, never_closed = inputs_for(0), ExitStack()
+        self._table = driver.allocate(sample.table.nbytes, never_closed)
+        self._out = driver.allocate(sample.out.nbytes, never_closed)
+        self._module: driver.Module | None = None
+
+    def run(self, cubin: bytes, launch: Launch) -> str:
+        """The digest of the output."""
+        if self._module and self._module.cubin != cubin:
+            self._module.unload()
+            self._module = None
+        self._module = self._module or driver.Module(cubin)
+        function, inputs = self._module.function(f"k{launch.seed}"), inputs_for(launch.seed)
+        driver.copy_to_gpu(self._table, inputs.table)
+        driver.copy_to_gpu(self._out, inputs.out)
+        parameters = driver.Parameters([self._table, self._out, self._out, *inputs.by_value])
+        function.bind((launch.grid, 1, 1), (launch.block, 1, 1), parameters)()
+        driver.call("cuCtxSynchronize")
+        return digest(driver.copy_from_gpu(np.empty_like(inputs.out), self._out))

@@ -1,5 +1,6 @@
 """NVIDIA's tools, as oracles and as the baseline: LLVM -O3, its NVPTX back end, ptxas -O3."""
 
+import re
 import subprocess
 import tempfile
 from functools import cache
@@ -9,6 +10,7 @@ from gass.cache import digest
 from gass.compare import baseline as toolchain
 from gass.compare.baseline import emit_ptx as baseline_ptx
 from gass.compare.baseline import tool
+from gass.cubin.reader import read_cubin
 from gass.storage import write_atomically
 
 _CACHE = Path(__file__).resolve().parents[2] / "build" / "baseline"
@@ -23,6 +25,22 @@ def run_tool(name, data, *flags):
         done = subprocess.run([tool(name), *flags, file.name], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def decoding_error(cubins):
+    """nvdisasm's complaint about the code, if it has one. Such code must never reach a GPU."""
+    images = list(map(read_cubin, cubins))
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(b"".join(kernel.code for image in images for kernel in image.kernels.values()))
+        file.flush()
+        arch = max(image.target.name for image in images).replace("sm_", "SM")
+        command = [tool("nvdisasm"), "--no-dataflow", "-b", arch, file.name]
+        done = subprocess.run(command, capture_output=True, text=True)
+    odd = re.search(r"INVALID|\?\?\?", done.stdout)
+    if done.returncode == 0 and not odd:
+        return None
+    said = done.stdout[max(0, odd.start() - 60) : odd.end() + 60] if odd else done.stderr[:300]
+    return said.strip() or "nvdisasm failed"
 
 
 def ptxas(ptx, arch, *flags):

@@ -15,6 +15,7 @@ import numpy as np
 import gass
 from gass.compare.baseline import ptxas, tool
 from gass.cubin.reader import read_cubin
+from tools.support.nvidia import decoding_error
 from tools.sweep import kernels, oracle
 from tools.sweep.forms import Form
 from tools.sweep.inputs import BLOCK_THREADS, BLOCKS
@@ -119,6 +120,8 @@ class Sweep:
                 yield from _disputes(batch, ours, None)
             raise
         if self.gpu:
+            if said := decoding_error([our_cubin, their_cubin]):
+                raise _BatchError("failed", gass.GassError(f"nvdisasm cannot decode it: {said}"))
             real = _on_gpu(our_cubin, batch, "gass"), _on_gpu(their_cubin, batch, "ptxas")
             for side, simulated, results in zip(("gass", "ptxas"), (ours, theirs), real):
                 yield from _unfaithful(batch, side, simulated, results)
@@ -189,8 +192,8 @@ def _disputes(batch: Batch, ours: Buffer, theirs: Buffer | None) -> Iterator[Dif
             other = None if theirs is None else theirs[rows, thread].tolist()
             for kind in _verdicts(form, given, mine, other) - found.keys():
                 source = f"{'constants among ' * batch.constants}{_shown(given)}"
-                rival = _shown(other) if other else "did not run"
-                said = f"of {source}, gass gives {_shown(mine)} and ptxas {rival}"
+                baseline = _shown(other) if other else "did not run"
+                said = f"of {source}, gass gives {_shown(mine)} and ptxas {baseline}"
                 found[kind] = Difference(kind, form.text, said)
         yield from found.values()
 

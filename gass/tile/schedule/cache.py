@@ -35,7 +35,7 @@ def load(key: str, graph: Graph, machine: Machine, seconds: float) -> Solution |
     for path in (SHIPPED, CACHE.path(key)):
         if entry := _intact_entry(path, key):
             given = entry.pop("seconds")
-            solution = Solution(**entry | {"schedule": _schedule(entry["schedule"])})
+            solution = Solution(_schedule(entry.pop("schedule")), **entry)
             valid = not any(violations(graph, machine, solution.schedule))
             if valid and (solution.optimal or given >= seconds):
                 return solution

@@ -11,10 +11,10 @@ from time import monotonic
 import numpy as np
 
 from benchmarks import variants
-from benchmarks.workers import JobError, Worker, first_finished
 from gass.compare.results import first_difference
 from gass.cubin.reader import read_cubin
 from gass.errors import GassError
+from gass.runtime.child import Child, first_finished
 from gass.runtime.gpu import find_gpu, local_target
 from gass.runtime.stopwatch import Stopwatch
 from tools import corpus
@@ -32,17 +32,17 @@ def describe_gpu():
     return target and {"gpu": find_gpu(target).name, "arch": target.name}
 
 
-class Rig:
+class PreparedCases:
     def __init__(self, arch, size, with_lesser):
         self.arch, self.size, self.with_lesser = arch, size, with_lesser
         self.facts = {}
         """For each prepared case: its arrays' shapes, and what is wrong with any variant."""
-        self._homes, self._failures = {}, {}
+        self._holders, self._failures = {}, {}
 
     def prepare(self, names, deadline=float("inf")):
         queue, busy = deque(names), {}
         count = min(len(queue), _MOST_WORKERS, len(os.sched_getaffinity(0)))
-        idle = [Worker() for _ in range(count)]
+        idle = [Child(fork=True) for _ in range(count)]
         while busy or (queue and monotonic() < deadline):
             while queue and idle and monotonic() < deadline:
                 worker, name = idle.pop(), queue.popleft()
@@ -55,30 +55,30 @@ class Rig:
             worker = first_finished(list(busy))
             name, lesser = busy.pop(worker)
             try:
-                self.facts[name], self._homes[name] = worker.result(), worker
+                self.facts[name], self._holders[name] = worker.result(), worker
                 idle.append(worker)
-            except JobError as error:
+            except GassError as error:
                 self._failures[name] = str(error)
-                self._homes.pop(name, None)
-                queue += [other for other, home in self._homes.items() if home is worker]
+                self._holders.pop(name, None)
+                queue += [other for other, its in self._holders.items() if its is worker]
                 queue += [name] * lesser  # the fault may be a lesser variant's: try without them
-                idle.append(Worker())
+                idle.append(Child(fork=True))
 
     def fault(self, name, variant):
         """Why this build may not be timed, if there is a reason."""
-        faults = self.facts[name]["faults"] if name in self._homes else {}
+        faults = self.facts[name]["faults"] if name in self._holders else {}
         return faults.get(variant, self._failures.get(name, "there was no time to prepare it"))
 
     def milliseconds(self, name, builds, rounds):
-        if not self._homes[name].alive:
+        if not self._holders[name].alive:
             self.prepare([name])
         if fault := next(filter(None, (self.fault(name, build) for build in builds)), None):
-            raise JobError(fault)
-        samples = self._homes[name].run(_TIMING_SECONDS, _time, name, builds, rounds)
+            raise GassError(fault)
+        samples = self._holders[name].run(_TIMING_SECONDS, _time, name, builds, rounds)
         return dict(zip(builds, samples))
 
     def close(self):
-        for worker in self._homes.values():
+        for worker in self._holders.values():
             worker.stop()
 
 
@@ -95,9 +95,7 @@ def _prepare(name, arch, size, with_lesser):
 
     launch = case.launch(size, arch, seed=1)
     image = read_cubin(cubins["gass"])
-    watch = Stopwatch(
-        image, case.kernel, launch.grid, launch.block, launch.args, launch.shared_bytes
-    )
+    watch = Stopwatch(image, case.kernel, launch)
     handles = {variant: watch.load(cubin) for variant, cubin in cubins.items()}
     _held[name] = watch, handles
 

@@ -1,4 +1,4 @@
-"""Which kernels need a cooperative launch, in which all blocks run at once."""
+"""What a launch must know of its cubin. One is often launched many times, so answers are kept."""
 
 from __future__ import annotations
 
@@ -14,13 +14,18 @@ from gass.isa.instruction import INSTRUCTION_BYTES
 from gass.isa.operands import Const
 
 _WORKSPACE: Final = (1, 2)
-"""The `%envreg`s in which such a launch gives `grid.sync()` the address of its barrier."""
+"""The `%envreg`s in which a cooperative launch gives `grid.sync()` the address of its barrier."""
+
+image_of = lru_cache(maxsize=8)(read_cubin)
 
 
 @lru_cache(maxsize=8)
 def synchronises_grid(cubin: bytes, name: str) -> bool:
-    """No attribute of a cubin says so, but the code reads that address."""
-    image, field = read_cubin(cubin), Constant(bytewise=True)
+    """Such a kernel needs a cooperative launch, in which all blocks run at once.
+
+    No attribute of a cubin says so, but the code reads the barrier's address.
+    """
+    image, field = image_of(cubin), Constant(bytewise=True)
     code = image.kernels[name].code
     wanted = [Const(0, image.target.environment_at + 4 * number) for number in _WORKSPACE]
     # Decoding is slow, so only those instructions are decoded whose bits could be such an operand.

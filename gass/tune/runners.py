@@ -1,4 +1,4 @@
-"""A rig runs builds of one kernel on one launch. It is sent to wherever the GPU is."""
+"""A runner launches builds of one kernel on one launch. It is sent to wherever the GPU is."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from typing import ClassVar, Final
 from gass.cubin.reader import read_cubin
 from gass.runtime.arguments import Array
 from gass.runtime.gpu import find_gpu
-from gass.runtime.launch import launch
+from gass.runtime.launch import Launch, launch
 from gass.runtime.stopwatch import Stopwatch
-from gass.tune.launch import Launch, arrays_of, differing
+from gass.tune.launch import arrays_of, differing, trial_inputs
 
 MODEL: Final = "model"
 """The name of the device where there is no GPU."""
@@ -20,7 +20,7 @@ _MOST_LOADED: Final = 512
 
 
 @dataclass
-class Rig:
+class Runner:
     """The simulator gives results, and no times."""
 
     isolated: ClassVar[bool] = False
@@ -35,25 +35,25 @@ class Rig:
         return MODEL
 
     def results(self, cubin: bytes, trial: int) -> dict[int, Array]:
-        """The arrays that a run on `launch.inputs(trial)` changes, by argument number."""
+        """The arrays that a run on a trial's inputs changes, by argument number."""
         if trial not in self._drawn:
-            self._drawn = {trial: self.launch.inputs(trial)}
+            self._drawn = {trial: trial_inputs(self.launch, trial)}
         args = deepcopy(self._drawn[trial])
         self.run(cubin, args)
         after = arrays_of(args)
         return {index: after[index] for index in differing(after, arrays_of(self._drawn[trial]))}
 
     def run(self, cubin: bytes, args: Sequence[object]) -> None:
-        given, where = self.launch, "gpu" if isinstance(self, GpuRig) else "sim"
+        given, where = self.launch, "gpu" if isinstance(self, GpuRunner) else "sim"
         launch(cubin, self.kernel, given.grid, given.block, args, given.shared_bytes, where)
 
     def milliseconds(self, cubins: Sequence[bytes], rounds: int) -> list[list[float]]:
-        """Each build's time in each round. Within a round, the builds take turns."""
+        """Each build's time in each round. Every round runs them all."""
         raise NotImplementedError("the simulator has no clock")
 
 
 @dataclass
-class GpuRig(Rig):
+class GpuRunner(Runner):
     isolated: ClassVar[bool] = True
     _watch: Stopwatch | None = field(default=None, init=False)
     _loaded: int = field(default=0, init=False)
@@ -72,12 +72,7 @@ class GpuRig(Rig):
             self._watch.__exit__()
             self._watch = None
         if self._watch is None:
-            image, given = read_cubin(self.original), self.launch
-            self._watch, self._loaded = (
-                Stopwatch(
-                    image, self.kernel, given.grid, given.block, given.args, given.shared_bytes
-                ),
-                0,
-            )
+            self._watch = Stopwatch(read_cubin(self.original), self.kernel, self.launch)
+            self._loaded = 0
             self._watch.results(self._watch.load(self.original))  # this uploads the inputs
         return self._watch

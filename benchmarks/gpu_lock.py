@@ -6,24 +6,24 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from gass.tune.rigs import GpuRig
+from gass.tune.runners import GpuRunner
 
 _LOCK = Path(tempfile.gettempdir(), f"gass-benchmarks-{os.getuid()}.lock")
 
 
 @contextmanager
-def turn():
+def gpu_lock():
     with open(_LOCK, "a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
 
 
-class SharedRig(GpuRig):
+class SharedRunner(GpuRunner):
     def run(self, cubin, args):
-        with turn():
+        with gpu_lock():
             super().run(cubin, args)
 
     def milliseconds(self, cubins, rounds):
         self.open()
-        with turn():
+        with gpu_lock():
             return super().milliseconds(cubins, rounds)
