@@ -39,7 +39,7 @@ def test_names_the_cubin_after_the_input():
     assert f"{kernel.registers} registers" in result.stderr
 
 
-@pytest.mark.parametrize(("emit", "mark"), [("sass", "FFMA"), ("mir", "gass-mir 1")])
+@pytest.mark.parametrize(("emit", "mark"), [("sass", "FFMA"), ("mir", "gass-mir 2")])
 def test_text_goes_to_standard_output(emit, mark):
     assert mark in compile_text(SAXPY, "--arch", "sm_90", "--emit", emit).stdout
     assert os.listdir() == ["in.ll"]

@@ -70,7 +70,7 @@ def test_print_after_and_time_passes_write_to_standard_error():
     assert "@saxpy(" in result.stderr and 'function "saxpy" machine' in result.stderr
     assert re.findall(r" ms .*%  (.*)", result.stderr) == [*gass.Pipeline().names(), "total"]
     every = run(*COMPILE, "-O0", "--print-after", "all").stderr
-    assert every.count("gass-mir 1") == len(gass.Pipeline(0).names())
+    assert every.count("gass-mir 2") == len(gass.Pipeline(0).names())
 
 
 @pytest.mark.parametrize(

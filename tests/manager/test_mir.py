@@ -92,7 +92,7 @@ def test_commands_resume_after_every_pass():
 
 
 def test_any_name_and_any_number_read_back():
-    text = f"""gass-mir 1\ntarget sm_86\n
+    text = f"""gass-mir 2\ntarget sm_86\n
 function "k" generic
 function:
   %0:i4096 = copy {1 << 4095:#x}:i4096 {{"my note"=1}}
@@ -140,7 +140,7 @@ def test_the_documented_example_runs():
 @pytest.mark.parametrize(
     ("state", "old", "new", "message"),
     [
-        ("generic", "gass-mir 1", "gass-mir 2", "reads MIR version 1, not 2"),
+        ("generic", "gass-mir 1", "gass-mir 3", "reads MIR versions 1 to 2, not 3"),
         ("generic", "target sm_86", "target sm_12", "expected 'sm_75'"),
         ("generic", "opt=2", "opt=9", "a number from 0 to 3"),
         ("generic", "size=4 align=4", "size=4 align=3", "a power of two"),

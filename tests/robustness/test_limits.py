@@ -22,7 +22,7 @@ def ptx(code, before=""):
 
 
 def mir(code, before=""):
-    return f'gass-mir 1\ntarget sm_86\n{before}\nfunction "k" generic\nL0:\n{code}\nexit\n'
+    return f'gass-mir 2\ntarget sm_86\n{before}\nfunction "k" generic\nL0:\n{code}\nexit\n'
 
 
 def copy(type_, before=""):

@@ -8,7 +8,7 @@ from gass.ir.claims import UNIFORM_GUARD
 from gass.passes.analysis import uniformity
 from gass.passes.analysis.uniformity import Uniformity
 
-HEAD = """gass-mir 1
+HEAD = """gass-mir 2
 target sm_86
 function "k" generic params=0:8
 entry:

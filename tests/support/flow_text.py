@@ -33,7 +33,7 @@ class Flow:
             text = re.sub(pattern, replacement, text)
         text = (_ENTRY if state == "machine" else "entry:\n") + text.replace(";", "\n")
         text = re.sub(r"(?m)^\s*(\w+): ", r"\1:\n", text)
-        header = f'gass-mir 1\ntarget {arch}\nfunction "f" {state} {attributes}\n'
+        header = f'gass-mir 2\ntarget {arch}\nfunction "f" {state} {attributes}\n'
         module = parse_module(header + text)
         (self.function,) = module.functions
         self.context = Context(module)

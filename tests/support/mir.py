@@ -14,7 +14,7 @@ _LOOP_PASSES = [step.run for step in Pipeline(2) if Property.CANONICAL_LOOPS in 
 def after(passes, state, body, arch="sm_90", header=""):
     """The function once `passes` have run on it. `body` starts inside the entry block."""
     module = parse_module(
-        f'gass-mir 1\ntarget {arch}\nfunction "k" {state} {header}\nentry:\n{body}'
+        f'gass-mir 2\ntarget {arch}\nfunction "k" {state} {header}\nentry:\n{body}'
     )
     (function,) = module.functions
     validate(function)

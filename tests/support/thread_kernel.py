@@ -3,7 +3,7 @@
 
 def thread_kernel(body, variables=""):
     """A kernel `k` in which each thread has `%t` and `%out`, and stores `%r` at `%out[%t]`."""
-    return f"""gass-mir 1
+    return f"""gass-mir 2
 target sm_86
 {variables}
 function "k" generic params=0:8

@@ -21,6 +21,7 @@ from gass.ir.function import (
     Symbol,
     Variable,
 )
+from gass.ir.text.migration import OLDEST_VERSION, migrate
 from gass.ir.text.printer import (
     CONTROL_FIELDS,
     FORMAT_VERSION,
@@ -29,7 +30,8 @@ from gass.ir.text.printer import (
     HISTORY_FLAGS,
     VARIABLE_FLAGS,
 )
-from gass.isa.instruction import MAX_STALL, NO_NOTES, SCOREBOARDS, Control, Instr
+from gass.isa.attributes import NO_NOTES, Notes, attribute_error
+from gass.isa.instruction import MAX_STALL, SCOREBOARDS, Control, Instr
 from gass.isa.operands import (
     CONSTANT_NAMES,
     FILE_SIZES,
@@ -137,8 +139,9 @@ def parse_module(text: str, places: dict[object, int] | None = None) -> Module:
     if len(lines) < 2 or lines[0].tokens[:-1] != ["gass", "-", "mir"]:
         raise CompileError(f"MIR text starts with 'gass-mir {FORMAT_VERSION}' and a 'target' line")
     lines[0].at = 3
-    if (version := lines[0].number_()) != FORMAT_VERSION:
-        lines[0].fail(f"this gass reads MIR version {FORMAT_VERSION}, not {version}")
+    if not OLDEST_VERSION <= (version := lines[0].number_()) <= FORMAT_VERSION:
+        known = f"{OLDEST_VERSION} to {FORMAT_VERSION}"
+        lines[0].fail(f"this gass reads MIR versions {known}, not {version}")
     lines[1].expect("target")
     module = Module(TARGETS[lines[1].expect(*TARGETS)])
     lines[1].finish()
@@ -153,10 +156,11 @@ def parse_module(text: str, places: dict[object, int] | None = None) -> Module:
             line.fail(f"the variable {variable.name!r} is defined twice", back=line.at - 1)
     named: dict[str, Function] = {}
     for start, end in pairwise(starts):
-        parser = _FunctionParser(lines[start], {} if places is None else places)
+        parser = _FunctionParser(lines[start], version, {} if places is None else places)
         if named.setdefault(parser.function.name, parser.function) is not parser.function:
             parser.header.fail("another function has this name", back=parser.header.at - 1)
         module.functions.append(parser.parse(lines[start + 1 : end]))
+    migrate(module, version)
     return module
 
 
@@ -220,8 +224,8 @@ def _pointer(line: _Line) -> tuple[int, str, int]:
 
 
 class _FunctionParser:
-    def __init__(self, line: _Line, places: dict[object, int]) -> None:
-        self.header, self.places = line, places
+    def __init__(self, line: _Line, version: int, places: dict[object, int]) -> None:
+        self.header, self.version, self.places = line, version, places
         line.expect("function")
         self.function = Function(line.string(), cast(State, line.expect(*get_args(State))))
         places[self.function] = line.number
@@ -292,19 +296,25 @@ class _FunctionParser:
         has_sources = line.peek() not in ("", "keep", "{", "<") or line.peek() in self.blocks
         srcs = self._operands(line) if has_sources else []
         keep = self._operands(line) if line.accept("keep") else []
-        notes: dict[str, int | str] = {}
-        if line.accept("{"):
-            while not line.accept("}"):
-                key = line.string() if line.peek().startswith('"') else line.take()
-                line.expect("=")
-                notes[key] = line.string() if line.peek().startswith('"') else line.number_()
+        notes = self._notes(line) if line.accept("{") else NO_NOTES
         control = Control() if line.accept("<") else None
         while control is not None and not line.accept(">"):
             key = line.key(*CONTROL_FIELDS)
             value = line.bounded(0, _CONTROL_LIMITS[key])
             setattr(control, key, bool(value) if key == "yields" else value)
         line.finish()
-        return Instr(op, tuple(mods), defs, srcs, guard, keep, notes or NO_NOTES, control)
+        return Instr(op, tuple(mods), defs, srcs, guard, keep, notes, control)
+
+    def _notes(self, line: _Line) -> Notes:
+        """An earlier version's are left for the validator, which sees them after migration."""
+        notes: dict[str, int | str] = {}
+        while not line.accept("}"):
+            key = line.string() if line.peek().startswith('"') else line.take()
+            line.expect("=")
+            notes[key] = line.string() if line.peek().startswith('"') else line.number_()
+            if self.version == FORMAT_VERSION and (problem := attribute_error(key, notes[key])):
+                line.fail(problem)
+        return notes or NO_NOTES
 
     def _operands(self, line: _Line) -> list[Operand]:
         operands = [self._operand(line)]

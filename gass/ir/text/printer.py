@@ -9,7 +9,7 @@ from gass.ir.function import Function, History, Module, Symbol, Undefined, Varia
 from gass.isa.instruction import Control, Instr
 from gass.isa.operands import Const, Imm, Label, Name, Operand, Reg
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 
 FUNCTION_NUMBERS: Final = (
     "min_blocks",

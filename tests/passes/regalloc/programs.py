@@ -27,7 +27,7 @@ def context_for(arch="sm_90", cap=None):
 
 def parsed(body, attributes=""):
     """A function from the text of its blocks. Every instruction but a copy becomes `real`."""
-    header = f'gass-mir 1\ntarget sm_90\nfunction "test" machine {attributes}\n'
+    header = f'gass-mir 2\ntarget sm_90\nfunction "test" machine {attributes}\n'
     (function,) = parse_module(header + body).functions
     for instr in function.instrs():
         if instr.op.isupper() and instr.op not in ("MOV", "LDC"):
