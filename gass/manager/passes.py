@@ -48,6 +48,8 @@ class Pass:
     requires: tuple[Property, ...] = ()
     establishes: tuple[Property, ...] = ()
     invalidates: tuple[Property, ...] = ()
+    keeps_analyses: bool = False
+    """Whether cached analyses are still right afterwards: it drops them itself when it edits."""
     whole_module: bool = False
     """Whether it looks beyond the function that it is given."""
     plugin: str = ""

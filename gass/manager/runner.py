@@ -27,6 +27,8 @@ Observer = Callable[[Pass, Program, float], None]
 
 def run_passes(program: Program, steps: Sequence[Pass], observer: Observer | None = None) -> None:
     program.check(steps)
+    for function in program.module.functions:
+        function.invalidate()  # the caller may have edited it
     for step in steps:
         started, had = perf_counter(), program.properties
         program.record(step)
@@ -38,7 +40,7 @@ def run_passes(program: Program, steps: Sequence[Pass], observer: Observer | Non
                 with program.located(function):
                     if Property.CANONICAL_LOOPS in step.requires:
                         _provide_loops(step, function, program, had)
-                    _run_on_function(step, function, program)
+                    (_run_plugin if step.plugin else _run_own)(step, function, program)
         if step.plugin and step.plugin not in program.suspects:
             program.suspects.append(step.plugin)
         if observer:
@@ -63,15 +65,21 @@ def _provide_loops(step: Pass, function: Function, program: Program, had: Proper
             canonicalise_loops(function)
 
 
-def _run_on_function(step: Pass, function: Function, program: Program) -> None:
-    if not step.plugin:
-        with blaming_gass(program, f"pass {step.name}"):
+def _run_own(step: Pass, function: Function, program: Program) -> None:
+    with blaming_gass(program, f"pass {step.name}"):
+        with function.analyses.caching():
             step.run(function, program.context)
-            if checking():
-                validate(function)
-                if Property.CANONICAL_LOOPS in program.properties:
-                    validate_loops(function)
-        return
+        if not step.keeps_analyses:
+            function.invalidate()
+        if checking():
+            validate(function)
+            if Property.CANONICAL_LOOPS in program.properties:
+                validate_loops(function)
+
+
+def _run_plugin(step: Pass, function: Function, program: Program) -> None:
+    """Nothing is cached meanwhile, so a plug-in may edit and ask again without a word."""
+    function.invalidate()
     with _blaming_plugin(step, "failed"):
         if isinstance(step.run(function, program.context), Function | list):
             raise InternalError("it must change the function in place, and return nothing")
