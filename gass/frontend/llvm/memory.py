@@ -317,7 +317,7 @@ def _block_operation(scope: Scope, call: Statement) -> Parts:
 
 def _masked_lanes(
     scope: Scope, pointer: Value, mask: Value, lane: Type, align: int
-) -> Iterator[tuple[Operand, Operand, dict[str, int | str]]]:
+) -> Iterator[tuple[Operand, Operand, Notes]]:
     if is_integer(lane.kind) and bit_width(lane.kind) % 8:
         raise CompileError(f"a masked access of {lane.kind} is not supported")
     base = scope.scalar(pointer)

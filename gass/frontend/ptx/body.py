@@ -228,8 +228,7 @@ class _Body:
                 self._access_call_parameter(statement, targets, terms)
                 return
             name = _OWN_PARAMETER.sub(".local", name) if self._is_own(place, name) else name
-        arguments = [self._argument(term) for term in terms]
-        use = Use(self.e, name, arguments, len(targets), self.shared.fmad)
+        use = Use(self.e, name, [*map(self._argument, terms)], len(targets), self.shared.fmad)
         if use.opcode in READS_CARRY:
             use.carry = self.registers.read(CARRY)
         if isinstance(guard, Imm):

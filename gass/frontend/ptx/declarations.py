@@ -155,8 +155,9 @@ class Declarations:
 
     def _make(self, type_: _Type, extents: list[int], name: str) -> Term:
         if type_.space == "reg":
-            lanes: list[Term] = [Register(type_.kind) for _ in range(type_.lanes)]
-            return lanes if len(lanes) > 1 else lanes[0]
+            if type_.lanes == 1:
+                return Register(type_.kind)
+            return [Register(type_.kind) for _ in range(type_.lanes)]
         storage = Storage(name, type_.space, type_.kind, linkage=type_.linkage)
         element = type_.lanes * storage.scalar_bytes
         storage.size, storage.align = element * math.prod(extents), max(type_.align, element)

@@ -20,9 +20,9 @@ _COMMENT = re.compile(
 )
 _LONG_NUMBER = re.compile(rf"(?<![0-9a-fA-F])[0-9a-fA-F]{{{DIGITS + 1}}}")
 _TOKEN = re.compile(
-    r"""\s*(
-          [A-Za-z_$%][\w$]*(?:\.\w+(?:::\w+)*)*       # a name, or an opcode with its modifiers
-        | [,;\[\]{}()]
+    r"""\s*+(
+          [,;\[\]{}()]
+        | [A-Za-z_$%][\w$]*+(?:\.\w++(?:::\w++)*+)*+  # a name, or an opcode with its modifiers
         | \.section\s*\.\w+\s*\{[^}]*\}               # debug data
         | 0[xXfFdDbB][0-9A-Fa-f]+U? | (?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?U?
         | \.\w+(?:::\w+)* | "[^"]*" | << | >> | [<>=!]= | && | \|\| | \S)""",
@@ -39,13 +39,19 @@ def is_directive(token: str) -> bool:
     return token[0] == "." and token[1:2].isalpha()
 
 
+def _blanked(match: re.Match[str]) -> str:
+    """A string as it is, or a comment as spaces, so that all else keeps its line and column."""
+    if not (comment := match[1]):
+        return match[0]
+    return re.sub(".", " ", comment) if "\n" in comment else " " * len(comment)
+
+
 class Tokens:
     """A cursor on one source: `at` is the index of the next of its `words`."""
 
     def __init__(self, text: str, source: int = 0) -> None:
         self.source = source
-        self._text = _COMMENT.sub(lambda m: re.sub(".", " ", m[0]) if m[1] else m[0], text)
-        self._text = self._text.rstrip()
+        self._text = _COMMENT.sub(_blanked, text).rstrip()
         self.words: list[str] = [*_TOKEN.findall(self._text), END, END]
         self.at = 0
         if max(map(len, self.words)) > DIGITS:

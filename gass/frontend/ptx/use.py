@@ -69,6 +69,7 @@ class Use:
         self.lowering, self.opcode, mods, self.types = _parsed(name)
         self._mods = list(mods)
         self._unread_types = (1 << len(self.types)) - 1
+        self._kind = ""
         self.arguments = arguments
         self.results = results
         self.fmad = fmad
@@ -129,7 +130,9 @@ class Use:
 
     @property
     def kind(self) -> str:
-        return KINDS[self.type()]
+        """The generic type that holds its last type."""
+        self._kind = self._kind or KINDS[self.type()]
+        return self._kind
 
     @property
     def sign(self) -> str:
@@ -163,8 +166,7 @@ class Use:
 
     def sources(self, count: int) -> list[Operand]:
         self.argument(count - 1)
-        kind = self.kind
-        return [self.value(argument, kind) for argument in self.arguments[:count]]
+        return list(map(self.value, self.arguments, [self.kind] * count))
 
     def vector(self, position: int, kind: str = "") -> list[Operand]:
         """The members of `{a, b}`, or a lone value."""
