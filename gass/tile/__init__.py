@@ -30,7 +30,7 @@ __all__ = [
     "parse",
 ]
 
-_HOMES = {
+_DEFINITIONS = {
     "Builder": "builder.Builder",
     "Kernel": "compiler.Kernel",
     "Options": "lower.context.Options",
@@ -47,9 +47,9 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _DEFINITIONS:
             raise AttributeError(f"module 'gass.tile' has no attribute {name!r}")
-        module, _, member = _HOMES[name].rpartition(".")
+        module, _, member = _DEFINITIONS[name].rpartition(".")
         globals()[name] = getattr(import_module(f"gass.tile.{module}"), member)
         return globals()[name]
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 
+from gass.integers import ceil_div
 from gass.tile.builder import Builder, Tile
 from gass.tile.heuristics import Choice
 from gass.tile.ir import Program
@@ -28,7 +29,7 @@ def _attention(problem: Attention, queries: int, keys: int) -> Program:
     for name in "qkvo":
         build.tensor(name, problem.element, (problem.heads, length, size))
     scale = (size**-0.5 if problem.scale is None else problem.scale) * math.log2(math.e)
-    with build.parallel(problem.heads) as head, build.parallel(-(-length // queries)) as number:
+    with build.parallel(problem.heads) as head, build.parallel(ceil_div(length, queries)) as number:
         causal = problem.causal
         row = (length - (number + 1) * queries).maximum(0) if causal else number * queries
         q = build.load("q", (head, row, 0), (queries, size))

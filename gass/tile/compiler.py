@@ -17,12 +17,11 @@ from gass.tile.ir import Program
 from gass.tile.launcher import Launcher
 from gass.tile.lower.context import Context, Options, Plan
 from gass.tile.lower.passes import PASSES, run_passes
-from gass.tile.lower.room import plan_room
+from gass.tile.lower.shared_layout import lay_out_shared
 from gass.tile.operands import operands_for
 from gass.tile.schedule.find import METHODS
 from gass.tile.schedule.show import describe, timeline
 
-_FIRST_WITH_BF16 = 80
 _WITHOUT_SOLVER = (
     "OR-Tools is not installed and no solved schedule matches, so this is the greedy one: "
     "install gass[solver] for the best\n"
@@ -88,7 +87,7 @@ def compile(program: Program, arch: str = "sm_86", options: Options | None = Non
     with _naming(program):
         for _ in run_passes(lowered, context):
             pass
-        size, limit = plan_room(lowered).size, context.target.max_shared_per_block
+        size, limit = lay_out_shared(lowered).size, context.target.max_shared_per_block
         need(size <= limit, f"its tiles need {size} bytes of shared memory, and {arch} has {limit}")
         emitted = emit(lowered, context.target)
     return Kernel(program.clone(), arch, context.options, emitted, context.plan)
@@ -120,7 +119,7 @@ def _start(program: Program, arch: str, options: Options | None) -> tuple[Progra
         need(not program.attrs, "it is already lowered: compile the plain program")
         check_program(program)
         has_bf16 = any(value.type.element == "bf16" for value in program.body.values())
-        need(not has_bf16 or target.sm >= _FIRST_WITH_BF16, f"{arch} has no bf16")
+        need(not has_bf16 or target.bf16_operations, f"{arch} has no bf16")
     lowered = program.clone()
     lowered.attrs["arch"] = target.name
     return lowered, Context(target, options)

@@ -10,6 +10,7 @@ from typing import Final
 
 import numpy as np
 
+from gass.integers import ceil_div
 from gass.isa.target import Target
 from gass.tile.devices import Device
 from gass.tile.lower.context import Options
@@ -38,7 +39,7 @@ _CACHED_BYTES: Final = 32 << 20
 """The keys and values that the L2 cache can be trusted to keep."""
 _MOST_TRAFFIC: Final = 22
 """Past that, each head of a band streams from memory, as fast as its head size over its queries."""
-_EVEN_ENOUGH: Final = 1.02
+_IMBALANCE_RATIO: Final = 1.02
 _SEARCHED_TILES: Final = 3
 _SEARCHED_BANDS: Final = (4, 16)
 _SEARCHED_RANKS: Final = (1, 2)
@@ -70,14 +71,14 @@ def matmul_choices(m: int, n: int, device: Device) -> list[Choice]:
     speeds = matmul_tiles(device.target)
 
     def count(tile: Shape) -> int:
-        return _cover(m, tile[0]) * _cover(n, tile[1])
+        return ceil_div(m, tile[0]) * ceil_div(n, tile[1])
 
     def waves(tile: Shape) -> int:
-        return _cover(count(tile), device.multiprocessors)
+        return ceil_div(count(tile), device.multiprocessors)
 
     def choice(tile: Shape) -> Choice:
         # No more blocks than it takes to finish in so many waves: the rest would only burn power.
-        blocks = _cover(count(tile), waves(tile)) if device.target.has_wgmma else 0
+        blocks = ceil_div(count(tile), waves(tile)) if device.target.has_wgmma else 0
         return Choice(Options(tile=tile, blocks=blocks))
 
     tiles = sorted(speeds, key=lambda tile: waves(tile) * tile[0] * tile[1] / speeds[tile])
@@ -99,13 +100,13 @@ def attention_choices(
         cached = [band for band in _BANDS if band * length * head_size * 4 <= _CACHED_BYTES]
         streamed = [band for band in _BANDS if band * head_size / block[0] <= _MOST_TRAFFIC]
         for band in max(cached, streamed, key=len):
-            if _imbalance(heads, length, block, band, device.multiprocessors) <= _EVEN_ENOUGH:
+            if _imbalance(heads, length, block, band, device.multiprocessors) <= _IMBALANCE_RATIO:
                 return Choice(Options(blocks=device.multiprocessors, band=band), block)
         return Choice(Options(band=min(8, max(cached, default=2))), block)
 
     sizes = attention_blocks(device.target, head_size)
     if length < 2 * sizes[0][0]:
-        sizes.sort(key=lambda block: _cover(length, block[0]) * block[0])
+        sizes.sort(key=lambda block: ceil_div(length, block[0]) * block[0])
     best, *others = map(choice, sizes)
     if device.target.has_wgmma:
         others.append(best.but(blocks=device.multiprocessors - best.options.blocks))
@@ -115,7 +116,7 @@ def attention_choices(
 
 def _imbalance(heads: int, length: int, block: tuple[int, int], band: int, blocks: int) -> float:
     """The busiest block's steps over the mean, as map-grid shares out causal tiles."""
-    steps = np.array([_cover(end, block[1]) + 1 for end in range(length, 0, -block[0])])
+    steps = np.array([ceil_div(end, block[1]) + 1 for end in range(length, 0, -block[0])])
     tiles = np.concatenate([steps.repeat(min(band, heads - h)) for h in range(0, heads, band)])
     waves = np.pad(tiles, (0, -len(tiles) % (2 * blocks))).reshape(-1, 2, blocks).sum(axis=0)
     return float((waves[0] + waves[1, ::-1]).max() * blocks / tiles.sum())
@@ -123,7 +124,3 @@ def _imbalance(heads: int, length: int, block: tuple[int, int], band: int, block
 
 def _other_schedules(best: Choice, device: Device) -> list[Choice]:
     return [best.but(rank=rank) for rank in _SEARCHED_RANKS if device.target.has_wgmma]
-
-
-def _cover(size: int, piece: int) -> int:
-    return -(-size // piece)

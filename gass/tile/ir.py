@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, Final
 
+TEXT_VERSION: Final = 1
 BYTES: Final = {"f16": 2, "bf16": 2, "f32": 4, "i32": 4, "i1": 1}
 HALVES: Final = ("f16", "bf16")
 FLOATS: Final = (*HALVES, "f32")
@@ -220,6 +221,39 @@ class Program:
         return {op.attrs["tensor"] for op in self.body.walk() if op.name == "store"}
 
     def __str__(self) -> str:
-        from gass.tile.text import format_program  # the text form imports the IR
+        """One operation on each line."""
+        tensors = (f"{t.name}: {Type(t.element, t.shape)}" for t in self.tensors.values())
+        head = f"program {self.name}({', '.join(tensors)}){_format_attrs(self.attrs)} {{"
+        lines = [f"tile {TEXT_VERSION}", head]
+        for name, queue in self.queues.items():
+            lines.append(f"  queue {name} depth {queue.depth}")
+            for part in queue.parts:
+                layout = {key: getattr(part, key) for key in ("transposed", "swizzle", "by_thread")}
+                attrs = _format_attrs({key: value for key, value in layout.items() if value})
+                lines.append(f"    part {Type(part.element, part.shape)}{attrs}")
+        return "\n".join([*lines, *_format_block(self.body, {}, "  "), "}", ""])
 
-        return format_program(self)
+
+def _format_attrs(attrs: Mapping[str, Any]) -> str:
+    pairs = (f"{k}={str(v).lower() if isinstance(v, bool) else v}" for k, v in attrs.items())
+    return f" [{', '.join(pairs)}]" if attrs else ""
+
+
+def _format_block(block: Block, names: dict[Value, str], indent: str) -> Iterator[str]:
+    def declare(values: list[Value]) -> str:
+        return ", ".join(f"{names.setdefault(v, f'%{len(names)}')}: {v.type}" for v in values)
+
+    def mention(values: list[Value]) -> str:
+        return ",".join(f" {names[value]}" for value in values)
+
+    for op in block.ops:
+        results = f"{declare(op.results)} = " if op.results else ""
+        line = f"{indent}{results}{op.name}{mention(op.operands)}{_format_attrs(op.attrs)}"
+        if op.body is None:
+            yield line
+            continue
+        yield line + (f" ({declare(op.body.params)}) {{" if op.body.params else " {")
+        yield from _format_block(op.body, names, indent + "  ")
+        yield indent + "}"
+    if block.yields:
+        yield f"{indent}yield{mention(block.yields)}"

@@ -6,16 +6,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Final
 
+from gass.integers import ceil_div
 from gass.tile.builder import Builder, Tile
 from gass.tile.check import need
 from gass.tile.ir import Program
 
 Fusion = Callable[..., Tile]
 
-_HEADROOM: Final = 8
+_PEAK_LAG_BITS: Final = 8
 """Softmax is the same whatever is subtracted from a row. So the peak may lag by this many powers of
 two, which a half's range has room for, and then the sums seldom need scaling."""
-_HUGE: Final = 2.0**27
+_LARGEST_FUSED_PEAK: Final = 2.0**27
 """A fused `score * factor - peak` keeps the error with which the peak was rounded. Up to here that
 is at most 4, which a half also has room for. Beyond, the factor is rounded up to a power of two, so
 that there is no error. Scores so large differ by 8 or more, so only the highest count anyway."""
@@ -84,11 +85,13 @@ def attention_program(
         build.tensor(name, element, (heads, length, head_size))
     to_log2 = (head_size**-0.5 if scale is None else scale) * math.log2(math.e)
     need(scale is None or 1e-30 <= scale <= 1e30, f"the scale {scale} is not from 1e-30 to 1e30")
-    blocks = -(-length // queries)
+    blocks = ceil_div(length, queries)
 
     def factor(best: Tile) -> Tile:
         """Each user makes its own, so it is no node for the scheduler. LLVM merges them."""
-        return (abs(best) < _HUGE / to_log2).select(to_log2, 2.0 ** math.ceil(math.log2(to_log2)))
+        return (abs(best) < _LARGEST_FUSED_PEAK / to_log2).select(
+            to_log2, 2.0 ** math.ceil(math.log2(to_log2))
+        )
 
     with build.parallel(heads) as head, build.parallel(blocks) as number:
         # Under a causal mask the last rows take longest, so they go first and fill whole blocks.
@@ -101,7 +104,7 @@ def attention_program(
             scores = (build.iota((1, keys)) <= last).select(scores, -math.inf)
             best = scores.row_max(skip_nan=True)  # a NaN reaches the result by its weight
             highest = best * factor(best)
-            new_peak = (highest - peak > _HEADROOM).select(highest, peak)
+            new_peak = (highest - peak > _PEAK_LAG_BITS).select(highest, peak)
             weights = (scores * factor(best) - new_peak).exp2()
             decay = (peak - new_peak).exp2()
             total = total * decay + weights.row_sum()

@@ -9,14 +9,14 @@ from threading import RLock
 from typing import Final
 
 from gass.errors import CompileError, LaunchError
-from gass.tile import autotune_cache, search
+from gass.tile import autotune, autotune_cache
 from gass.tile.compiler import Kernel, compile
 from gass.tile.devices import Device
 from gass.tile.heuristics import Choice
 from gass.tile.lower.context import Options
 from gass.tile.problems import Problem
 
-_KEPT: Final = 256
+_CACHED_KERNELS: Final = 256
 
 _kernels: OrderedDict[Hashable, tuple[Kernel, bool]] = OrderedDict()
 """The latest used, each with whether a search chose it."""
@@ -39,7 +39,7 @@ def kernel_for(
                 choice = replace(problem.choices(device)[0], options=options)
                 kernel = compile(problem.program(choice), device.target.name, options)
             _kernels[key] = kernel, searching
-            if len(_kernels) > _KEPT:
+            if len(_kernels) > _CACHED_KERNELS:
                 _kernels.popitem(last=False)
         _kernels.move_to_end(key)
         return _kernels[key][0]
@@ -63,7 +63,7 @@ def choose(problem: Problem, device: Device, searching: bool = False) -> tuple[C
     if not kernels:
         raise errors[0]
     assert device.gpu is not None
-    times = search.milliseconds(kernels, device.gpu)
+    times = autotune.milliseconds(kernels, device.gpu)
     winner = min(times, key=times.__getitem__)
     autotune_cache.save(problem, device, winner, times[winner])
     return winner, kernels[winner]

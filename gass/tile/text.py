@@ -1,16 +1,25 @@
-"""The text form of tile programs, plain or lowered: one operation on each line."""
+"""Reads the text form of tile programs, plain or lowered, which `str(program)` writes."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 from gass.errors import CompileError, SourceError
 from gass.tile.check import LOWERED, check_op, check_program, check_tensor, check_type, need
-from gass.tile.ir import Block, InQueue, InWarps, Op, Part, Program, Queue, Tensor, Type, Value
-
-VERSION: Final = 1
+from gass.tile.ir import (
+    TEXT_VERSION,
+    Block,
+    InQueue,
+    InWarps,
+    Op,
+    Part,
+    Program,
+    Queue,
+    Tensor,
+    Type,
+    Value,
+)
 
 _ATTRS: Final = r"(?:\[(?P<attrs>[^\]]*)\])?\s*"
 _HEADER: Final = re.compile(rf"program\s+(?P<name>[A-Za-z]\w*)\s*\((?P<tensors>.*)\)\s*{_ATTRS}{{")
@@ -26,44 +35,6 @@ _TYPE: Final = re.compile(
 _WORDS: Final = {"true": True, "false": False}
 _NAMING: Final = ("tensor", "queue")
 _MAX_NESTING: Final = 32
-
-
-def format_program(program: Program) -> str:
-    tensors = (f"{t.name}: {Type(t.element, t.shape)}" for t in program.tensors.values())
-    head = f"program {program.name}({', '.join(tensors)}){_format_attrs(program.attrs)} {{"
-    lines = [f"tile {VERSION}", head]
-    for name, queue in program.queues.items():
-        lines.append(f"  queue {name} depth {queue.depth}")
-        for part in queue.parts:
-            layout = {key: getattr(part, key) for key in ("transposed", "swizzle", "by_thread")}
-            attrs = _format_attrs({key: value for key, value in layout.items() if value})
-            lines.append(f"    part {Type(part.element, part.shape)}{attrs}")
-    return "\n".join([*lines, *_format_block(program.body, {}, "  "), "}", ""])
-
-
-def _format_attrs(attrs: Mapping[str, Any]) -> str:
-    pairs = (f"{k}={str(v).lower() if isinstance(v, bool) else v}" for k, v in attrs.items())
-    return f" [{', '.join(pairs)}]" if attrs else ""
-
-
-def _format_block(block: Block, names: dict[Value, str], indent: str) -> Iterator[str]:
-    def declare(values: list[Value]) -> str:
-        return ", ".join(f"{names.setdefault(v, f'%{len(names)}')}: {v.type}" for v in values)
-
-    def mention(values: list[Value]) -> str:
-        return ",".join(f" {names[value]}" for value in values)
-
-    for op in block.ops:
-        results = f"{declare(op.results)} = " if op.results else ""
-        line = f"{indent}{results}{op.name}{mention(op.operands)}{_format_attrs(op.attrs)}"
-        if op.body is None:
-            yield line
-            continue
-        yield line + (f" ({declare(op.body.params)}) {{" if op.body.params else " {")
-        yield from _format_block(op.body, names, indent + "  ")
-        yield indent + "}"
-    if block.yields:
-        yield f"{indent}yield{mention(block.yields)}"
 
 
 def parse(text: str) -> Program:
@@ -89,8 +60,13 @@ class _Parser:
 
     def program(self) -> Program:
         first = self._next().split()
-        need(len(first) == 2 and first[0] == "tile", f"a tile program starts with `tile {VERSION}`")
-        need(first[1] == str(VERSION), f"this gass reads version {VERSION}, not {first[1]}")
+        need(
+            len(first) == 2 and first[0] == "tile",
+            f"a tile program starts with `tile {TEXT_VERSION}`",
+        )
+        need(
+            first[1] == str(TEXT_VERSION), f"this gass reads version {TEXT_VERSION}, not {first[1]}"
+        )
         head = _match(_HEADER, self._next(), "`program name(tensors) {`")
         self._program = program = Program(head["name"], attrs=_attrs(head["attrs"]))
         for name, kind in _declarations(head["tensors"]):

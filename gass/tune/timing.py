@@ -28,8 +28,8 @@ class Timer:
         workers.call("milliseconds", [original], 1)
         self._seconds = monotonic() - started
 
-    def screen(self, holder: bytes, cubins: Sequence[bytes]) -> Callable[[], list[float | None]]:
-        """Begin to time a batch, for each one's speed over `holder`'s, or None if it faults."""
+    def screen(self, incumbent: bytes, cubins: Sequence[bytes]) -> Callable[[], list[float | None]]:
+        """Begin to time a batch, for each one's speed over `incumbent`'s, or None if it faults."""
 
         def finish() -> list[float | None]:
             try:
@@ -37,18 +37,18 @@ class Timer:
             except LaunchError:
                 if len(cubins) == 1:
                     return [None]
-                return [self.screen(holder, [cubin])()[0] for cubin in cubins]
+                return [self.screen(incumbent, [cubin])()[0] for cubin in cubins]
             return [median(a / b for a, b in zip(base, own)) for own in others]
 
-        times = self._start([holder, *cubins], _SCREENING_ROUNDS)
+        times = self._start([incumbent, *cubins], _SCREENING_ROUNDS)
         return finish
 
-    def duel(self, holder: bytes, rival: bytes, rounds: int, doubt: float) -> float | None:
-        """The rival's speed, if luck alone would win it so many rounds with a chance under `doubt`.
+    def duel(self, incumbent: bytes, challenger: bytes, rounds: int, doubt: float) -> float | None:
+        """The challenger's speed, if a sign test finds it faster at the significance `doubt`.
 
         Each is loaded twice and they run as A B B A, so that neither gains by its turn or place.
         """
-        times = self._start([holder, rival, rival, holder], rounds)()
+        times = self._start([incumbent, challenger, challenger, incumbent], rounds)()
         speeds: list[float] = [(a + d) / (b + c) for a, b, c, d in zip(*times)]
         wins = sum(speed > 1 for speed in speeds)
         luck = sum(comb(rounds, k) for k in range(wins, rounds + 1)) / 2**rounds

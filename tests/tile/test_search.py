@@ -8,7 +8,7 @@ import pytest
 
 from gass.errors import InternalError
 from gass.isa.target import TARGETS
-from gass.tile import autotune_cache, search, selection
+from gass.tile import autotune, autotune_cache, selection
 from gass.tile.devices import choose_device, typical_device
 from gass.tile.heuristics import Choice
 from gass.tile.lower.context import Options
@@ -87,7 +87,7 @@ def test_candidates_must_agree(driver):
         for problem, choice in zip(problems, CHOICES)
     }
     with pytest.raises(InternalError, match="the result differs"):
-        search.milliseconds(kernels, choose_device("sm_90").gpu)
+        autotune.milliseconds(kernels, choose_device("sm_90").gpu)
 
 
 @pytest.mark.parametrize(

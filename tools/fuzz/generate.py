@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Final
 
+from gass.integers import ceil_div
 from tools.fuzz import asynchronous
 from tools.fuzz.accesses import REACH, READ_ONLY, choose_place
 from tools.fuzz.collectives import BALLOT, COLLECTIVES
@@ -123,7 +124,7 @@ class _Generator(Expressions):
         cap = self.pick.choice([None, None, None, None, 16, 20, 24, 32])
         if self.theme == "registers":
             cap = self.pick.choice([16, 16, 16, 17, 18, 20])
-            while sum(-(-self.variables[name].bits // 32) for name in self.crowd) < cap - 2:
+            while sum(ceil_div(self.variables[name].bits, 32) for name in self.crowd) < cap - 2:
                 self.crowd.append(self.fresh(self.pick.choice(self.palette)))
         elif self.theme == "predicates":
             self.crowd = [self.fresh(I1) for _ in range(self.pick.randint(7, 10))]

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 
 import gass
+from gass.integers import ceil_div
 
 MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
 _WAIT = "{ .reg .pred p; L: mbarrier.try_wait.parity.shared::cta.b64 p, [$0], $1; @!p bra L; }"
@@ -284,7 +285,7 @@ def run_matmul(cubin, shared_bytes, shape, consumers=2, width=256, device="sim")
     a, b = (random.standard_normal((rows, depth)).astype(np.float16) for rows in (m, n))
     c, rows = np.zeros((m, n), np.float16), 64 * consumers
     maps = [gass.TensorMap(x, (box, 64), 128) for x, box in ((a, rows), (b, width), (c, 64))]
-    grid, args = (-(-n // width), -(-m // rows)), [*maps, -(-depth // 64)]
+    grid, args = (ceil_div(n, width), ceil_div(m, rows)), [*maps, ceil_div(depth, 64)]
     gass.launch(cubin, "k", grid, 2 * rows + 128, args, shared_bytes, device)
     np.testing.assert_allclose(c, a.astype(float) @ b.astype(float).T, rtol=2e-3, atol=1e-2)
 
@@ -397,6 +398,6 @@ def run_attention(cubin, shared_bytes, rows, steps, device="sim"):
     q, k, v = (random.standard_normal((n, 128)).astype(np.float16) for n in lengths)
     out = np.zeros_like(q)
     maps = [gass.TensorMap(x, (64 if x is out else 128, 64), 128) for x in (q, k, v, out)]
-    gass.launch(cubin, "k", -(-rows // 128), 384, [*maps, steps], shared_bytes, device)
+    gass.launch(cubin, "k", ceil_div(rows, 128), 384, [*maps, steps], shared_bytes, device)
     weights = np.exp2(q.astype(float) @ k.astype(float).T / 8)
     np.testing.assert_allclose(out, weights @ v / weights.sum(1, keepdims=True), atol=2e-3)

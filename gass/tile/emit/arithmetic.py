@@ -17,7 +17,7 @@ from gass.tile.registers import column_offsets, is_packed, registers_of, row_off
 
 Grid = list[list[Reg]]
 _FIRST_WITH_PAIRS: Final = 80
-_CHAINS: Final = 4
+_REDUCTION_CHAINS: Final = 4
 """A row is folded in several chains, so that no step waits for the one before it."""
 
 
@@ -114,7 +114,13 @@ def reduction(role: Role, op: Op) -> None:
     fold = (_FLOAT if tile.type.element == "f32" else _INTEGER)[REDUCTIONS.get(op.name, "add")]
     across = op.name == "gather" or (tile.type.shape[1] > 1 and "shares" not in op.attrs)
     for row in elements(role, tile, tile.type):
-        total = reduce(fold, (reduce(fold, row[n::_CHAINS]) for n in range(min(_CHAINS, len(row)))))
+        total = reduce(
+            fold,
+            (
+                reduce(fold, row[n::_REDUCTION_CHAINS])
+                for n in range(min(_REDUCTION_CHAINS, len(row)))
+            ),
+        )
         for distance in (1, 2) if across else ():
             text = f"shfl.sync.bfly.b32 $0, $1, {distance}, 31, -1;"
             total = fold(total, *role.code.asm(text, total, gives=[total.type]))

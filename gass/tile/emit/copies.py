@@ -10,7 +10,7 @@ from gass.tile.emit.role import Role
 from gass.tile.emit.tensors import Window
 from gass.tile.ir import Op
 
-_TALLEST_BOX: Final = 256
+_MOST_BOX_ROWS: Final = 256
 _BATCH_REGISTERS: Final = 16
 """What the loads that are in flight together may hold."""
 _BATCH_COPIES: Final = 16
@@ -30,7 +30,7 @@ def copy_by_tma(role: Role, op: Op, barrier: Reg) -> None:
     part, base = role.program.part(op.operands[0]), role.one(op.operands[0])
     tensor, (lines, columns) = role.program.tensors[op.attrs["tensor"]], part.shape
     width, rank = panel_width(part), len(tensor.shape)
-    height = next(h for h in range(min(lines, _TALLEST_BOX), 0, -16) if lines % h == 0)
+    height = next(h for h in range(min(lines, _MOST_BOX_ROWS), 0, -16) if lines % h == 0)
     tensor_map = role.function.tensor_map(tensor, height, width // HALF, part.swizzle)
     text = (
         f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"

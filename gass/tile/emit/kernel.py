@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
 
-from gass.isa.target import Target
+from gass.isa.target import WARP_SIZE, Target
 from gass.tile.emit import arithmetic, queues, tensors
 from gass.tile.emit.code import Reg
 from gass.tile.emit.matmuls import matmul
 from gass.tile.emit.output import staged_store
-from gass.tile.emit.role import WARP, Function, MapSpec, Role
+from gass.tile.emit.role import Function, MapSpec, Role
 from gass.tile.ir import Block, Op, Program, Value
-from gass.tile.lower.facts import find_facts, trips
-from gass.tile.lower.room import ALIGNMENT, plan_room
+from gass.tile.lower.ranges import find_ranges, trips
+from gass.tile.lower.shared_layout import ALIGNMENT, lay_out_shared
 from gass.tile.lower.warps import GROUP_WARPS
 from gass.tile.pointwise import ELEMENTWISE, REDUCTIONS
 from gass.tile.registers import is_packed, registers_of
@@ -33,13 +33,13 @@ class Emitted:
 
 
 def emit(program: Program, target: Target) -> Emitted:
-    function = Function(program, target, plan_room(program), find_facts(program))
+    function = Function(program, target, lay_out_shared(program), find_ranges(program))
     code, roles = function.code, [op for op in program.body.ops if op.name == "role"]
     roles = roles or [
         Op("role", attrs={"first": 0, "warps": program.attrs["warps"]}, body=program.body)
     ]
     thread = code.call("i32", "llvm.nvvm.read.ptx.sreg.tid.x")
-    warp = thread // WARP
+    warp = thread // WARP_SIZE
     if program.attrs["warp_groups"]:
         (warp,) = code.asm("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", warp, gives=["i32"])
         queues.initialise(function, [(op.inside, op.attrs["warps"]) for op in roles], thread)
@@ -47,9 +47,11 @@ def emit(program: Program, target: Target) -> Emitted:
         with code.leaving_when(warp.compare("ult", op.attrs["first"] + op.attrs["warps"])):
             _role(function, op, thread, warp)
     _role(function, roles[-1], thread, warp)
-    threads = WARP * sum(op.attrs["warps"] for op in roles)
+    threads = WARP_SIZE * sum(op.attrs["warps"] for op in roles)
     text = _text(function, threads, roles[0].attrs.get("launched"))
-    return Emitted(text, program.attrs["grid"], threads, function.room.size, tuple(function.maps))
+    return Emitted(
+        text, program.attrs["grid"], threads, function.shared_layout.size, tuple(function.maps)
+    )
 
 
 def _text(function: Function, threads: int, registers: int | None) -> str:
@@ -112,7 +114,7 @@ def _share_out(role: Role, registers: list[Reg], values: list[Value], like: list
 
 def _loop(role: Role, op: Op) -> None:
     (start, stop, *initial), body = op.operands, op.inside
-    carried, runs = _flat(role, initial), trips(op, role.function.facts)[0] > 0
+    carried, runs = _flat(role, initial), trips(op, role.function.ranges)[0] > 0
     with role.code.loop(role.one(start), role.one(stop), op.attrs["step"], carried, runs) as index:
         role.values[body.params[0]] = [index]
         _share_out(role, carried, body.params[1:], initial)
@@ -163,7 +165,7 @@ def _turn(role: Role, op: Op) -> None:
     name, mine = (
         ("bar.sync", group) if op.name == "wait_turn" else ("bar.arrive", (group + 1) % groups)
     )
-    text = f"{name} $0, {2 * GROUP_WARPS * WARP};"
+    text = f"{name} $0, {2 * GROUP_WARPS * WARP_SIZE};"
     if only := op.attrs.get("only"):
         with code.when(group.compare("eq", 0 if only == "first" else groups - 1)):
             code.asm(text, mine + 1)

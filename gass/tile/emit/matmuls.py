@@ -12,9 +12,9 @@ from gass.tile.ir import Op, Part, Value
 from gass.tile.lower.shared import WARP_GROUP_ROWS
 from gass.tile.registers import SQUARE, STRIP, column_offsets, is_packed, row_offsets
 
-_DEPTH: Final = 16
+_MMA_DEPTH: Final = 16
 _FIRST_WITH_FULL_DEPTH: Final = 80
-_WIDEST: Final = 256
+_MOST_WGMMA_COLUMNS: Final = 256
 _SWIZZLE_CODES: Final = {16: 0, 128: 1, 64: 2, 32: 3}
 
 
@@ -61,7 +61,7 @@ def _by_warps(role: Role, op: Op, sums: _Sums) -> None:
         part, base = role.program.part(tile), role.one(tile)
         return load_squares(role, part, base, (first, zero), (more, depth), flip)
 
-    for depth in range(0, a.type.shape[1], _DEPTH):
+    for depth in range(0, a.type.shape[1], _MMA_DEPTH):
         lefts = [
             squares(a, row, line, depth, False) if a.shared else _left_registers(role, a, n, depth)
             for n, line in enumerate(row_offsets(kind)[::2])
@@ -118,12 +118,12 @@ def _by_groups(role: Role, op: Op, sums: _Sums) -> None:
         lefts = _Descriptors(part, role.one(a), row & -WARP_GROUP_ROWS, part.transposed)
         flags = f"{int(lefts.depth_down)}, {flags}"
     code.asm("wgmma.fence.sync.aligned;")
-    for depth in range(0, a.type.shape[1], _DEPTH):
+    for depth in range(0, a.type.shape[1], _MMA_DEPTH):
         adds = int(depth > 0 or total not in role.zeros)
         for strip, line in enumerate(row_offsets(kind)[:: STRIP // SQUARE]):
             left = [lefts.at(line, depth)] if a.shared else _left_registers(role, a, strip, depth)
-            for square in range(0, sums.squares, _WIDEST // SQUARE):
-                count = min(sums.squares - square, _WIDEST // SQUARE)
+            for square in range(0, sums.squares, _MOST_WGMMA_COLUMNS // SQUARE):
+                count = min(sums.squares - square, _MOST_WGMMA_COLUMNS // SQUARE)
                 places = sums.places(strip, square, count)
                 first, types = len(places), f"{kind.element}.{a.type.element}.{a.type.element}"
                 text = (

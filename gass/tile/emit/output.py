@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from gass.isa.target import WARP_SIZE
 from gass.tile.emit.code import Reg
 from gass.tile.emit.copies import coordinates, placeholders
 from gass.tile.emit.panels import HALF, at, offset_in, strips, write_strip
-from gass.tile.emit.role import WARP, Role
+from gass.tile.emit.role import Role
 from gass.tile.emit.tensors import Window, words_of
 from gass.tile.ir import Op, Part
-from gass.tile.lower.room import STAGE_BYTES, stages_per_warp
 from gass.tile.lower.shared import CHUNK, swizzle_for
+from gass.tile.lower.shared_layout import STAGE_BYTES, stages_per_warp
 from gass.tile.registers import STRIP, place_of
 
 
@@ -20,7 +21,9 @@ def staged_store(role: Role, op: Op) -> None:
         Part(kind.element, (STRIP, width // HALF), swizzle=width),
         stages_per_warp(role.program),
     )
-    first = role.warp * (stages * STAGE_BYTES) + role.function.shared(role.function.room.staging)
+    first = role.warp * (stages * STAGE_BYTES) + role.function.shared(
+        role.function.shared_layout.staging
+    )
     words, origin = width // CHUNK, (code.lift(0), code.lift(0))
     pieces = [
         (line, start * CHUNK // HALF, [row[start : start + words] for row in rows])
@@ -57,7 +60,7 @@ def _send_by_lanes(role: Role, op: Op, part: Part, buffer: Reg, line: int, colum
     corner = role.warp_corner(kind, uniform=False)
     window = Window(role, op, kind.shape, corner[0] + own_line, corner[1] + own_byte // HALF)
     role.sync_warp()
-    for lower in range(0, STRIP, WARP // per_line):
+    for lower in range(0, STRIP, WARP_SIZE // per_line):
         address = at(buffer + offset_in(part, own_line, own_byte, lower))
         data = role.code.add("<4 x i32>", f"load <4 x i32>, {address}, align {CHUNK}")
         window.store(line + lower, column, words_of(data, CHUNK))

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from typing import Final
 
+from gass.isa.target import WARP_SIZE
 from gass.tile.emit.code import Reg
 from gass.tile.emit.copies import copy_by_threads, copy_by_tma
 from gass.tile.emit.panels import at, read_tile, strips, write_strip
-from gass.tile.emit.role import WARP, Function, Role
+from gass.tile.emit.role import Function, Role
 from gass.tile.ir import Block, Op, Type, Value
-from gass.tile.lower.room import MBARRIER_BYTES, part_offsets, slot_bytes
+from gass.tile.lower.shared_layout import MBARRIER_BYTES, part_offsets, slot_bytes
 from gass.tile.registers import is_packed, registers_of
 
 _WAIT: Final = (
@@ -26,13 +27,13 @@ def initialise(function: Function, roles: list[tuple[Block, int]], thread: Reg) 
     """A slot is full when its fill is done, and empty when each warp that takes it has freed it."""
     code = function.code
     with code.when(thread.compare("eq", 0)):
-        for name, start in function.room.barriers.items():
+        for name, start in function.shared_layout.barriers.items():
             full = empty = 0
             for block, warps in roles:
                 ops = [op for op in block.walk() if op.attrs.get("queue") == name]
                 empty += warps * any(op.name == "take" for op in ops)
                 for fill in (op for op in ops if op.name == "fill"):
-                    full = 1 if "by" in fill.attrs else warps * WARP
+                    full = 1 if "by" in fill.attrs else warps * WARP_SIZE
             depth = function.program.queues[name].depth
             for number, count in enumerate([full] * depth + [empty] * depth if full else []):
                 address = function.shared(start + number * MBARRIER_BYTES)
@@ -65,7 +66,7 @@ def _advance(role: Role, op: Op) -> None:
 
 
 def _barrier(role: Role, name: str, count: str, empty: bool) -> Reg:
-    first = role.function.room.barriers[name]
+    first = role.function.shared_layout.barriers[name]
     first += empty * role.program.queues[name].depth * MBARRIER_BYTES
     return role.code.counters[name, count, "slot"] * MBARRIER_BYTES + role.function.shared(first)
 
@@ -75,7 +76,9 @@ def _bind_slot(role: Role, op: Op, tiles: list[Value]) -> None:
     queue = role.program.queues[name]
     slot = role.code.counters[name, op.name, "slot"] * slot_bytes(queue)
     for tile, offset in zip(tiles, part_offsets(queue)):
-        role.values[tile] = [slot + role.function.shared(role.function.room.slots[name] + offset)]
+        role.values[tile] = [
+            slot + role.function.shared(role.function.shared_layout.slots[name] + offset)
+        ]
 
 
 def wait_full(role: Role, op: Op) -> None:

@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Final
 
-from gass.isa.target import Target
+from gass.isa.target import WARP_SIZE, Target
 from gass.tile.emit.code import Code, Reg
 from gass.tile.ir import Program, Tensor, Type, Value
-from gass.tile.lower.facts import Fact
-from gass.tile.lower.room import Room
+from gass.tile.lower.ranges import Range
+from gass.tile.lower.shared_layout import SharedLayout
 from gass.tile.registers import STRIP, place_of
-
-WARP: Final = 32
 
 
 @dataclass(frozen=True)
@@ -32,8 +29,8 @@ class Function:
 
     program: Program
     target: Target
-    room: Room
-    facts: dict[Value, Fact]
+    shared_layout: SharedLayout
+    ranges: dict[Value, Range]
     code: Code = field(default_factory=Code)
     maps: dict[MapSpec, str] = field(default_factory=dict)
 
@@ -53,9 +50,9 @@ class Function:
 class Role:
     def __init__(self, function: Function, thread: Reg, warp: Reg, first: int, warps: int) -> None:
         self.function, self.code, self.program = function, function.code, function.program
-        self.warps, self.threads = warps, warps * WARP
-        self.lane = thread % WARP
-        self.thread = self._within(thread - first * WARP, self.threads)
+        self.warps, self.threads = warps, warps * WARP_SIZE
+        self.lane = thread % WARP_SIZE
+        self.thread = self._within(thread - first * WARP_SIZE, self.threads)
         self.warp = self._within(warp - first, warps)
         """The same in all lanes, in a way that the back end can see."""
         self.values: dict[Value, list[Reg]] = {}
@@ -77,7 +74,7 @@ class Role:
     def warp_corner(self, kind: Type, uniform: bool = True) -> tuple[Reg, Reg]:
         """The first row and column of this warp's piece."""
         place, zero = place_of(kind), self.code.lift(0)
-        warp = self.warp if uniform else self.thread // WARP
+        warp = self.warp if uniform else self.thread // WARP_SIZE
         rows, columns = kind.shape
         return (
             warp % place.down * STRIP if rows > 1 else zero,

@@ -26,11 +26,11 @@ class Window:
         at = op.operands[-len(tensor.shape) :]
         self._indices = [role.one(index) for index in at]
         self._indices[-2:] = self._indices[-2] + row, self._indices[-1] + column
-        facts, sizes = role.function.facts, (*(1,) * (len(at) - 2), *shape)
+        ranges, sizes = role.function.ranges, (*(1,) * (len(at) - 2), *shape)
         self._crossed = [
             axis
             for axis, (index, size, limit) in enumerate(zip(at, sizes, tensor.shape))
-            if facts[index].low < 0 or facts[index].high + size > limit
+            if ranges[index].low < 0 or ranges[index].high + size > limit
         ]
         terms = (
             index.convert("sext", "i64") * (prod(tensor.shape[axis + 1 :]) * self._size)

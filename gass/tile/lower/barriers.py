@@ -11,11 +11,11 @@ from typing import Final, NamedTuple
 
 from gass.tile.ir import InQueue, Op, Program, Value
 from gass.tile.lower.context import Context
-from gass.tile.lower.facts import find_facts
 from gass.tile.lower.flow import Flow, Point
+from gass.tile.lower.ranges import find_ranges
 from gass.tile.lower.rewriting import roles_of, users
 
-_MOST_RUNNING: Final = 7
+_MOST_PENDING_WGMMAS: Final = 7
 
 
 def place_barriers(program: Program, _: Context) -> None:
@@ -47,7 +47,7 @@ class _Slots(NamedTuple):
 
 class _Copies(Flow[_Slots]):
     def __init__(self, program: Program) -> None:
-        super().__init__(find_facts(program))
+        super().__init__(find_ranges(program))
         self._queues = program.queues
 
     def step(self, op: Op, states: set[_Slots]) -> set[_Slots]:
@@ -118,7 +118,7 @@ class _Running(NamedTuple):
 
 class _Matmuls(Flow[_Running]):
     def __init__(self, program: Program) -> None:
-        super().__init__(find_facts(program))
+        super().__init__(find_ranges(program))
         self._users = users(program.body)
         self._becomes = {
             value: param
@@ -159,8 +159,8 @@ class _Matmuls(Flow[_Running]):
             )
         if self._only_added_to(op.operands[2]):
             read.discard(op.operands[2])
-        if any(len(state.matmuls) > _MOST_RUNNING for state in states):
-            self.require(op, "wait_matmuls", [_MOST_RUNNING])
+        if any(len(state.matmuls) > _MOST_PENDING_WGMMAS for state in states):
+            self.require(op, "wait_matmuls", [_MOST_PENDING_WGMMAS])
         return {_start(state, op) for state in self._finish(op, states, read)}
 
     def bind(

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from gass.tile.check import need
 from gass.tile.ir import INDEX, Block, Op, Program, Type, Value
 from gass.tile.lower.context import Context
-from gass.tile.lower.facts import find_facts
+from gass.tile.lower.ranges import find_ranges
 from gass.tile.lower.rewriting import Writer, remove_dead
 from gass.tile.pointwise import REDUCTIONS
 
@@ -49,7 +49,7 @@ def tile_blocks(program: Program, context: Context) -> None:
 class _Cutter:
     def __init__(self, program: Program, depth: int, writer: Writer) -> None:
         self._program, self._depth, self._writer = program, depth, writer
-        self._makers, self._facts = program.body.makers(), find_facts(program)
+        self._makers, self._ranges = program.body.makers(), find_ranges(program)
         self._windows: dict[tuple[Value, tuple[_Span, ...]], Value] = {}
 
     def store(self, op: Op, spans: tuple[_Span, ...]) -> None:
@@ -67,13 +67,13 @@ class _Cutter:
         self._writer.do("store", window, *self._moved(at, spans), **op.attrs)
 
     def _reaches_edge(self, access: Op, axis: int, size: int) -> bool:
-        start = self._facts[access.operands[axis - 2]].low
+        start = self._ranges[access.operands[axis - 2]].low
         return start + size >= self._program.tensors[access.attrs["tensor"]].shape[axis - 2]
 
     def _moved(self, at: list[Value], spans: tuple[_Span | None, ...]) -> list[Value]:
         moved = list(at)
         for axis, span in zip((-2, -1), spans):
-            if span and self._facts[at[axis]].constant == 0:
+            if span and self._ranges[at[axis]].constant == 0:
                 moved[axis] = span.start
             elif span:
                 moved[axis] = self._writer.pointwise("add", at[axis], span.start)

@@ -1,4 +1,4 @@
-"""What every lowering pass is given: the target, the user's choices, and room for its findings."""
+"""What every lowering pass is given: the target, the user's choices, and the loop's schedule."""
 
 from __future__ import annotations
 

@@ -11,26 +11,25 @@ from typing import Final
 
 from gass.tile.ir import BYTES, HALVES, Op, Program, Value
 from gass.tile.lower.context import Context
-from gass.tile.lower.facts import Fact, find_facts
+from gass.tile.lower.ranges import Range, find_ranges
 from gass.tile.lower.rewriting import roles_of
-from gass.tile.lower.room import spare_shared, staging_bytes
 from gass.tile.lower.shared import CHUNK
+from gass.tile.lower.shared_layout import spare_shared, staging_bytes
 
 _NARROWEST_ASYNC: Final = 4
-_FIRST_WITH_ASYNC: Final = 80
 
 
-def _alignment(op: Op, program: Program, facts: dict[Value, Fact]) -> int:
+def _alignment(op: Op, program: Program, ranges: dict[Value, Range]) -> int:
     tensor = program.tensors[op.attrs["tensor"]]
-    return gcd(CHUNK, tensor.row_bytes, facts[op.operands[-1]].divisor * BYTES[tensor.element])
+    return gcd(CHUNK, tensor.row_bytes, ranges[op.operands[-1]].divisor * BYTES[tensor.element])
 
 
 def vectorise_copies(program: Program, _: Context) -> None:
     """Say how many bytes of a row each access may move at once."""
-    facts = find_facts(program)
+    ranges = find_ranges(program)
     for op in program.body.walk():
         if op.name in ("copy", "load", "store"):
-            op.attrs["width"] = _alignment(op, program, facts)
+            op.attrs["width"] = _alignment(op, program, ranges)
 
 
 def async_copies(program: Program, context: Context) -> None:
@@ -42,7 +41,7 @@ def async_copies(program: Program, context: Context) -> None:
         if program.attrs["warp_groups"]:
             if width == CHUNK:
                 fill.attrs["by"] = "tma"
-        elif width >= _NARROWEST_ASYNC and context.target.sm >= _FIRST_WITH_ASYNC:
+        elif width >= _NARROWEST_ASYNC and context.target.has_cp_async:
             fill.attrs["by"] = "async"
 
 
@@ -52,14 +51,14 @@ def stage_output(program: Program, context: Context) -> None:
     Each warp has its own small buffers, so it needs no barrier, and the TMA empties them while the
     warp goes on to its next tile.
     """
-    facts = find_facts(program)
+    ranges = find_ranges(program)
     if spare_shared(program, context.target) < staging_bytes(program):
         return
     stores = [[op for op in role.walk() if can_stage(op)] for role in roles_of(program)]
     chosen = max(stores, key=len)  # there are buffers for one role's warps
     for op in chosen:
         # The TMA drops what is past the far edges, but faults before the near ones.
-        forwards = all(facts[index].low >= 0 for index in op.operands[1:])
+        forwards = all(ranges[index].low >= 0 for index in op.operands[1:])
         by_tma = program.attrs["warp_groups"] and forwards and context.enabled("async-copies")
         op.attrs["by"] = "tma" if by_tma else "rows"
 

@@ -15,7 +15,7 @@ from typing import Final
 
 from gass.tile.ir import BYTES, HALVES, InWarps, Op, Program, Value
 from gass.tile.lower.rewriting import Writer
-from gass.tile.lower.room import slot_bytes
+from gass.tile.lower.shared_layout import slot_bytes
 from gass.tile.pointwise import POINTWISE, REDUCTIONS
 from gass.tile.schedule.problem import Edge, Graph, Node
 

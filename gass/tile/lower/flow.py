@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar
 
 from gass.tile.ir import Block, Op, Value
-from gass.tile.lower.facts import Fact, trips
+from gass.tile.lower.ranges import Range, trips
 
 State = TypeVar("State", bound=Hashable)
 Point = Op | Block
@@ -19,8 +19,8 @@ _ORDERED = ("fill", "take", "free", "matmul")
 class Flow(ABC, Generic[State]):
     """Finds where waits are needed. A wait, once found, stays, and can only grow stricter."""
 
-    def __init__(self, facts: dict[Value, Fact]) -> None:
-        self._facts = facts
+    def __init__(self, ranges: dict[Value, Range]) -> None:
+        self._ranges = ranges
         self.waits: dict[Point, dict[str, int]] = defaultdict(dict)
         """For each point, the operations to put there, with how much each may leave pending."""
 
@@ -60,7 +60,7 @@ class Flow(ABC, Generic[State]):
             if found <= again:
                 break
             again |= found
-        leaving = found if trips(op, self._facts)[0] else found | entering
+        leaving = found if trips(op, self._ranges)[0] else found | entering
         return self.bind(body, leaving, op.results, params, "exit")
 
     def insert_waits(self, block: Block) -> None:

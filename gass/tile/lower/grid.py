@@ -14,16 +14,16 @@ from math import prod
 from gass.tile.check import need
 from gass.tile.ir import INDEX, Block, Op, Program, Value
 from gass.tile.lower.context import Context
-from gass.tile.lower.facts import find_facts, trips
+from gass.tile.lower.ranges import find_ranges, trips
 from gass.tile.lower.rewriting import Writer, parallel_nest, remove_dead, roles_of
 
 
 def map_grid(program: Program, context: Context) -> None:
-    facts = find_facts(program)
+    ranges = find_ranges(program)
     program.attrs["grid"] = 1
     for block in roles_of(program):
         nest = parallel_nest(block)
-        counts = [trips(loop, facts) for loop in nest]
+        counts = [trips(loop, ranges) for loop in nest]
         need(all(low == high for low, high in counts), "parallel loops need constant bounds")
         if nest:
             _flatten(program, block, nest, [count for count, _ in counts], context)

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from gass.tile.ir import Block, Op, Program, Value
 from gass.tile.lower.context import Context
-from gass.tile.lower.facts import Fact, find_facts
+from gass.tile.lower.ranges import Range, find_ranges
 from gass.tile.lower.rewriting import Writer, remove_dead
 
-_SAFE = 2**28
+_LARGEST_TERM = 2**28
 """Bounds are only trusted for terms this small, since a sum of larger ones might wrap around."""
 
 
@@ -20,7 +20,7 @@ class _UnknownError(Exception):
 
 
 def guard_masks(program: Program, _: Context) -> None:
-    makers, facts = program.body.makers(), find_facts(program)
+    makers, ranges = program.body.makers(), find_ranges(program)
     tests: dict[Op, Value] = {}
 
     def guard(op: Op) -> list[Op]:
@@ -30,7 +30,7 @@ def guard_masks(program: Program, _: Context) -> None:
         usual = if_true.type == op.result.type
         if usual == (if_false.type == op.result.type):  # no side stands out as the filler
             return [op]
-        bounds = _Bounds(makers, facts)
+        bounds = _Bounds(makers, ranges)
         try:
             skip = bounds.always(condition, usual)
         except _UnknownError:
@@ -46,16 +46,16 @@ def guard_masks(program: Program, _: Context) -> None:
         return [*bounds.writer.ops, guarded]
 
     program.body.rewrite(guard)
-    facts = find_facts(program)
+    ranges = find_ranges(program)
     for op, skip in reversed(tests.items()):
-        if facts[skip].constant == 1:
+        if ranges[skip].constant == 1:
             program.body.substitute({op.result: op.operands[1]})
     remove_dead(program.body)
 
 
 class _Bounds:
-    def __init__(self, makers: dict[Value, Op], facts: dict[Value, Fact]) -> None:
-        self._makers, self._facts = makers, facts
+    def __init__(self, makers: dict[Value, Op], ranges: dict[Value, Range]) -> None:
+        self._makers, self._ranges = makers, ranges
         self.writer = Writer()
         self.visited: dict[Op, None] = {}
         """The operations that make the mask, each after its operands."""
@@ -86,7 +86,7 @@ class _Bounds:
 
     def _bound(self, value: Value, upper: int) -> Value | int:
         if not value.type.shape:
-            if max(-self._facts[value].low, self._facts[value].high) > _SAFE:
+            if max(-self._ranges[value].low, self._ranges[value].high) > _LARGEST_TERM:
                 raise _UnknownError
             return value
         op = self._maker(value)

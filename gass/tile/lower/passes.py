@@ -12,14 +12,14 @@ from gass.tile.lower.barriers import place_barriers
 from gass.tile.lower.blocks import tile_blocks
 from gass.tile.lower.context import Context
 from gass.tile.lower.copies import async_copies, stage_output, vectorise_copies
-from gass.tile.lower.early import early_loads
 from gass.tile.lower.grid import map_grid
+from gass.tile.lower.load_hoisting import hoist_loads
 from gass.tile.lower.masks import guard_masks
+from gass.tile.lower.ping_pong import schedule_ping_pong
 from gass.tile.lower.pipelining import pipeline
 from gass.tile.lower.scaling import guard_scaling
 from gass.tile.lower.shared import stage_shared, swizzle
 from gass.tile.lower.sums import defer_sums
-from gass.tile.lower.turns import take_turns
 from gass.tile.lower.unrolling import unroll
 from gass.tile.lower.warps import tile_warps
 
@@ -41,9 +41,9 @@ PASSES: Final = {
     "vectorise-copies": Pass(vectorise_copies),
     "async-copies": Pass(async_copies),
     "tile-warps": Pass(tile_warps, optional=False),
-    "early-loads": Pass(early_loads),
+    "early-loads": Pass(hoist_loads),
     "pipeline": Pass(pipeline),
-    "take-turns": Pass(take_turns),
+    "take-turns": Pass(schedule_ping_pong),
     "unroll": Pass(unroll),
     "stage-output": Pass(stage_output),
     "map-grid": Pass(map_grid, optional=False),

@@ -1,7 +1,7 @@
 """pipeline: schedule the main loop, and give each group of warps its own program.
 
 A role starts as a copy of the whole program, with its own share of the loop. What it does not need
-is then removed. One role, the home, keeps all the work before and after the loop, except copies,
+is then removed. The main role keeps all the work before and after the loop, except copies,
 which go to the role that only copies, if there is one.
 """
 
@@ -11,15 +11,17 @@ from collections import Counter
 from dataclasses import replace
 from typing import Final
 
+from gass.integers import round_up
+from gass.isa.target import WARP_SIZE
 from gass.tile.ir import Block, Op, Program, Value
 from gass.tile.lower.context import Context, Plan
 from gass.tile.lower.copies import can_stage
 from gass.tile.lower.dependences import LoopBody, build_graph, split_body
 from gass.tile.lower.expansion import expand
-from gass.tile.lower.facts import find_facts, trips
+from gass.tile.lower.ranges import find_ranges, trips
 from gass.tile.lower.rewriting import Writer, has_effect, remove_dead, tile_body
-from gass.tile.lower.room import slot_bytes, spare_shared, staging_bytes
 from gass.tile.lower.scaling import sink_guards
+from gass.tile.lower.shared_layout import slot_bytes, spare_shared, staging_bytes
 from gass.tile.lower.streams import order_streams, receive, send
 from gass.tile.lower.warps import GROUP_WARPS
 from gass.tile.schedule.find import find_schedule
@@ -29,7 +31,6 @@ from gass.tile.schedule.solution import DoesNotFit, SolverMissing
 
 _COPIER_REGISTERS: Final = (40, 24)
 """What a role that only copies is given: the first that leaves the others enough."""
-_WARP_SIZE: Final = 32
 
 
 def main_loop(program: Program) -> Op | None:
@@ -82,23 +83,23 @@ def _solve(program: Program, body: LoopBody, context: Context) -> tuple[Plan, in
 
 def apply_schedule(program: Program, body: LoopBody, schedule: Schedule, machine: Machine) -> None:
     loop, block = body.loop, tile_body(program)
-    counts = trips(loop, find_facts(program))
+    counts = trips(loop, find_ranges(program))
     streams = order_streams(program, body, schedule)
     writers = {role: Writer() for role in sorted(streams.events)}
     results = {role: expand(body, streams, role, counts, writers[role]) for role in writers}
     shares = {role: [op for event in streams.events[role] for op in event.ops] for role in writers}
     copiers = [role for role, ops in shares.items() if not _computes(Block([], ops))]
-    home = max(
+    main = max(
         writers, key=lambda role: (role not in copiers, sum(v.type.size for v in results[role]))
     )
-    home = next((schedule.groups[node] for node in body.buffer_nodes()), home)
+    main = next((schedule.groups[node] for node in body.buffer_nodes()), main)
     needed = {value for op in block.ops for value in op.inputs()}
-    for role in writers.keys() - {home}:
+    for role in writers.keys() - {main}:
         for result in (value for value in results[role] if value in needed):
             queue, fill = send(program, results[role][result])
             writers[role].ops.append(fill)
-            results[home][result] = Value(result.type)
-            writers[home].ops += receive(program, queue, results[home][result])
+            results[main][result] = Value(result.type)
+            writers[main].ops += receive(program, queue, results[main][result])
 
     position, before = block.ops.index(loop), list(block.ops)
     copies = {op for op in before if op.name == "fill" and op.inside.ops[0].name == "copy"}
@@ -106,7 +107,7 @@ def apply_schedule(program: Program, body: LoopBody, schedule: Schedule, machine
     for role, writer in writers.items():
         block.ops = [*before[:position], *writer.ops, *before[position + 1 :]]
         own = set(Block([], writer.ops).walk())
-        if role == home:
+        if role == main:
             own |= set(program.body.walk()) - (copies if copiers else set())
         elif role == min(copiers, default=None):
             own |= copies
@@ -162,14 +163,13 @@ def _free_early(block: Block) -> None:
 def _share_registers(roles: list[Op], wanted: list[int], machine: Machine) -> None:
     """A block starts with an even share for each warp. Copiers then give theirs to the rest."""
     granule, warps = machine.register_granule, [role.attrs["warps"] for role in roles]
-    even = machine.register_file // (_WARP_SIZE * sum(warps)) // granule * granule
+    even = machine.register_file // (WARP_SIZE * sum(warps)) // granule * granule
     if even >= machine.group_registers:
         return
     workers = [n for n, role in enumerate(roles) if _computes(role.inside)]
     for copier in _COPIER_REGISTERS:
         given = [
-            -(-wanted[n] // granule) * granule if n in workers else copier
-            for n in range(len(roles))
+            round_up(wanted[n], granule) if n in workers else copier for n in range(len(roles))
         ]
         spare = even * sum(warps) - sum(map(int.__mul__, given, warps))
         if spare >= 0:

@@ -10,25 +10,25 @@ from typing import Final
 
 from gass.tile.ir import Block, Op, Program, Value
 from gass.tile.lower.context import Context
-from gass.tile.lower.facts import find_facts, trips
+from gass.tile.lower.ranges import find_ranges, trips
 from gass.tile.lower.rewriting import Writer, is_parallel
 
-_SHORT: Final = 2
+_SHORT_TRIPS: Final = 2
 _FACTOR: Final = 2
 
 
 def unroll(program: Program, _: Context) -> None:
-    facts = find_facts(program)
+    ranges = find_ranges(program)
     replaced: dict[Value, Value] = {}
 
     def change(op: Op) -> list[Op]:
         if op.name != "loop" or is_parallel(op) or any(inner.body for inner in _computing(op)):
             return [op]
-        count, most = trips(op, facts)
+        count, most = trips(op, ranges)
         small = sum(inner.name == "matmul" for inner in op.inside.ops) == 1
-        if count != most or (count > _SHORT and (program.attrs["warp_groups"] or not small)):
+        if count != most or (count > _SHORT_TRIPS and (program.attrs["warp_groups"] or not small)):
             return [op]
-        writer, straight = Writer(), count if count <= _SHORT else count % _FACTOR
+        writer, straight = Writer(), count if count <= _SHORT_TRIPS else count % _FACTOR
         start, step = op.operands[0], op.attrs["step"]
         carried = _repeat(op, writer, start, op.operands[2:], straight)
         if straight < count:

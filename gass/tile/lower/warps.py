@@ -22,7 +22,7 @@ from gass.tile.pointwise import REDUCTIONS
 WARP_ROWS: Final = 16
 GROUP_WARPS: Final = 4
 _PANEL_COLUMNS: Final = 64
-_LARGE_TILE: Final = 128 * 128
+_LARGE_TILE_ELEMENTS: Final = 128 * 128
 
 
 def tile_warps(program: Program, context: Context) -> None:
@@ -31,16 +31,16 @@ def tile_warps(program: Program, context: Context) -> None:
     warps = program.attrs["warps"] = context.options.warps or _default_warps(tiles, groups)
     need(not groups or warps % GROUP_WARPS == 0, f"{warps} warps are not whole groups of four")
     families = UnionFind(tiles)
-    whole_rows, products = set(), set()
+    whole_rows, matmuls = set(), set()
     for op in program.body.walk():
         for meeting in _meetings(op):
             families.union(*(value for value in meeting if value.in_registers))
         if op.name in REDUCTIONS or (op.name == "matmul" and op.operands[0].in_registers):
             whole_rows.add(op.result)
         if op.name == "matmul":
-            products.add(op.result)
+            matmuls.add(op.result)
     for family in families.to_sets():
-        by_groups = groups and not products.isdisjoint(family)
+        by_groups = groups and not matmuls.isdisjoint(family)
         place = _choose(family, warps, not whole_rows.isdisjoint(family), by_groups)
         for value in family:
             value.type = replace(value.type, place=place)
@@ -60,7 +60,7 @@ def _default_warps(tiles: list[Value], groups: bool) -> int:
     if groups:
         count = rows // WARP_GROUP_ROWS
         return GROUP_WARPS * (3 if count == 3 else 2 if count > 1 or columns > 256 else 1)
-    return 8 if rows * columns >= _LARGE_TILE else 4
+    return 8 if rows * columns >= _LARGE_TILE_ELEMENTS else 4
 
 
 def _choose(family: set[Value], warps: int, whole_rows: bool, by_groups: bool) -> InWarps:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from math import ceil
 
-from gass.tile.schedule.costs import round_up
+from gass.integers import round_up
 from gass.tile.schedule.layout import Loop
 
 
@@ -38,4 +39,4 @@ def least_interval(loop: Loop) -> int:
         issue[groups[node]] += loop.lead(node, groups) + loop.tail(node, groups)
     shares = [1] * loop.layout.producer + [loop.layout.workers]
     streams = max(cycles / share for cycles, share in zip(issue, shares))
-    return round_up(max(resource_bound(loop), recurrence_bound(loop), streams), loop.step)
+    return round_up(max(resource_bound(loop), recurrence_bound(loop), ceil(streams)), loop.step)

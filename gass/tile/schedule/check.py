@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from gass.errors import InternalError
+from gass.integers import ceil_div, round_up
 from gass.isa.target import WARP_SIZE
-from gass.tile.schedule.costs import REPLICA_WARPS, Home, costs_of
+from gass.tile.schedule.costs import REPLICA_WARPS, Storage, costs_of
 from gass.tile.schedule.machines import Machine
 from gass.tile.schedule.problem import Edge, Graph, Schedule
 
@@ -80,7 +81,7 @@ class _Play:
                     ready += source.transfer
                 if self._crosses(edge):
                     ready += self.table.signal
-                whole = source.home is Home.SHARED or self.costs[edge.target].variable
+                whole = source.storage is Storage.SHARED or self.costs[edge.target].variable
                 if whole and not source.variable:
                     ready += self.skew
             if needed < ready:
@@ -120,7 +121,7 @@ class _Play:
         s = self.schedule
         total = self.graph.reserved_shared_bytes + self.machine.barrier_bytes
         for node, (cost, depth) in enumerate(zip(self.costs, s.depths)):
-            if cost.home is Home.SHARED:
+            if cost.storage is Storage.SHARED:
                 readers, rings = self._uses(node), 1
             else:
                 readers = [edge for edge in self._uses(node) if self._passes(edge)]
@@ -145,28 +146,30 @@ class _Play:
         granule = machine.register_granule
         for group, warps in enumerate(self.warps):
             row = 4 * WARP_SIZE * warps
-            needed = machine.scalar_registers + -(-self.graph.reserved_register_bytes // row)
+            needed = machine.scalar_registers + ceil_div(self.graph.reserved_register_bytes, row)
             if len(granted) > 1 and self.kinds[group] == {True}:
                 needed = machine.producer_registers
-            lives = self._lives(Home.REGISTERS, group)
-            needed += self._most_live((born, dead, -(-size // row)) for born, dead, size in lives)
+            lives = self._lives(Storage.REGISTERS, group)
+            needed += self._most_live(
+                (born, dead, ceil_div(size, row)) for born, dead, size in lives
+            )
             if needed > granted[group]:
                 yield f"registers: group {group} needs {needed} and has {granted[group]}"
         most = machine.lone_registers if len(granted) == 1 else machine.group_registers
         if max(granted) > most or (len(granted) > 1 and any(n % granule for n in granted)):
             yield f"registers: threads cannot have {granted}"
-        mean = -(-sum(n * warps for n, warps in zip(granted, self.warps)) // sum(self.warps))
-        threads = -(-sum(self.warps) // REPLICA_WARPS) * REPLICA_WARPS * WARP_SIZE
-        if -(-mean // granule) * granule * threads > machine.register_file:
+        mean = ceil_div(sum(n * warps for n, warps in zip(granted, self.warps)), sum(self.warps))
+        threads = round_up(sum(self.warps), REPLICA_WARPS) * WARP_SIZE
+        if round_up(mean, granule) * threads > machine.register_file:
             yield f"registers: the block cannot be launched with {mean} for each thread"
-        if (live := self._most_live(self._lives(Home.TENSOR, None))) > machine.tensor_bytes:
+        if (live := self._most_live(self._lives(Storage.TENSOR, None))) > machine.tensor_bytes:
             yield f"tensor memory: {live} bytes are more than {machine.tensor_bytes}"
 
-    def _lives(self, home: Home, group: int | None) -> Iterator[tuple[int, int, int]]:
+    def _lives(self, storage: Storage, group: int | None) -> Iterator[tuple[int, int, int]]:
         """When each value enters and leaves a group's storage, or everyone's, and its size."""
         s = self.schedule
         for node, cost in enumerate(self.costs):
-            if cost.home is not home:
+            if cost.storage is not storage:
                 continue
             uses = self._uses(node)
             readers = [edge for edge in uses if group in (None, s.groups[edge.target])]
@@ -205,8 +208,10 @@ class _Play:
         for edge in self.graph.edges:
             if edge.target == node and not self._queued(edge):
                 source = self.costs[edge.source]
-                waits |= source.background or source.home is Home.SHARED or self._crosses(edge)
-                if self._passes(edge) or source.home is Home.TENSOR:
+                waits |= (
+                    source.background or source.storage is Storage.SHARED or self._crosses(edge)
+                )
+                if self._passes(edge) or source.storage is Storage.TENSOR:
                     fetches[edge.source] = source.transfer
         return waits * self.table.wait + sum(fetches.values())
 
@@ -220,7 +225,7 @@ class _Play:
         return self.schedule.groups[edge.source] != self.schedule.groups[edge.target]
 
     def _passes(self, edge: Edge) -> bool:
-        return self._crosses(edge) and self.costs[edge.source].home is Home.REGISTERS
+        return self._crosses(edge) and self.costs[edge.source].storage is Storage.REGISTERS
 
     def _queued(self, edge: Edge) -> bool:
         pair = self.costs[edge.source], self.costs[edge.target]

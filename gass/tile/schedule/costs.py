@@ -9,6 +9,7 @@ from math import ceil
 from typing import Final
 
 from gass.errors import CompileError
+from gass.integers import round_up
 from gass.tile.schedule.machines import Machine
 from gass.tile.schedule.problem import Graph, Node
 
@@ -17,7 +18,7 @@ _TICKS: Final = 128
 """The busiest unit's work is measured in between this many ticks and twice as many."""
 
 
-class Home(enum.Enum):
+class Storage(enum.Enum):
     """Where a node leaves its result."""
 
     NOWHERE = "nowhere"
@@ -38,7 +39,7 @@ class Cost:
     """From its start to its end."""
     background: bool
     variable: bool
-    home: Home
+    storage: Storage
     size: int
     transfer: int
     """How long a group takes to write the result for another, or to read it."""
@@ -67,28 +68,24 @@ def costs_of(graph: Graph, machine: Machine, replicas: int = 1) -> Costs:
     return Costs(nodes, tick, round_up(machine.wait, tick), round_up(machine.signal, tick))
 
 
-def round_up(amount: float, step: int) -> int:
-    return ceil(amount / step) * step
-
-
 def _cost(node: Node, machine: Machine, replicas: int, tick: int) -> Cost:
     kind, amount = node.work[0]
     usage = machine.usages[kind]
     parts = 1 if usage.variable else replicas
-    units = {u: round_up(c, tick) for u, c in _unit_cycles(node, machine, parts).items()}
+    units = {u: round_up(ceil(c), tick) for u, c in _unit_cycles(node, machine, parts).items()}
     drain = max(machine.usages[each].latency for each, _ in node.work)
-    latency = hold = round_up(max(units.values()) + drain, tick)
+    latency = hold = round_up(ceil(max(units.values()) + drain), tick)
     if usage.issue_rate is not None:
-        hold = min(latency, round_up(max(1, amount / parts / usage.issue_rate), tick))
+        hold = min(latency, round_up(max(1, ceil(amount / parts / usage.issue_rate)), tick))
 
-    home, size, transfer = Home.NOWHERE, 0, 0.0
+    storage, size, transfer = Storage.NOWHERE, 0, 0.0
     if node.shared_bytes:
-        home, size = Home.SHARED, node.shared_bytes
+        storage, size = Storage.SHARED, node.shared_bytes
     elif node.register_bytes and kind == "matmul" and machine.tensor_bytes:
-        home, size = Home.TENSOR, node.register_bytes
+        storage, size = Storage.TENSOR, node.register_bytes
         transfer = size / parts / machine.tensor_rate
     elif node.register_bytes:
-        home, size = Home.REGISTERS, node.register_bytes
+        storage, size = Storage.REGISTERS, node.register_bytes
         transfer = size / parts / machine.pass_rate
     return Cost(
         units=tuple(units.items()),
@@ -96,9 +93,9 @@ def _cost(node: Node, machine: Machine, replicas: int, tick: int) -> Cost:
         latency=latency,
         background=usage.issue_rate is not None,
         variable=usage.variable,
-        home=home,
+        storage=storage,
         size=size,
-        transfer=round_up(transfer, tick),
+        transfer=round_up(ceil(transfer), tick),
     )
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
+from gass.integers import ceil_div, round_up
 from gass.tile.schedule.bounds import least_interval, resource_bound
-from gass.tile.schedule.costs import round_up
 from gass.tile.schedule.layout import Loop
 from gass.tile.schedule.problem import Schedule
 from gass.tile.schedule.solution import DoesNotFit
@@ -43,7 +43,7 @@ def greedy(loop: Loop) -> Schedule | None:
         if (starts := _Table(loop, interval).fill()) is not None:
             with suppress(DoesNotFit):
                 return complete(loop, interval, starts, loop.plain_groups)
-        interval += round_up(interval / 128, loop.step)
+        interval += round_up(ceil_div(interval, 128), loop.step)
     return None
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import networkx as nx
 
+from gass.integers import ceil_div, round_up
 from gass.isa.target import WARP_SIZE
-from gass.tile.schedule.costs import REPLICA_WARPS, Home, costs_of, round_up
+from gass.tile.schedule.costs import REPLICA_WARPS, Storage, costs_of
 from gass.tile.schedule.machines import Machine
 from gass.tile.schedule.problem import Edge, Graph, Schedule
 
@@ -61,7 +62,7 @@ class Loop:
     def gathers(self, edge: Edge) -> bool:
         """Whether the target needs what every replica of the source has made."""
         source, target = self.costs[edge.source], self.costs[edge.target]
-        return not source.variable and (source.home is Home.SHARED or target.variable)
+        return not source.variable and (source.storage is Storage.SHARED or target.variable)
 
     def frees_after(self, edge: Edge) -> int:
         """How long after its start the target still needs the source's registers."""
@@ -74,7 +75,7 @@ class Loop:
 
     def passed(self, node: int, groups: Sequence[int]) -> set[int]:
         """The other groups that take a node's result from its registers."""
-        if self.costs[node].home is not Home.REGISTERS:
+        if self.costs[node].storage is not Storage.REGISTERS:
             return set()
         return {groups[edge.target] for edge in self.uses[node]} - {groups[node]}
 
@@ -84,7 +85,7 @@ class Loop:
     def always_waits(self, node: int) -> bool:
         """Whether the node has to wait for an operand even if its own group makes them all."""
         sources = [self.costs[source] for source in self.operands(node)]
-        return any(cost.background or cost.home is Home.SHARED for cost in sources)
+        return any(cost.background or cost.storage is Storage.SHARED for cost in sources)
 
     def lead(self, node: int, groups: Sequence[int]) -> int:
         """How long a node holds its group before it starts, to wait for and fetch operands."""
@@ -106,15 +107,15 @@ class Loop:
         foreign = groups[edge.source] != groups[edge.target]
         delay = cost.latency + self.lead(edge.target, groups)
         if foreign:
-            delay += self.signal + (cost.transfer if cost.home is Home.REGISTERS else 0)
+            delay += self.signal + (cost.transfer if cost.storage is Storage.REGISTERS else 0)
         return delay + (self.skew(interval) if self.gathers(edge) else 0)
 
     def in_tensor_memory(self, node: int) -> bool:
-        return self.costs[node].home is Home.TENSOR
+        return self.costs[node].storage is Storage.TENSOR
 
     def registers_of(self, size: int, group: int) -> int:
         """The registers that each thread of a group gives to a tile of that many bytes."""
-        return -(-size // (4 * WARP_SIZE * self.warps[group]))
+        return ceil_div(size, 4 * WARP_SIZE * self.warps[group])
 
     def fixed_registers(self, group: int) -> int:
         """What each thread of a group holds throughout the loop."""
@@ -142,7 +143,7 @@ class Loop:
         return self.machine.register_file // threads // granule * granule
 
     @property
-    def buffer_room(self) -> int:
+    def buffer_budget(self) -> int:
         machine = self.machine
         return machine.shared_bytes - machine.barrier_bytes - self.graph.reserved_shared_bytes
 
@@ -170,8 +171,8 @@ def layouts(graph: Graph, machine: Machine, specialise: bool) -> list[Layout]:
     if not (specialise and separable and machine.max_groups > 1) or graph.warps % REPLICA_WARPS:
         return [Layout()]
     producer = {True} in kinds
-    room = (machine.max_warps - producer * REPLICA_WARPS) // graph.warps
-    most = min(machine.max_groups - producer, kinds.count({False}), room)
+    fitting = (machine.max_warps - producer * REPLICA_WARPS) // graph.warps
+    most = min(machine.max_groups - producer, kinds.count({False}), fitting)
     found = [
         Layout(producer, workers, replicas)
         for workers in range(1, most + 1)

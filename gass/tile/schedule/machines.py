@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Final
+from typing import Any, Final
 
-from gass.isa.target import MAX_REGISTERS, Target
+from gass.isa.target import MAX_BLOCK_THREADS, MAX_REGISTERS, TARGETS, WARP_SIZE, Target
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Machine:
     name: str
     usages: Mapping[str, Usage]
     shared_bytes: int
+    register_file: int
+    register_granule: int
     max_groups: int = 1
     max_depth: int = 4
     """Spare shared memory is spent on a copy's buffers until it has this many."""
@@ -46,19 +48,25 @@ class Machine:
     """Bytes per cycle from that memory to registers."""
     grain: int = 4
     """The fewest cycles that are told apart."""
-    register_file: int = 64 << 10
-    max_warps: int = 32
+    max_warps: int = MAX_BLOCK_THREADS // WARP_SIZE
     lone_registers: int = MAX_REGISTERS
     """The most for each thread of a block with one group."""
     group_registers: int = 240
     """The most for each thread where there are several groups."""
-    register_granule: int = 8
     scalar_registers: int = 32
     """What each thread keeps for addresses and counters."""
     producer_registers: int = 24
     """The same for a group that only copies."""
     barrier_bytes: int = 0
     """The shared memory that is kept for barriers."""
+
+
+def _storage_of(target: Target) -> dict[str, Any]:
+    return {
+        "shared_bytes": target.max_shared_per_block,
+        "register_file": target.schedulers * target.registers_per_scheduler,
+        "register_granule": target.register_granule,
+    }
 
 
 _ARITHMETIC: Final = {
@@ -83,7 +91,7 @@ TURING: Final = Machine(
         "fma": Usage((("fma", 64),), latency=4),
         "matmul": Usage((("tensor", 512),), latency=16),
     },
-    shared_bytes=64 << 10,
+    **_storage_of(TARGETS["sm_75"]),
 )
 AMPERE: Final = Machine(
     name="Ampere",
@@ -93,7 +101,7 @@ AMPERE: Final = Machine(
         "copy": Usage((("global", 64),), latency=600, issue_rate=512, variable=True),
         "matmul": Usage((("tensor", 1024),), latency=24),
     },
-    shared_bytes=163 << 10,
+    **_storage_of(TARGETS["sm_80"]),
 )
 HOPPER: Final = Machine(
     name="Hopper",
@@ -103,7 +111,7 @@ HOPPER: Final = Machine(
         "copy": Usage((("global", 64),), latency=700, issue_rate=1024, variable=True),
         "matmul": Usage((("tensor", 2048),), latency=64, issue_rate=32768),
     },
-    shared_bytes=227 << 10,
+    **_storage_of(TARGETS["sm_90a"]),
     max_groups=3,
     max_depth=6,
     barrier_bytes=1024,
@@ -123,8 +131,5 @@ BLACKWELL: Final = replace(
 
 def machine_for(target: Target) -> Machine:
     """Plain sm_90 is modelled as Ampere, since only sm_90a has wgmma and setmaxnreg."""
-    if target.has_wgmma:
-        machine = HOPPER if target.sm < 100 else BLACKWELL
-    else:
-        machine = TURING if target.sm < 80 else AMPERE
-    return replace(machine, shared_bytes=target.max_shared_per_block)
+    machine = HOPPER if target.has_wgmma else AMPERE if target.has_cp_async else TURING
+    return replace(machine, **_storage_of(target))

@@ -13,7 +13,8 @@ from typing import Final, NamedTuple
 
 from ortools.sat.python.cp_model import CpModel, CpSolver, IntVar, LinearExpr, LiteralT
 
-from gass.tile.schedule.costs import Home
+from gass.integers import ceil_div
+from gass.tile.schedule.costs import Storage
 from gass.tile.schedule.layout import Loop, bundles
 from gass.tile.schedule.problem import Edge, Schedule
 from gass.tile.schedule.storage import complete
@@ -120,7 +121,7 @@ class Model:
 
     def span(self, ticks: int) -> int:
         """The most intervals that so many ticks can cover."""
-        return -(-ticks // self.least)
+        return ceil_div(ticks, self.least)
 
     def earlier(self, a: int, b: int) -> IntVar:
         """Whether `a` has the lesser offset. With equal offsets, the lesser node is earlier."""
@@ -186,7 +187,7 @@ class Model:
             if not cost.background:
                 self.cp.add_division_equality(slack, self.margin * ticks(cost.hold), MARGIN_STEPS)
             readers = [self.apart[node, edge.target] for edge in loop.uses[node]]
-            sends = self.any_of(readers if cost.home is Home.REGISTERS else [])
+            sends = self.any_of(readers if cost.storage is Storage.REGISTERS else [])
             sending = ticks(cost.latency + cost.transfer - cost.hold)
             self.tails.append(ticks(cost.hold) + slack + sending * sends)
             self.latencies.append(ticks(cost.latency) + slack)
@@ -208,7 +209,7 @@ class Model:
             busy = self.ticks(cost.busy)
             self.follow(start, self.read_at(edge), busy, self.span(busy))
             return
-        crossing = loop.signal + (cost.transfer if cost.home is Home.REGISTERS else 0)
+        crossing = loop.signal + (cost.transfer if cost.storage is Storage.REGISTERS else 0)
         gap = self.latencies[edge.source] + self.leads[edge.target]
         gap += self.ticks(crossing) * self.apart[edge.source, edge.target]
         # What a node spends holding its group is at most an interval.
@@ -252,12 +253,12 @@ class Model:
             after_a = self.ticks(max(units_a[unit] for unit in common))
             after_b = self.ticks(max(units_b[unit] for unit in common))
             gap = self.starts[b].offset - self.starts[a].offset
-            turns = {turn: self.flag() for turn in range(-replicas, replicas)}
-            cp.add_exactly_one(turns.values())
-            cp.add(sum(turns[turn] for turn in range(replicas)) == self.earlier(a, b))
-            for turn, flag in turns.items():
-                cp.add(gap >= turn * self.period + after_a).only_enforce_if(flag)
-                cp.add(gap <= (turn + 1) * self.period - after_b).only_enforce_if(flag)
+            wraps = {wrap: self.flag() for wrap in range(-replicas, replicas)}
+            cp.add_exactly_one(wraps.values())
+            cp.add(sum(wraps[wrap] for wrap in range(replicas)) == self.earlier(a, b))
+            for wrap, flag in wraps.items():
+                cp.add(gap >= wrap * self.period + after_a).only_enforce_if(flag)
+                cp.add(gap <= (wrap + 1) * self.period - after_b).only_enforce_if(flag)
 
     def _fit_buffers(self) -> None:
         """A buffer is filled again only after the last replica of its last reader has ended."""
@@ -265,10 +266,10 @@ class Model:
         skew = self.interval - self.period
         sizes = []
         for node, cost in enumerate(loop.costs):
-            uses, shared = loop.uses[node], cost.home is Home.SHARED
-            if not shared and (cost.home is not Home.REGISTERS or loop.layout.groups == 1):
+            uses, shared = loop.uses[node], cost.storage is Storage.SHARED
+            if not shared and (cost.storage is not Storage.REGISTERS or loop.layout.groups == 1):
                 continue
-            depth = self.integer(0, max(0, loop.buffer_room) // cost.size)
+            depth = self.integer(0, max(0, loop.buffer_budget) // cost.size)
             self.depths.append(depth)
             start = self.starts[node]
             for edge in uses or [Edge(node, node)] * shared:
@@ -283,10 +284,10 @@ class Model:
                 sizes.append(cost.size * depth)
                 continue
             for group in range(loop.layout.groups):
-                ring = self.integer(0, max(0, loop.buffer_room) // cost.size)
+                ring = self.integer(0, max(0, loop.buffer_budget) // cost.size)
                 sizes.append(cost.size * ring)
                 for edge in uses:
                     if (member := self.member[edge.target].get(group)) is not None:
                         when = [member, self.apart[node, edge.target]]
                         cp.add(ring >= depth).only_enforce_if(when)
-        cp.add(sum(sizes) <= loop.buffer_room)
+        cp.add(sum(sizes) <= loop.buffer_budget)

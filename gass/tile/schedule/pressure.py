@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ortools.sat.python.cp_model import IntVar, LiteralT
 
-from gass.tile.schedule.costs import Home
+from gass.tile.schedule.costs import Storage
 from gass.tile.schedule.model import Expr, Model, Time
 
 
@@ -30,7 +30,7 @@ def limit_live_data(model: Model) -> list[IntVar]:
     for node in tiles:
         cp.add(_live(model, lives, node) <= loop.machine.tensor_bytes)
 
-    values = [node for node in loop.nodes if loop.costs[node].home is Home.REGISTERS]
+    values = [node for node in loop.nodes if loop.costs[node].storage is Storage.REGISTERS]
     needs, granted = [], []
     for group, warps in enumerate(loop.warps):
         need = model.integer(0, loop.register_limit)

@@ -11,6 +11,7 @@ from typing import Final, NamedTuple
 from ortools.sat.python import cp_model
 
 from gass.errors import InternalError
+from gass.integers import ceil_div
 from gass.tile.schedule.bounds import least_interval
 from gass.tile.schedule.greedy import greedy, serial_interval
 from gass.tile.schedule.layout import Loop
@@ -18,7 +19,7 @@ from gass.tile.schedule.model import MARGIN_STEPS, Model
 from gass.tile.schedule.pressure import limit_live_data
 from gass.tile.schedule.problem import Schedule
 
-_EFFORT: Final = 0.15
+_EFFORT_PER_SECOND: Final = 0.15
 """CP-SAT's deterministic time for each second allowed. It runs out well before the clock does."""
 _POLISH_SHARE: Final = 0.2
 _WANTED_MARGIN: Final = MARGIN_STEPS // 2
@@ -26,10 +27,10 @@ _REPEAT_PENALTY: Final = Fraction(1, 20)
 """How much longer an alternative counts as, for each schedule already taken from its layout."""
 _WORKER_PENALTY: Final = Fraction(1, 4)
 """The same for each worker after the first, since the model flatters passing values on."""
-_NEARLY: Final = Fraction(9, 8)
-_LARGE: Final = Fraction(1, 10)
+_NEAR_INTERVAL_RATIO: Final = Fraction(9, 8)
+_LARGE_NODE_SHARE: Final = Fraction(1, 10)
 """The part of the longest node's time from which a node's place is of interest."""
-_WORST_ALTERNATIVE: Final = 2
+_WORST_INTERVAL_RATIO: Final = 2
 """An alternative is of no interest if its interval is more than this many times the best."""
 
 
@@ -48,7 +49,7 @@ class _Budget:
     """Counts the solver's work, so that results repeat. The clock is only a backstop."""
 
     def __init__(self, seconds: float) -> None:
-        self.effort = seconds * _EFFORT
+        self.effort = seconds * _EFFORT_PER_SECOND
         self.deadline = time.monotonic() + seconds
 
     @property
@@ -75,50 +76,54 @@ def search(loops: Sequence[Loop], taken: Sequence[Schedule], seconds: float) -> 
     budget = _Budget(seconds)
     polish_effort = budget.effort * _POLISH_SHARE
     budget.effort -= polish_effort
-    field = _Field(loops, taken)
+    incumbent = _Incumbent(loops, taken)
     for loop in loops:
         if loop.layout.workers == 1 and (schedule := greedy(loop)):
-            field.offer(Found(loop, schedule))
+            incumbent.offer(Found(loop, schedule))
     # The program's own order is the first alternative to try, if it is nearly as good.
-    if taken and field.best and field.best.schedule.interval <= _NEARLY * taken[0].interval:
-        return Outcome(field.best, proven=False)
+    if (
+        taken
+        and incumbent.best
+        and incumbent.best.schedule.interval <= _NEAR_INTERVAL_RATIO * taken[0].interval
+    ):
+        return Outcome(incumbent.best, proven=False)
 
     least = {loop: least_interval(loop) for loop in loops}
     waiting = sorted(loops, key=lambda loop: (loop.layout.workers, -loop.layout.replicas))
     proven = True
-    while waiting := [loop for loop in waiting if least[loop] <= field.longest(loop)]:
+    while waiting := [loop for loop in waiting if least[loop] <= incumbent.longest(loop)]:
         loop, *waiting = waiting
         if not budget.spent:
-            model = Model(loop, least[loop], field.longest(loop))
+            model = Model(loop, least[loop], incumbent.longest(loop))
             limit_live_data(model)
-            _exclude(model, field.rivals[loop])
+            _exclude(model, incumbent.excluded[loop])
             model.cp.minimize(model.period)
             schedule, settled = budget.solve(model, budget.effort / (2 if waiting else 1))
             if schedule:
-                field.offer(Found(loop, schedule))
+                incumbent.offer(Found(loop, schedule))
             if settled:
                 continue
         # A layout that could at most tie leaves the interval proven.
-        proven &= field.best is not None and least[loop] >= field.best.schedule.interval
+        proven &= incumbent.best is not None and least[loop] >= incumbent.best.schedule.interval
 
-    best = field.best
+    best = incumbent.best
     if best and time.monotonic() < budget.deadline:
-        model = _polishing(best, field.rivals[best.loop])
+        model = _polishing(best, incumbent.excluded[best.loop])
         best = Found(best.loop, budget.solve(model, polish_effort)[0] or best.schedule)
     return Outcome(best, proven)
 
 
-class _Field:
+class _Incumbent:
     """The best schedule so far. Alternatives are handicapped so that they come out varied."""
 
     def __init__(self, loops: Sequence[Loop], taken: Sequence[Schedule]) -> None:
         self.loops, self.taken = loops, taken
-        self.rivals = {loop: [each for each in taken if loop.made(each)] for loop in loops}
+        self.excluded = {loop: [each for each in taken if loop.made(each)] for loop in loops}
         self.best: Found | None = None
 
     def offer(self, found: Found) -> None:
         loop, schedule = found
-        known = [_order(loop, rival) for rival in self.rivals[loop]]
+        known = [_order(loop, other) for other in self.excluded[loop]]
         if schedule.interval <= self.longest(loop) and _order(loop, schedule) not in known:
             self.best = found
 
@@ -126,7 +131,7 @@ class _Field:
         """The longest interval with which a layout would be the best so far."""
         most = serial_interval(loop)
         if self.taken:
-            most = min(most, _WORST_ALTERNATIVE * self.taken[0].interval)
+            most = min(most, _WORST_INTERVAL_RATIO * self.taken[0].interval)
         if self.best:
             tie = self.best.schedule.interval * self._weight(self.best.loop) / self._weight(loop)
             preferred = self.loops.index(loop) < self.loops.index(self.best.loop)
@@ -135,15 +140,15 @@ class _Field:
 
     def _weight(self, loop: Loop) -> Fraction:
         workers = loop.layout.workers - 1 if self.taken else 0
-        return 1 + _REPEAT_PENALTY * len(self.rivals[loop]) + _WORKER_PENALTY * workers
+        return 1 + _REPEAT_PENALTY * len(self.excluded[loop]) + _WORKER_PENALTY * workers
 
 
-def _polishing(found: Found, rivals: Sequence[Schedule]) -> Model:
+def _polishing(found: Found, excluded: Sequence[Schedule]) -> Model:
     """Keeps the interval. Seeks a margin first, then early starts and little storage."""
     loop, interval = found.loop, found.schedule.interval
     model = Model(loop, interval, interval, _WANTED_MARGIN)
     needs = limit_live_data(model)
-    _exclude(model, rivals)
+    _exclude(model, excluded)
     ticks, stages = model.most, loop.machine.max_stages
     starts = [start.stage * ticks + start.offset for start in model.starts]
     work = [starts[node] for node in loop.nodes if not loop.costs[node].variable] or starts
@@ -155,7 +160,7 @@ def _polishing(found: Found, rivals: Sequence[Schedule]) -> Model:
         for edge in loop.graph.edges
         if loop.costs[edge.source].variable
     )
-    storage = ticks * sum(model.depths) + -(-ticks // 32) * sum(needs)
+    storage = ticks * sum(model.depths) + ceil_div(ticks, 32) * sum(needs)
     reward = ticks * stages * len(starts) * model.margin
     model.cp.minimize(lateness + earliness + storage - reward)
 
@@ -163,11 +168,11 @@ def _polishing(found: Found, rivals: Sequence[Schedule]) -> Model:
     return model
 
 
-def _landmarks(loop: Loop) -> list[tuple[int, int]]:
+def _ordered_pairs(loop: Loop) -> list[tuple[int, int]]:
     """Pairs whose order tells schedules apart: a node that the rest fit around, and a large one."""
     sizes = {node: cost.busy for node, cost in enumerate(loop.costs) if not cost.variable}
     largest = max(sizes.values(), default=0)
-    large = [node for node, size in sizes.items() if size >= _LARGE * largest]
+    large = [node for node, size in sizes.items() if size >= _LARGE_NODE_SHARE * largest]
     pivots = [node for node in large if loop.costs[node].background]
     pivots = pivots or [node for node in large if sizes[node] == largest]
     return [(a, b) for a in pivots for b in large if b > a or b not in pivots]
@@ -177,13 +182,13 @@ def _order(loop: Loop, schedule: Schedule) -> list[int]:
     """For each pair, by how many whole intervals the second node follows the first."""
     starts = schedule.starts
     # Of two nodes that start together the lesser is earlier, as in the model.
-    return [(starts[b] - starts[a] - (b < a)) // schedule.interval for a, b in _landmarks(loop)]
+    return [(starts[b] - starts[a] - (b < a)) // schedule.interval for a, b in _ordered_pairs(loop)]
 
 
-def _exclude(model: Model, rivals: Sequence[Schedule]) -> None:
-    for rival in rivals:
+def _exclude(model: Model, excluded: Sequence[Schedule]) -> None:
+    for other in excluded:
         moves = []
-        for (a, b), place in zip(_landmarks(model.loop), _order(model.loop, rival)):
+        for (a, b), place in zip(_ordered_pairs(model.loop), _order(model.loop, other)):
             stages = model.starts[b].stage - model.starts[a].stage
             moves.append(model.flag())
             model.cp.add(stages - model.earlier(b, a) != place).only_enforce_if(moves[-1])

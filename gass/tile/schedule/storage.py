@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final, NamedTuple
 
-from gass.tile.schedule.costs import Home, round_up
+from gass.integers import ceil_div, round_up
+from gass.tile.schedule.costs import Storage
 from gass.tile.schedule.layout import Loop
 from gass.tile.schedule.problem import Schedule
 from gass.tile.schedule.solution import DoesNotFit
@@ -35,7 +36,7 @@ def complete(loop: Loop, interval: int, starts: Sequence[int], groups: Sequence[
         registers=(),
     )
     buffered = replace(timed, depths=tuple(_depth(loop, timed, node) for node in loop.nodes))
-    if (excess := buffer_bytes(loop, buffered) - loop.buffer_room) > 0:
+    if (excess := buffer_bytes(loop, buffered) - loop.buffer_budget) > 0:
         have = loop.machine.shared_bytes
         raise DoesNotFit("shared memory", f"it needs {have + excess} bytes of {have}")
     tiles = [n for n in loop.nodes if loop.in_tensor_memory(n)]
@@ -75,7 +76,7 @@ def needed_registers(loop: Loop, schedule: Schedule) -> list[int]:
     lives: list[list[_Life]] = [[] for _ in loop.warps]
     starts, groups = schedule.starts, schedule.groups
     for node, cost in enumerate(loop.costs):
-        if cost.home is not Home.REGISTERS:
+        if cost.storage is not Storage.REGISTERS:
             continue
         for group in {groups[node]} | loop.passed(node, groups):
             readers = [starts[e.target] for e in loop.uses[node] if groups[e.target] == group]
@@ -112,7 +113,7 @@ def _depth(loop: Loop, schedule: Schedule, node: int) -> int:
     interval, groups, uses = schedule.interval, schedule.groups, loop.uses[node]
     if loop.passed(node, groups):
         uses = [edge for edge in uses if groups[edge.target] != groups[node]]
-    elif loop.costs[node].home is not Home.SHARED:
+    elif loop.costs[node].storage is not Storage.SHARED:
         return 0
     ends = [
         schedule.ends[edge.target]
@@ -121,7 +122,7 @@ def _depth(loop: Loop, schedule: Schedule, node: int) -> int:
         for edge in uses
     ]
     free = max(ends, default=schedule.ends[node]) + loop.skew(interval)
-    return -((schedule.starts[node] - free) // interval)
+    return ceil_div(free - schedule.starts[node], interval)
 
 
 def _share_registers(loop: Loop, needed: Sequence[int]) -> tuple[int, ...]:

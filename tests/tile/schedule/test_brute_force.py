@@ -29,6 +29,7 @@ TOY = Machine(
     pass_rate=2 * TILE,
     tensor_rate=2 * TILE,
     grain=1,
+    register_file=512,
     register_granule=1,
     scalar_registers=0,
     producer_registers=1,

@@ -1,10 +1,11 @@
-"""The plan of a block's shared memory: queues first, then the output's buffers, then mbarriers."""
+"""The layout of a block's shared memory: queues, then the output's buffers, then mbarriers."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Final
 
+from gass.integers import round_up
 from gass.isa.target import Target
 from gass.tile.ir import Program, Queue
 
@@ -19,7 +20,7 @@ def part_offsets(queue: Queue) -> list[int]:
     """Where each part starts in a slot, and lastly the slot's size."""
     offsets = [0]
     for part in queue.parts:
-        offsets.append(offsets[-1] + -(-part.size // ALIGNMENT) * ALIGNMENT)
+        offsets.append(offsets[-1] + round_up(part.size, ALIGNMENT))
     return offsets
 
 
@@ -37,7 +38,7 @@ def staging_bytes(program: Program) -> int:
 
 
 @dataclass(frozen=True)
-class Room:
+class SharedLayout:
     slots: dict[str, int]
     staging: int
     barriers: dict[str, int]
@@ -45,7 +46,7 @@ class Room:
     size: int
 
 
-def plan_room(program: Program) -> Room:
+def lay_out_shared(program: Program) -> SharedLayout:
     slots, barriers, end = {}, {}, 0
     for name, queue in program.queues.items():
         slots[name] = end
@@ -57,8 +58,8 @@ def plan_room(program: Program) -> Room:
         for name, queue in program.queues.items():
             barriers[name] = end
             end += 2 * queue.depth * MBARRIER_BYTES
-    return Room(slots, staging, barriers, end)
+    return SharedLayout(slots, staging, barriers, end)
 
 
 def spare_shared(program: Program, target: Target) -> int:
-    return target.max_shared_per_block - plan_room(program).size
+    return target.max_shared_per_block - lay_out_shared(program).size

@@ -1,4 +1,4 @@
-"""early-loads: start the loads that follow the main loop before it, if registers are to spare.
+"""early-loads: hoist the loads that follow the main loop above it, if registers are to spare.
 
 Warp groups leave the tensor cores idle while they finish a tile, so an epilogue that then waits
 for its bias wastes that whole latency. Without warp groups other blocks fill the gap, and the
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import Final
 
+from gass.isa.target import WARP_SIZE
 from gass.tile.ir import Op, Program, Value
 from gass.tile.lower.context import Context
 from gass.tile.lower.pipelining import main_loop
@@ -16,17 +17,17 @@ from gass.tile.lower.rewriting import tile_body
 from gass.tile.lower.warps import GROUP_WARPS
 from gass.tile.registers import registers_of
 
-_BLOCK_REGISTERS: Final = 2048
-"""For each lane, over all the warps."""
+_COPIER_REGISTERS: Final = 32
 _MOST_REGISTERS: Final = 232
 _WORKING_REGISTERS: Final = 48
 
 
-def early_loads(program: Program, _: Context) -> None:
+def hoist_loads(program: Program, context: Context) -> None:
     if not program.attrs["warp_groups"] or (loop := main_loop(program)) is None:
         return
     block, warps = tile_body(program), program.attrs["warps"]
-    limit = min(_MOST_REGISTERS, (_BLOCK_REGISTERS - GROUP_WARPS * 32) // warps)
+    per_lane = context.target.schedulers * context.target.registers_per_scheduler // WARP_SIZE
+    limit = min(_MOST_REGISTERS, (per_lane - GROUP_WARPS * _COPIER_REGISTERS) // warps)
     made = (value for op in loop.inside.ops for value in op.results if value.in_registers)
     spare = limit - _WORKING_REGISTERS - sum(registers_of(value.type) for value in made)
     at = block.ops.index(loop)

@@ -18,9 +18,9 @@ from gass.tile.heuristics import Choice
 from gass.tile.interpreter import DTYPES, Array, decode, encode
 from gass.tile.ir import BYTES, Tensor
 
-_POOL: Final = 1_000_003
+_RANDOM_VALUES: Final = 1_000_003
 """How many random numbers are drawn and then repeated. A prime lines up with no row."""
-_SAMPLES: Final = 1 << 22
+_COMPARED_ELEMENTS: Final = 1 << 22
 """About how many elements of each result are compared."""
 _TOLERANCE: Final = 0.03
 _UNWRITTEN: Final = 0xFF  # as any float, a NaN
@@ -52,13 +52,13 @@ def _size(tensor: Tensor) -> int:
 
 def _random(tensor: Tensor, seed: int) -> Array:
     size = prod(tensor.shape)
-    pool = np.random.default_rng(seed).standard_normal(min(size, _POOL))
+    pool = np.random.default_rng(seed).standard_normal(min(size, _RANDOM_VALUES))
     return np.resize(encode(pool, tensor.element), size)
 
 
 def _sample(tensor: Tensor, address: int) -> Array:
     data = copy_from_gpu(np.empty(prod(tensor.shape), DTYPES[tensor.element]), address)
-    return decode(data[:: data.size // _SAMPLES | 1], tensor.element)
+    return decode(data[:: data.size // _COMPARED_ELEMENTS | 1], tensor.element)
 
 
 def _agree(found: Array, expected: Array) -> bool:
