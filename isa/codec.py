@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Final
 
 from gass.errors import CompileError
@@ -40,6 +41,7 @@ _OPERATION: Final = ones(0, 9)
 _GUARD: Final = ones(12, 4)
 _ALWAYS: Final = 7 << 12
 _NO_CONTROL: Final = Control()
+_kind: Final = attrgetter("kind")
 
 
 def _shape(operand: Operand) -> Hashable:
@@ -47,11 +49,16 @@ def _shape(operand: Operand) -> Hashable:
     if type(operand) is Reg:
         return operand if operand.fixed else operand.kind
     if type(operand) is Ref:
-        kinds = [reg.kind for reg in operand.regs]
-        return operand.regs[0].fixed, operand.neg, operand.abs, operand.select, *kinds
+        return (
+            operand.regs[0].fixed,
+            operand.neg,
+            operand.abs,
+            operand.select,
+            *map(_kind, operand.regs),
+        )
     if type(operand) is Const:
         return operand.neg, operand.abs, operand.select
-    return operand if type(operand) is Name else type(operand).__name__
+    return operand if type(operand) is Name else type(operand)
 
 
 class Codec:
@@ -137,7 +144,8 @@ class Codec:
         if found := self.read(word, address):
             layout, instr = found
             try:
-                layout.check_registers(instr.defs + instr.srcs)
+                if layout.tuples:
+                    layout.check_registers(instr.defs + instr.srcs)
                 return instr
             except Misfit:
                 pass
@@ -233,25 +241,30 @@ class Codec:
 
     def _shaped(self, instr: Instr) -> list[Layout]:
         """The layouts that admit the shapes of the instruction's operands."""
-        operands = instr.defs + instr.srcs
-        guard = instr.guard and _shape(instr.guard)
-        key = (instr.op, instr.mods, len(instr.defs), guard, *map(_shape, operands))
-        layouts = self._by_shape.get(key)
+        guard = instr.guard
+        shapes: list[Hashable] = [instr.op, instr.mods, len(instr.defs), guard and _shape(guard)]
+        for operand in instr.defs + instr.srcs:
+            if type(operand) is Reg:  # most are, so spare them the call
+                shapes.append(operand if operand.fixed else operand.kind)
+            else:
+                shapes.append(_shape(operand))
+        layouts = self._by_shape.get(key := tuple(shapes))
         if layouts is None:
             layouts = self._by_shape[key] = [
                 layout
                 for layout in self.layouts(instr.op, instr.mods)
                 if layout.admits(instr.defs, instr.srcs)
-                and (instr.guard is None or layout.guard.admits(instr.guard))
+                and (guard is None or layout.guard.admits(guard))
             ]
         return layouts
 
     def _layout(self, instr: Instr) -> Layout | None:
         for layout in self._shaped(instr):
-            try:
-                layout.check_values(instr.srcs)
-            except Misfit:
-                continue
+            if layout.ranged or layout.tied:
+                try:
+                    layout.check_values(instr.srcs)
+                except Misfit:
+                    continue
             return layout
         return None
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Final
 
+from gass.isa.attributes import VOLATILE
+
 if TYPE_CHECKING:
     from gass.isa.instruction import Instr
 
@@ -39,10 +41,10 @@ PINNED: Final = Effects(ALL, ALL, pinned=True)
 
 
 def effects(instr: Instr) -> Effects:
-    """The note `volatile` gives a read the weight of a write, and pins a clock read."""
+    """The attribute VOLATILE gives a read the weight of a write, and pins a clock read."""
     opcode = instr.opcode
     found = opcode.effects
-    if "volatile" in instr.notes:
+    if instr.has(VOLATILE):
         return PINNED if found is PURE else replace(found, writes=found.reads | found.writes)
     if opcode.space == "global" and "CONSTANT" in instr.mods:
         return _READ_ONLY

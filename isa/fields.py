@@ -9,7 +9,7 @@ changed, so the table writes `A(neg=72)`.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from gass.isa.instruction import INSTRUCTION_BYTES
@@ -99,7 +99,10 @@ class Field:
     """Its part in a larger piece of text: see `printer`."""
 
     def __call__(self, **changes: Any) -> Self:
-        return replace(self, **changes)
+        assert changes.keys() <= vars(self).keys(), changes
+        copy = object.__new__(type(self))  # five times as quick as `replace`, which import feels
+        vars(copy).update(vars(self), **changes)
+        return copy
 
     def sized(self, mods: Mods) -> Field:
         """This field as it is in an instruction with these modifiers."""

@@ -8,18 +8,18 @@ The floating-point styles are the keys of `_FLOATS`, and those with "x2" are two
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Sequence
 from typing import Final
 
+from gass.float_bits import float_bits, float_value
 from gass.isa.fields import Misfit, Number, ones, signed
 
-# The struct code, the low bits that the immediate leaves out, and its size and fraction bits.
+# The type that holds it, the low bits of that which it leaves out, and its size and fraction bits.
 _FLOATS: Final = {
-    "f16": ("e", 0, 16, 10),
-    "bf16": ("f", 16, 16, 7),
-    "f32": ("f", 0, 32, 23),
-    "f64": ("d", 32, 32, 20),
+    "f16": ("f16", 0, 16, 10),
+    "bf16": ("f32", 16, 16, 7),
+    "f32": ("f32", 0, 32, 23),
+    "f64": ("f64", 32, 32, 20),
 }
 
 
@@ -66,9 +66,8 @@ def _specials(style: str) -> dict[str, int]:
 
 
 def _format_float(bits: int, style: str, complete: bool) -> str:
-    code, dropped, size, _ = _FLOATS[style]
-    whole = (bits << dropped).to_bytes((size + dropped) // 8, "little")
-    (value,) = struct.unpack("<" + code, whole)
+    kind, dropped, size, _ = _FLOATS[style]
+    value = float_value(bits << dropped, kind)
     negative, magnitude = bits >> (size - 1), bits & ones(0, size - 1)
     if not math.isfinite(value):
         specials = _specials(style)
@@ -82,7 +81,7 @@ def _format_float(bits: int, style: str, complete: bool) -> str:
 
 
 def _parse_float(text: str, style: str) -> int:
-    code, dropped, size, _ = _FLOATS[style]
+    kind, dropped, size, _ = _FLOATS[style]
     if text.lower().startswith("0x"):
         bits = parse_integer(text)
         if bits >> size:
@@ -92,10 +91,9 @@ def _parse_float(text: str, style: str) -> int:
     if special is not None:
         return special | text.startswith("-") << (size - 1)
     try:
-        value = float(text)
-        bits = int.from_bytes(struct.pack("<" + code, value), "little")
-    except (ValueError, OverflowError):
+        bits = float_bits(float(text), kind)
+    except ValueError:
         raise Misfit(f"{text} is not a value of type {style}") from None
-    if math.isinf(value) or bits & ones(0, dropped):
+    if math.isinf(float_value(bits, kind)) or bits & ones(0, dropped):
         raise Misfit(f"{text} does not fit in the {size} bits of an {style} immediate")
     return bits >> dropped

@@ -69,7 +69,7 @@ _PSEUDO_OPERATIONS: Final = (
     _terminator("fallthrough", "target", unit="free"),
     _terminator("jump",        "target"),
     _terminator("branch",      "predicate target otherwise"),
-    _terminator("switch",      "a ..."),
+    _terminator("switch",      "..."),
     _terminator("exit",        ""),
     _terminator("trap",        ""),
     Opcode("raw", PINNED, "nop", "word", is_machine=False, is_raw=True),

@@ -12,11 +12,10 @@ from typing import Final
 from gass.isa.instruction import Instr
 from gass.isa.opcodes import OPCODES, STRONG_READS
 
-_SIGNALS: Final = sorted(
-    {signal for row in OPCODES.values() for each in row.ordered_after.values() for signal in each}
+_SIGNALS: Final = frozenset(
+    signal for row in OPCODES.values() for each in row.ordered_after.values() for signal in each
 )
-ACQUIRING: Final = (*STRONG_READS, "LDS", "ATOMS", "SYNCS.PHASECHK", "UCGABAR_WAIT")
-"""What a flush may belong to. It belongs to the latest: a strong load before that was relaxed."""
+_ACQUIRING: Final = frozenset({*STRONG_READS, "LDS", "ATOMS", "SYNCS.PHASECHK", "UCGABAR_WAIT"})
 
 
 def awaited_signals(instr: Instr) -> tuple[str, ...]:
@@ -27,10 +26,14 @@ def awaited_signals(instr: Instr) -> tuple[str, ...]:
 
 
 def raised_signals(instr: Instr) -> tuple[str, ...]:
-    return _raised(instr.op, instr.mods)
+    return _spellings_among(_SIGNALS, instr.op, instr.mods)
+
+
+def is_acquiring(instr: Instr) -> bool:
+    """Whether a cache flush may belong to it. A strong load before the latest such was relaxed."""
+    return bool(_spellings_among(_ACQUIRING, instr.op, instr.mods))
 
 
 @cache
-def _raised(op: str, mods: tuple[str, ...]) -> tuple[str, ...]:
-    spellings = {op, *(f"{op}.{mod}" for mod in mods)}
-    return tuple(signal for signal in _SIGNALS if signal in spellings)
+def _spellings_among(names: frozenset[str], op: str, mods: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for name in (op, *(f"{op}.{mod}" for mod in mods)) if name in names)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
+from gass.isa.cursor import ParseError
 from gass.isa.fields import (
     Constant,
     Distance,
@@ -38,7 +39,7 @@ from gass.isa.operands import (
     modified,
 )
 from gass.isa.printer import IMAD_ALIASES, alias_of
-from gass.isa.scanner import Atom, ParseError, Resolver, Scanner
+from gass.isa.scanner import Atom, Resolver, Scanner
 
 if TYPE_CHECKING:
     from gass.isa.codec import Codec

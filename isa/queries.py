@@ -41,6 +41,17 @@ def access_bytes(access: Instr) -> int:
     return next((_ACCESS_BYTES[mod] for mod in access.mods if mod in _ACCESS_BYTES), 4)
 
 
+def loads_number(instr: Instr) -> bool:
+    """Whether it moves an immediate to an ordinary register."""
+    opcode = instr.opcode
+    return opcode.is_move and not opcode.is_uniform and type(source(instr, "a")) is Imm
+
+
+def is_indirect_call(instr: Instr) -> bool:
+    """Whether it calls a subroutine of the kernel through a register."""
+    return instr.opcode.is_call and "REL" in instr.mods and len(instr.srcs) > 2
+
+
 def polls_mbarrier(instr: Instr) -> bool:
     return instr.opcode.is_mbarrier and "PHASECHK" in instr.mods
 

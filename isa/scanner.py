@@ -10,10 +10,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Final
 
-from gass.errors import CompileError
+from gass.isa.cursor import Cursor, ParseError
 from gass.isa.fields import Misfit
 from gass.isa.numbers import parse_integer
 from gass.isa.operands import (
@@ -40,20 +39,6 @@ _CONSTANT_REGISTERS: Final = {
 }
 
 
-@cache
-def _token(pattern: str) -> re.Pattern[str]:
-    return re.compile(rf"\s*({pattern})")
-
-
-class ParseError(CompileError):
-    """Text that spells no instruction. `column` counts from 1."""
-
-    def __init__(self, reason: str, column: int) -> None:
-        super().__init__(f"column {column}: {reason}")
-        self.reason = reason
-        self.column = column
-
-
 @dataclass(frozen=True)
 class Atom:
     column: int
@@ -65,30 +50,15 @@ class Atom:
     suffixes: tuple[str, ...] = ()
 
 
-class Scanner:
+class Scanner(Cursor):
     def __init__(self, text: str, resolve: Resolver | None) -> None:
-        self._text = text
-        self._at = 0
+        super().__init__(text)
         self._resolve = resolve or (lambda name: None)
 
     @property
     def column(self) -> int:
         """Where the next token starts."""
-        return len(self._text) - len(self._text[self._at :].lstrip()) + 1
-
-    def take(self, pattern: str) -> str:
-        """Consume and return the next token if it matches, and otherwise return ""."""
-        found = _token(pattern).match(self._text, self._at)
-        if not found:
-            return ""
-        self._at = found.end()
-        return found[1]
-
-    def expect(self, pattern: str, what: str) -> str:
-        token = self.take(pattern)
-        if not token:
-            raise ParseError(f"expected {what}", self.column)
-        return token
+        return len(self.text) - len(self.text[self.at :].lstrip()) + 1
 
     def integer(self) -> int:
         column = self.column
@@ -96,7 +66,7 @@ class Scanner:
 
     def finished(self) -> bool:
         self.take(r";(?=\s*$)")
-        return self.column > len(self._text)
+        return self.column > len(self.text)
 
     def operands(self) -> list[Atom]:
         atoms: list[Atom] = []
@@ -106,7 +76,7 @@ class Scanner:
                 self.take(",")  # nvdisasm has none before a label that is added to a register
             if self.take(r"desc\["):
                 descriptor = self._bracketed("descriptor")
-                in_front = self._text.startswith("[", self._at)
+                in_front = self.text.startswith("[", self.at)
                 descriptors.append(descriptor if in_front else replace(descriptor, role="desc"))
                 if not in_front:
                     continue

@@ -17,6 +17,7 @@ from gass.isa.latencies import DISTANCES, Tables
 from gass.isa.opcode import Opcode
 from gass.isa.opcodes import OPCODES
 from gass.isa.operands import FILE_SIZES, Imm, Reg, physical
+from gass.isa.queries import source
 from gass.isa.target import Target
 from gass.isa.units import UNITS
 from gass.isa.units import Unit as Unit
@@ -91,17 +92,20 @@ class Timing:
 
     def reads(self, instr: Instr) -> list[Access]:
         """The registers that the hardware reads for `instr`, guard included."""
-        kind = self.unit(instr).kind
-        ports = _GUARD if instr.op == "branch" else _PORT[kind]
-        found = [(r, ports[r.kind]) for src in instr.srcs for r in src.regs if not r.fixed]
-        if kind in _ADDEND_PORTS and (addend := instr.srcs[2].regs) and addend[0].kind == "R":
+        kind, opcode = self.unit(instr).kind, instr.opcode
+        ports = _GUARD if opcode.is_terminator else _PORT[kind]
+        found = []
+        for operand in instr.srcs:
+            for reg in operand.regs:
+                if not reg.fixed:
+                    found.append((reg, ports[reg.kind]))
+        if kind in _ADDEND_PORTS and (addend := source(instr, "c").regs) and addend[0].kind == "R":
             found = [a for a in found if a[0] not in addend or _is_factor(instr, a[0])]
             found += [a for a in zip(addend, cycle(_ADDEND_PORTS[kind])) if not a[0].fixed]
-        elif instr.op == "P2R":
-            found += [(reg, ports["P"]) for reg in _masked_predicates(instr)]
-        elif instr.op == "R2P":  # it writes back the predicates that its mask leaves out
-            masked = _masked_predicates(instr)
-            found += [(reg, ports["P"]) for reg in _PREDICATES if reg not in masked]
+        elif opcode.moves_predicates:
+            # Unpacking writes back the predicates that its mask leaves out.
+            masked, packs = _masked_predicates(instr), opcode.moves_predicates == "pack"
+            found += [(reg, ports["P"]) for reg in _PREDICATES if (reg in masked) == packs]
         if instr.guard is not None:
             found += [(reg, _GUARD[reg.kind]) for reg in instr.guard.regs if not reg.fixed]
         return found
@@ -114,11 +118,16 @@ class Timing:
             found = list(zip(reversed(result.regs), (_HIGH, _LOW)))
             found += [(reg, ports["P"]) for carry in carries for reg in carry.regs]
             return [access for access in found if not access[0].fixed]
-        if instr.op == "R2P":
+        if instr.opcode.moves_predicates == "unpack":
             return [(reg, _PORT["r2p"]["P"]) for reg in _masked_predicates(instr)]
         if instr.op == "BMOV" and instr.defs[0].regs[0].kind == "B":
             return []  # the hardware itself orders the accesses to convergence barriers
-        return [(r, ports[r.kind]) for dest in instr.defs for r in dest.regs if not r.fixed]
+        found = []
+        for operand in instr.defs:
+            for reg in operand.regs:
+                if not reg.fixed:
+                    found.append((reg, ports[reg.kind]))
+        return found
 
     def overwrites(self, first: Instr, second: Instr) -> _Matrix:
         """The write-after-write distances that gass keeps: the longer if either has a guard."""
@@ -171,11 +180,11 @@ def _unit_name(opcode: Opcode, mods: tuple[str, ...]) -> str:
 
 
 def _is_factor(instr: Instr, reg: Reg) -> bool:
-    return reg in instr.srcs[0].regs or reg in instr.srcs[1].regs
+    return reg in source(instr, "a").regs or reg in source(instr, "b").regs
 
 
 def _masked_predicates(instr: Instr) -> list[Reg]:
     """The predicates that R2P or P2R moves: those in its mask, or all if that may vary."""
-    mask = instr.srcs[-1]
+    mask = source(instr, "mask")
     bits = mask.value if isinstance(mask, Imm) else -1
     return [reg for reg in _PREDICATES if bits >> reg.index & 1]

@@ -29,9 +29,11 @@ from gass.cubin.image import Image
 from gass.cubin.writer import write_cubin
 from gass.errors import CompileError
 from gass.ir.function import Block, Function, Module
-from gass.isa.codec import RAW, codec_for
+from gass.isa.codec import codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES, Instr
 from gass.isa.operands import PT, Imm, Label
+from gass.isa.queries import set_source
+from gass.isa.queries import source as source_of
 from gass.isa.target import Target, target_named
 from gass.passes.context import Context
 from gass.passes.hazards.assign import assign_control
@@ -40,7 +42,6 @@ from gass.passes.regalloc.allocate import allocate_registers
 from gass.verify import Hazard
 from gass.verify import verify as find_hazards
 
-_BLOCK_ENDS: Final = frozenset({"BRA", "BRX", "EXIT", "RET"})
 _HAZARDS_SHOWN: Final = 10
 
 
@@ -111,7 +112,7 @@ def _complete(statements: Statements, target: Target, warn: Callable[[str], None
     _check_regions(statements)
     _split_after_branches(function)
 
-    raw = [statement for statement in statements.all if statement.instr.op == RAW]
+    raw = [statement for statement in statements.all if statement.instr.opcode.is_raw]
     if raw:
         place = raw[0].line.place(raw[0].at)
         warn(f"{place}: {kernel.name} has {len(raw)} raw words, so it is not verified")
@@ -137,17 +138,27 @@ def _complete(statements: Statements, target: Target, warn: Callable[[str], None
 
 
 def _is_automatic(instr: Instr) -> bool:
-    return instr.control is None and instr.op != RAW
+    return instr.control is None and not instr.opcode.is_raw
+
+
+def _ends_block(instr: Instr) -> bool:
+    opcode = instr.opcode
+    return opcode.is_branch or opcode.is_exit or opcode.is_return
 
 
 def _is_unconditional_end(instr: Instr) -> bool:
     if instr.guard is not None or "DIV" in instr.mods or "CONV" in instr.mods:
         return False
-    return instr.op in ("BPT", RAW) or (instr.op in _BLOCK_ENDS and instr.srcs[0] is PT)
+    opcode = instr.opcode
+    return (
+        opcode.is_trap
+        or opcode.is_raw
+        or (_ends_block(instr) and source_of(instr, "predicate") is PT)
+    )
 
 
 def _check_ending(statements: Statements) -> None:
-    real = [statement for statement in statements.all if statement.instr.op != "NOP"]
+    real = [statement for statement in statements.all if not statement.instr.opcode.is_nop]
     if not real or not _is_unconditional_end(real[-1].instr):
         culprit = real[-1] if real else statements.text.line
         raise culprit.error("the kernel runs off its end: finish it with EXIT")
@@ -160,7 +171,7 @@ def _check_ending(statements: Statements) -> None:
 def _check_regions(statements: Statements) -> None:
     for block in statements.text.scheduled:
         for instr in block.instrs:
-            if instr.op in _BLOCK_ENDS or instr.op == "CALL":
+            if _ends_block(instr) or instr.opcode.is_call:
                 raise statements.error(instr, "a .schedule region cannot hold a branch or an exit")
             statement = statements.of(instr)
             if instr.control is not None or (statement and statement.reuse):
@@ -171,9 +182,9 @@ def _check_movable(statements: Statements) -> None:
     """Passes add instructions, and must understand those that are there."""
     for statement in statements.all:
         instr = statement.instr
-        if instr.op == RAW:
+        if instr.opcode.is_raw:
             raise statement.error("beside a raw word, every instruction needs its control code")
-        by_number = instr.op == "BRX" and isinstance(instr.srcs[-1], Imm)
+        by_number = instr.opcode.is_indirect and isinstance(source_of(instr, "target"), Imm)
         if by_number or any(type(src) is Label for src in instr.srcs):
             raise statement.error("use a label here: setting control codes may move instructions")
 
@@ -184,7 +195,7 @@ def _split_after_branches(function: Function) -> None:
         instrs, block.instrs = block.instrs, []
         blocks.append(block)
         for instr in instrs:
-            if blocks[-1].instrs and blocks[-1].terminator.op in _BLOCK_ENDS:
+            if blocks[-1].instrs and _ends_block(blocks[-1].terminator):
                 blocks.append(function.new_block())
             blocks[-1].instrs.append(instr)
     function.blocks = blocks
@@ -216,7 +227,7 @@ def _encode(statements: Statements, target: Target) -> list[Statement | None]:
     code = bytearray()
     for instr, statement in zip(instrs, origins):
         if statement and statement.offset_of:
-            instr.srcs[0] = Imm(statement.offset_of.address)
+            set_source(instr, "a", Imm(statement.offset_of.address))
         if statement and statement.targets:
             kernel.branch_targets[len(code)] = [block.address for block in statement.targets]
         try:
@@ -241,19 +252,20 @@ def _encode(statements: Statements, target: Target) -> list[Statement | None]:
 
 def _has_trailer(instrs: list[Instr]) -> bool:
     """Whether the code ends with a branch to itself and padding, as a listing does."""
-    at = max(index for index, instr in enumerate(instrs) if instr.op != "NOP")
+    at = max(index for index, instr in enumerate(instrs) if not instr.opcode.is_nop)
     last = instrs[at]
-    label = last.srcs[-1] if last.op == "BRA" else None
+    is_direct = last.opcode.is_branch and not last.opcode.is_indirect
+    label = source_of(last, "target") if is_direct else None
     return isinstance(label, Label) and label.address == at * INSTRUCTION_BYTES
 
 
 def _check_register_count(text: KernelText, instrs: list[Instr]) -> None:
     needed, kernel = register_count(instrs), text.kernel
-    if any(instr.op == "USETMAXREG" for instr in instrs):
+    if any(instr.opcode.is_setmaxnreg for instr in instrs):
         return  # the count is only what each warp starts with
     if text.registers_line and needed > kernel.registers:
         raise text.registers_line.error(f"the code needs {needed}: raise this line, or remove it")
-    if not text.registers_line and any(instr.op == RAW for instr in instrs):
+    if not text.registers_line and any(instr.opcode.is_raw for instr in instrs):
         raise text.line.error("a kernel with raw words needs a .registers line")
     if kernel.max_registers and needed > kernel.max_registers:
         raise text.line.error(f"the code needs {needed} registers, more than its .max_registers")
@@ -274,7 +286,7 @@ def _refuse_hazards(image: Image, origins: dict[str, list[Statement | None]], fi
     known = {
         name: kernel
         for name, kernel in image.kernels.items()
-        if not any(statement and statement.instr.op == RAW for statement in origins[name])
+        if not any(statement and statement.instr.opcode.is_raw for statement in origins[name])
     }
     if hazards := find_hazards(replace(image, kernels=known)):
         shown = [describe(hazard) for hazard in hazards[:_HAZARDS_SHOWN]]

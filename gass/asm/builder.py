@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from gass.asm.assembler import Assembly, assemble
 from gass.asm.spelling import VERSION, spell_symbol
 from gass.errors import CompileError
+from gass.integers import ceil_div
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Builder:
 
     def param(self, name: str, size: int) -> Value:
         self.line(f".param {name} size={size}")
-        return Value(name, words := -(-size // 4), range(words))
+        return Value(name, words := ceil_div(size, 4), range(words))
 
     def reg(self, name: str, count: int = 1, uniform: bool = False) -> Value:
         self.line(f".{'u' * uniform}reg {name}" + f"[{count}]" * (count != 1))

@@ -3,38 +3,24 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final, TypeVar
 
 from gass.asm.source import STRING, AssemblyError, Line
 from gass.asm.spelling import SYMBOL
+from gass.isa.cursor import Cursor
 
 T = TypeVar("T")
 
 INTEGER: Final = r"-?(?:0[xX][0-9a-fA-F]{1,32}|[0-9]{1,39})\b"
 
 
-class Cursor:
+class LineCursor(Cursor):
+    """Its errors name the file and the line."""
+
     def __init__(self, line: Line, at: int = 0) -> None:
+        super().__init__(line.text, at)
         self.line = line
-        self.at = at
-        self.last = at
-        """Where the latest token starts, or where one was looked for."""
-
-    def take(self, pattern: str) -> str:
-        """Consume and return the next token if it matches, and otherwise return ""."""
-        found = re.compile(rf"\s*({pattern})", re.ASCII).match(self.line.text, self.at)
-        if not found:
-            return ""
-        self.last, self.at = found.span(1)
-        return found[1]
-
-    def expect(self, pattern: str, what: str) -> str:
-        if token := self.take(pattern):
-            return token
-        self.take("")
-        raise self.error(f"expected {what}")
 
     def error(self, message: str) -> AssemblyError:
         return self.line.error(message, self.last)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Final
 
-from gass.asm.cursor import INTEGER, Cursor
+from gass.asm.cursor import INTEGER, LineCursor
 from gass.asm.source import Line
 from gass.asm.spelling import PREDEFINED, SYMBOL, VERSION
 from gass.cubin.container import INLINE_BYTES, MANAGED_CODES, Format
@@ -84,7 +84,7 @@ class Directives:
         self._data: bytearray | None = None
         self._contents: dict[str, bytearray] = {}
 
-        self._in_module: dict[str, Callable[[Cursor], None]] = {
+        self._in_module: dict[str, Callable[[LineCursor], None]] = {
             "kernel": self._kernel,
             "global": partial(self._declare_variable, "global"),
             "constant": partial(self._declare_variable, "constant"),
@@ -95,7 +95,7 @@ class Directives:
             **{name: partial(self._integers, size) for name, size in _INTEGER_BYTES.items()},
             **{name: partial(self._floats, form) for name, form in _FLOAT_FORMATS.items()},
         }
-        self._in_kernel: dict[str, Callable[[KernelText, Cursor], None]] = {
+        self._in_kernel: dict[str, Callable[[KernelText, LineCursor], None]] = {
             "param": self._param,
             "reg": partial(self._registers, "R"),
             "pred": partial(self._registers, "P"),
@@ -116,15 +116,15 @@ class Directives:
 
     def read(self, lines: Iterable[Line], file: str) -> Image:
         rest = iter(lines)
-        version = Cursor(next(rest, Line(file, 1, "")))
+        version = LineCursor(next(rest, Line(file, 1, "")))
         _version(version)
-        target = self._target(Cursor(next(rest, Line(file, version.line.number + 1, ""))))
+        target = self._target(LineCursor(next(rest, Line(file, version.line.number + 1, ""))))
         self.image = Image(target)
         self._constants |= {name: getattr(target, fact) for name, fact in PREDEFINED.items()}
         self._in_kernel["shared"] = partial(_count, "shared_bytes", target.max_shared_per_block)
         self._in_kernel["stack"] = partial(_count, "stack_bytes", target.max_local_bytes)
         for line in rest:
-            self._line(Cursor(line))
+            self._line(LineCursor(line))
         self._leave_kernel()
         if not self.kernels and not self.image.variables:
             raise CompileError(f"{file}: there is no .kernel")
@@ -136,7 +136,7 @@ class Directives:
             variable.data = bytes(data) if data else None
         return self.image
 
-    def _target(self, cursor: Cursor) -> Target:
+    def _target(self, cursor: LineCursor) -> Target:
         cursor.expect(r"\.target\b", "a target, such as `.target sm_86`")
         known = f"(?:{'|'.join(TARGETS)})\\b"
         names = cursor.several(lambda: cursor.expect(known, f"one of {', '.join(TARGETS)}"))
@@ -145,7 +145,7 @@ class Directives:
             raise cursor.line.error(f"this code is for {', '.join(names)}, not {self._arch}")
         return TARGETS[self._arch or names[0]]
 
-    def _line(self, cursor: Cursor) -> None:
+    def _line(self, cursor: LineCursor) -> None:
         while name := cursor.take(_LABEL):
             text = self._require_kernel(cursor)
             self._check_new(text, name, cursor)
@@ -170,14 +170,14 @@ class Directives:
 
     # The module
 
-    def _new_symbol(self, cursor: Cursor) -> str:
+    def _new_symbol(self, cursor: LineCursor) -> str:
         name = cursor.symbol()
         if name in self._symbols:
             raise cursor.error(f"'{name}' is defined twice")
         self._symbols.add(name)
         return name
 
-    def _declare_variable(self, space: Space, cursor: Cursor) -> None:
+    def _declare_variable(self, space: Space, cursor: LineCursor) -> None:
         self._leave_kernel()
         name, image = self._new_symbol(cursor), self.image
         room = image.target.max_constant_bytes
@@ -193,20 +193,20 @@ class Directives:
         self._variable.managed = bool(options.get("managed"))
         self._data = self._contents[name] = bytearray()
 
-    def _used_variable(self, cursor: Cursor) -> str:
+    def _used_variable(self, cursor: LineCursor) -> str:
         name = cursor.symbol()
         self._uses.append((cursor.line, cursor.last, name))
         return name
 
-    def _address(self, cursor: Cursor) -> None:
+    def _address(self, cursor: LineCursor) -> None:
         self.image.addresses.append(self._used_variable(cursor))
 
-    def _extern(self, cursor: Cursor) -> None:
+    def _extern(self, cursor: LineCursor) -> None:
         self.image.addresses.append(self._new_symbol(cursor))
 
     # Data
 
-    def _add(self, cursor: Cursor, data: bytes) -> int:
+    def _add(self, cursor: LineCursor, data: bytes) -> int:
         """Returns the offset at which the data went."""
         if self._data is None:
             raise cursor.line.error("data must follow .global, .constant or .literals")
@@ -216,10 +216,10 @@ class Directives:
         self._data += data
         return len(self._data) - len(data)
 
-    def _zeros(self, cursor: Cursor) -> None:
+    def _zeros(self, cursor: LineCursor) -> None:
         self._add(cursor, bytes(cursor.integer(0, DATA_BYTES)))
 
-    def _integers(self, size: int, cursor: Cursor) -> None:
+    def _integers(self, size: int, cursor: LineCursor) -> None:
         def one() -> None:
             if size == 4 and self._text and (label := cursor.take(SYMBOL.pattern)):
                 offset = self._add(cursor, bytes(size))
@@ -231,7 +231,7 @@ class Directives:
 
         cursor.several(one)
 
-    def _floats(self, form: str, cursor: Cursor) -> None:
+    def _floats(self, form: str, cursor: LineCursor) -> None:
         def one() -> None:
             text = cursor.expect(r"[^\s,]+", "a number")
             try:
@@ -242,7 +242,7 @@ class Directives:
 
         cursor.several(one)
 
-    def _pointer(self, cursor: Cursor) -> None:
+    def _pointer(self, cursor: LineCursor) -> None:
         if self._variable is None:
             raise cursor.error("a pointer must follow .global or .constant")
         pointee = self._used_variable(cursor)
@@ -256,7 +256,7 @@ class Directives:
 
     # Kernels
 
-    def _kernel(self, cursor: Cursor) -> None:
+    def _kernel(self, cursor: LineCursor) -> None:
         self._leave_kernel()
         name = self._new_symbol(cursor)
         self._text = KernelText(cursor.line, Kernel(name, b"", 0), Function(name, "physical"))
@@ -272,32 +272,32 @@ class Directives:
                 text.names[name] = words_at(DRIVER_BANK, start + param.offset, param.size)
         self._text = self._variable = self._data = None
 
-    def _require_kernel(self, cursor: Cursor) -> KernelText:
+    def _require_kernel(self, cursor: LineCursor) -> KernelText:
         if self._text is None:
             raise cursor.error("this must follow a .kernel")
         return self._text
 
-    def _check_new(self, text: KernelText, name: str, cursor: Cursor) -> None:
+    def _check_new(self, text: KernelText, name: str, cursor: LineCursor) -> None:
         if _RESERVED.fullmatch(name):
             raise cursor.error(f"'{name}' already has a meaning in SASS")
         if name in text.names or name in text.labels:
             raise cursor.error(f"'{name}' is defined twice")
 
-    def _new_name(self, text: KernelText, cursor: Cursor) -> str:
+    def _new_name(self, text: KernelText, cursor: LineCursor) -> str:
         if cursor.take(INTEGER):
             raise cursor.error("expected a name that is not a constant's")
         name = cursor.expect(NAME, "a name")
         self._check_new(text, name, cursor)
         return name
 
-    def _start_block(self, text: KernelText, cursor: Cursor) -> Block:
+    def _start_block(self, text: KernelText, cursor: LineCursor) -> Block:
         if self._region is not None:
             raise cursor.error("a .schedule region is straight-line code, with no way into it")
         block = text.function.new_block()
         text.body.append((cursor.line, block))
         return block
 
-    def _param(self, text: KernelText, cursor: Cursor) -> None:
+    def _param(self, text: KernelText, cursor: LineCursor) -> None:
         name, target = self._new_name(text, cursor), self.image.target
         room = target.max_param_bytes
         options = cursor.options(size=(1, room), align=(1, room), offset=(0, room))
@@ -307,7 +307,7 @@ class Directives:
         text.param_names.append(name)
         text.names[name] = Named(())  # where the parameters start depends on how large they all are
 
-    def _registers(self, file: str, text: KernelText, cursor: Cursor) -> None:
+    def _registers(self, file: str, text: KernelText, cursor: LineCursor) -> None:
         def one() -> None:
             name, count = self._new_name(text, cursor), 1
             if cursor.take(r"\["):
@@ -324,33 +324,33 @@ class Directives:
 
         cursor.several(one)
 
-    def _literals(self, text: KernelText, cursor: Cursor) -> None:
+    def _literals(self, text: KernelText, cursor: LineCursor) -> None:
         self._data = text.literals
 
-    def _subroutine(self, text: KernelText, cursor: Cursor) -> None:
+    def _subroutine(self, text: KernelText, cursor: LineCursor) -> None:
         name = self._new_symbol(cursor)
         offset = cursor.options(offset=(0, 1 << 32)).get("offset")
         text.subroutines.append((cursor.line, name, self._start_block(text, cursor), offset))
 
-    def _schedule(self, text: KernelText, cursor: Cursor) -> None:
+    def _schedule(self, text: KernelText, cursor: LineCursor) -> None:
         text.scheduled.append(self._start_block(text, cursor))
         self._region = cursor.line
 
-    def _end_schedule(self, text: KernelText, cursor: Cursor) -> None:
+    def _end_schedule(self, text: KernelText, cursor: LineCursor) -> None:
         if self._region is None:
             raise cursor.error("this .endschedule has no .schedule")
         self._region = None
         self._start_block(text, cursor)
 
 
-def _version(cursor: Cursor) -> None:
+def _version(cursor: LineCursor) -> None:
     cursor.expect(r"\.sass\b", f"the format's version first: `.sass {VERSION}`")
     if (version := cursor.integer(0, 1 << 32)) != VERSION:
         raise cursor.error(f"this is version {version} of the format; gass reads version {VERSION}")
     cursor.finish()
 
 
-def _size_and_alignment(options: dict[str, int], cursor: Cursor) -> tuple[int, int]:
+def _size_and_alignment(options: dict[str, int], cursor: LineCursor) -> tuple[int, int]:
     """The default alignment is that of the widest scalar that divides the size."""
     if "size" not in options:
         raise cursor.line.error("expected size=", len(cursor.line.text))
@@ -359,7 +359,7 @@ def _size_and_alignment(options: dict[str, int], cursor: Cursor) -> tuple[int, i
 
 
 def _place(
-    options: dict[str, int], taken: list[tuple[int, int]], base: int, room: int, cursor: Cursor
+    options: dict[str, int], taken: list[tuple[int, int]], base: int, room: int, cursor: LineCursor
 ) -> int:
     """The given offset, or one after all that is `taken`. It is `base` + offset that aligns."""
     size, align = _size_and_alignment(options, cursor)
@@ -373,26 +373,26 @@ def _place(
     return offset
 
 
-def _count(attribute: str, most: int, text: KernelText, cursor: Cursor) -> None:
+def _count(attribute: str, most: int, text: KernelText, cursor: LineCursor) -> None:
     setattr(text.kernel, attribute, cursor.integer(0, most))
 
 
-def _register_count(text: KernelText, cursor: Cursor) -> None:
+def _register_count(text: KernelText, cursor: LineCursor) -> None:
     text.kernel.registers, text.registers_line = cursor.integer(0, MAX_REGISTERS), cursor.line
 
 
-def _min_blocks(text: KernelText, cursor: Cursor) -> None:
+def _min_blocks(text: KernelText, cursor: LineCursor) -> None:
     text.function.min_blocks = cursor.integer(1, 32)
 
 
-def _threads(attribute: str, text: KernelText, cursor: Cursor) -> None:
+def _threads(attribute: str, text: KernelText, cursor: LineCursor) -> None:
     sizes = cursor.several(lambda: cursor.integer(1, MAX_BLOCK_THREADS))
     if len(sizes) > 3:
         raise cursor.error("a block has at most three dimensions")
     setattr(text.kernel, attribute, (*sizes, 1, 1)[:3])
 
 
-def _attribute(text: KernelText, cursor: Cursor) -> None:
+def _attribute(text: KernelText, cursor: LineCursor) -> None:
     code, format, payload = cursor.integer(0, 0xFF), int(Format.SIZED), b""
     if code in MANAGED_CODES:
         raise cursor.error("gass writes this attribute itself")

@@ -13,14 +13,15 @@ from gass.asm.spelling import VERSION, spell_control, spell_symbol
 from gass.cubin.container import pack_words, unpack_words
 from gass.cubin.image import ADDRESS_BYTES, Image, Kernel
 from gass.ir.function import Variable
-from gass.isa.codec import RAW, Codec, codec_for
+from gass.isa.codec import Codec, codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES, Instr
 from gass.isa.operands import Imm, Label
+from gass.isa.queries import is_indirect_call, loads_number
 
 _INDENT: Final = "    "
 _CONTROL_COLUMN: Final = 60
 _WORDS_A_ROW: Final = 8
-_CALL_SETUP: Final = 64
+_CALL_SETUP_INSTRUCTIONS: Final = 64
 """How many instructions before a call its return address may be loaded."""
 
 
@@ -45,7 +46,7 @@ def disassemble(
         code = _Code(kernel, codec_for(image.target))
         text += ["", *_header(kernel), *code.literals(), ""]
         text += code.text((lines or {}).get(name, ()))
-        raw = [at for at, instr in code.instrs.items() if instr.op == RAW]
+        raw = [at for at, instr in code.instrs.items() if instr.opcode.is_raw]
         if raw and warn:
             warn(f"{name}: {len(raw)} unknown instructions kept as raw words, from {raw[0]:#x}")
     return "\n".join(text) + "\n"
@@ -124,10 +125,7 @@ class _Code:
 
     def text(self, lines: Sequence[int | str | None]) -> Iterator[str]:
         # A function's address may sit anywhere in data, where no one can recognise it.
-        pinned = any(
-            instr.op == "CALL" and "REL" in instr.mods and len(instr.srcs) > 2
-            for instr in self.instrs.values()
-        )
+        pinned = any(is_indirect_call(instr) for instr in self.instrs.values())
         shown = None
         for index, (at, instr) in enumerate(self.instrs.items()):
             if at in self.kernel.subroutines:
@@ -142,7 +140,7 @@ class _Code:
 
     def _line(self, at: int, instr: Instr) -> str:
         notes = []
-        if instr.op != RAW and instr.control is not None:
+        if not instr.opcode.is_raw and instr.control is not None:
             notes.append(spell_control(instr.control))
         if at in self.loaded_offsets:
             notes.append(f"offset_of={self.names[self.loaded_offsets[at]]}")
@@ -159,14 +157,14 @@ def _loaded_offsets(instrs: dict[int, Instr]) -> dict[int, int]:
     """
     loads = {}
     for call, instr in instrs.items():
-        if instr.op != "CALL" or call + INSTRUCTION_BYTES not in instrs:
+        if not instr.opcode.is_call or call + INSTRUCTION_BYTES not in instrs:
             continue
-        before = range(call - INSTRUCTION_BYTES, -1, -INSTRUCTION_BYTES)[:_CALL_SETUP]
+        before = range(call - INSTRUCTION_BYTES, -1, -INSTRUCTION_BYTES)[:_CALL_SETUP_INSTRUCTIONS]
         wanted = [call + INSTRUCTION_BYTES]
         if "ABS" in instr.mods:
-            wanted += [at for at in before if instrs[at].op == "LEPC"][:1]
+            wanted += [at for at in before if instrs[at].opcode.reads_pc][:1]
         for offset in wanted:
-            moves = (at for at in before if instrs[at].op == "MOV")
+            moves = (at for at in before if loads_number(instrs[at]))
             if (at := next((m for m in moves if Imm(offset) in instrs[m].srcs), None)) is not None:
                 loads[at] = offset
     return loads

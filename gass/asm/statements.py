@@ -6,24 +6,25 @@ import re
 from dataclasses import dataclass, field
 from typing import Final
 
-from gass.asm.cursor import Cursor
+from gass.asm.cursor import LineCursor
 from gass.asm.directives import NAME, KernelText, Named, words_at
 from gass.asm.expressions import evaluate
 from gass.asm.source import AssemblyError, Line
 from gass.asm.spelling import SYMBOL
 from gass.cubin.image import ADDRESS_BYTES, Image
 from gass.ir.function import Block
-from gass.isa.codec import RAW, codec_for
+from gass.isa.attributes import STATEMENT, VOLATILE
+from gass.isa.codec import codec_for
+from gass.isa.cursor import ParseError
 from gass.isa.instruction import MAX_STALL, SCOREBOARDS, Control, Instr
 from gass.isa.operands import Const, Imm, Label, Name, Operand, ref
-from gass.isa.parser import ParseError
+from gass.isa.queries import loads_number, source
 from gass.isa.target import ADDRESS_BANK, DATA_BANK, DRIVER_BANK, Target
 
 _INDEXED: Final = re.compile(rf"(?<![\w.$])(?!(?:c|g?desc)\[)({NAME})\[", re.ASCII)
 _PART: Final = re.compile(r"(.+)\[(\d+)(?::(\d+))?\]")
 _CHANGING: Final = re.compile(r"SR_(CLOCK|GLOBALTIMER|PM|VIRT)")
 _CONTROL_KEYS: Final = ("stall", "wait", "read", "write")
-_NOTE: Final = "statement"
 
 
 @dataclass(eq=False)
@@ -58,15 +59,16 @@ class Statements:
                 blocks.append(item)
                 continue
             statement = self._statement(line, item)
-            statement.instr.notes = {_NOTE: len(self.all)}
+            statement.instr.set(STATEMENT, len(self.all))
             if _is_volatile(statement.instr):
-                statement.instr.notes = {**statement.instr.notes, "volatile": 1}
+                statement.instr.mark(VOLATILE)
             self.all.append(statement)
             blocks[-1].instrs.append(statement.instr)
 
     def of(self, instr: Instr) -> Statement | None:
         """None for an instruction that a pass added."""
-        return self.all[int(instr.notes[_NOTE])] if _NOTE in instr.notes else None
+        index = instr.get(STATEMENT)
+        return None if index is None else self.all[index]
 
     def error(self, instr: Instr, message: str) -> AssemblyError:
         return (self.of(instr) or self.text.line).error(message)
@@ -84,14 +86,14 @@ class Statements:
         if len(set(written := instr.written())) < len(written) and written[0].virtual:
             raise line.error("this writes one register twice", at)
         statement = Statement(line, at, instr, instr.control.reuse if instr.control else 0)
-        instr.control = self._notes(statement, Cursor(line, end + 1))
+        instr.control = self._notes(statement, LineCursor(line, end + 1))
         if instr.control is not None:
             instr.control.reuse, statement.reuse = statement.reuse, 0
-        elif instr.op == RAW and isinstance(word := instr.srcs[0], Imm):
+        elif instr.opcode.is_raw and isinstance(word := source(instr, "word"), Imm):
             instr.control = self._codec.decode(word.value).control
         return statement
 
-    def _notes(self, statement: Statement, cursor: Cursor) -> Control | None:
+    def _notes(self, statement: Statement, cursor: LineCursor) -> Control | None:
         def board() -> int:
             return cursor.integer(0, SCOREBOARDS - 1)
 
@@ -112,13 +114,14 @@ class Statements:
                     setattr(control, key, board())
                 case "offset_of":
                     statement.offset_of = label()
-                    if instr.op != "MOV" or not isinstance(instr.srcs[0], Imm):
+                    if not loads_number(instr):
                         raise cursor.error("offset_of= belongs on a MOV of an immediate")
                 case "targets":
                     statement.targets = cursor.several(label)
-                    if instr.op != "BRX":
+                    if not instr.opcode.is_indirect:
                         raise cursor.error("targets= belongs on a BRX")
-        if instr.op == "BRX" and not statement.targets:
+        per_lane = instr.opcode.is_indirect and source(instr, "address").regs[0].kind == "R"
+        if per_lane and not statement.targets:
             raise statement.error("a BRX needs targets=, the labels that it may jump to")
         if "stall" in given:
             return control

@@ -7,7 +7,6 @@ and after allocation the compiler's own pass turns the terminators back into bra
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Final
 
 from gass.asm.ssa import construct_ssa
 from gass.asm.statements import Statements
@@ -15,9 +14,7 @@ from gass.ir.edit import remove_unreachable
 from gass.ir.function import Block, Function
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, STACK_POINTER, Operand, Reg
-
-_PHYSICAL_ONLY: Final = frozenset({"raw", "BRX", "CALL", "RET", "LEPC"})
-"""They name registers or places in the code that the allocator cannot see."""
+from gass.isa.queries import set_source, source
 
 
 def has_virtual_registers(function: Function) -> bool:
@@ -36,7 +33,7 @@ def to_machine_ssa(statements: Statements, warn: Callable[[str], None]) -> None:
     function.state = "machine"
     remove_unreachable(function)
     for instr in function.instrs():
-        if instr.op == "BSSY" and instr.srcs[0] not in function.blocks:
+        if instr.opcode.starts_convergence and source(instr, "target") not in function.blocks:
             raise statements.error(instr, "nothing reaches the BSYNC of this BSSY")
     construct_ssa(
         function,
@@ -44,19 +41,30 @@ def to_machine_ssa(statements: Statements, warn: Callable[[str], None]) -> None:
     )
 
 
+def _needs_physical(instr: Instr) -> bool:
+    """Whether it names registers or places in the code that the allocator cannot see."""
+    opcode = instr.opcode
+    jumps = opcode.is_indirect or opcode.is_call or opcode.is_return
+    return jumps or opcode.is_raw or opcode.reads_pc
+
+
+def _is_branch_or_exit(instr: Instr) -> bool:
+    return instr.opcode.is_branch or instr.opcode.is_exit
+
+
 def _check_supported(statements: Statements) -> None:
     for line, *_ in statements.text.subroutines + statements.text.table_entries:
         raise line.error("this needs a kernel without virtual registers")
     for statement in statements.all:
         instr = statement.instr
-        is_branch = instr.op in ("BRA", "EXIT")
-        if instr.op in _PHYSICAL_ONLY or statement.offset_of or (is_branch and instr.mods):
+        is_branch = _is_branch_or_exit(instr)
+        if _needs_physical(instr) or statement.offset_of or (is_branch and instr.mods):
             raise statement.error(f"this {instr.name} needs a kernel without virtual registers")
-        if instr.op == "WARPSYNC" and "COLLECTIVE" in instr.mods:
+        if instr.opcode.is_warp_sync and "COLLECTIVE" in instr.mods:
             raise statement.error(f"{instr.name} needs a kernel without virtual registers")
         if is_branch and instr.control is not None:
             raise statement.error("with virtual registers, gass sets a branch's control code")
-        if is_branch and instr.guard is not None and instr.srcs[0] is not PT:
+        if is_branch and instr.guard is not None and source(instr, "predicate") is not PT:
             raise statement.error("with virtual registers, a branch has one predicate at most")
 
 
@@ -92,14 +100,15 @@ def _aim_at_bsync(statements: Statements) -> None:
     meetings: dict[Operand, Block] = {}
     previous = None
     for block in statements.text.function.blocks:
-        if previous and previous.instrs[-1].op == "BSYNC":
+        if previous and previous.instrs[-1].opcode.awaits_convergence:
             meetings[block] = previous
         previous = block if block.instrs else previous
     for statement in statements.all:
-        if statement.instr.op == "BSSY":
-            if statement.instr.srcs[0] not in meetings:
+        if statement.instr.opcode.starts_convergence:
+            target = source(statement.instr, "target")
+            if target not in meetings:
                 raise statement.error("a BSSY names the label that follows its BSYNC")
-            statement.instr.srcs = [meetings[statement.instr.srcs[0]]]
+            set_source(statement.instr, "target", meetings[target])
 
 
 def _add_terminators(statements: Statements) -> None:
@@ -107,12 +116,12 @@ def _add_terminators(statements: Statements) -> None:
     leave = function.new_block()
     leave.instrs = [Instr("exit")]
     for block, following in zip(function.blocks, [*function.blocks[1:], leave]):
-        if not block.instrs or block.terminator.op not in ("BRA", "EXIT"):
+        if not block.instrs or not _is_branch_or_exit(block.terminator):
             block.instrs.append(Instr("jump", srcs=[following]))
             continue
         last = block.instrs.pop()
-        predicate = last.guard or last.srcs[0]
-        target = last.srcs[-1] if last.op == "BRA" else leave
+        predicate = last.guard or source(last, "predicate")
+        target = source(last, "target") if last.opcode.is_branch else leave
         if predicate is not PT and target is not following:
             ending = Instr("branch", srcs=[predicate, target, following], notes=last.notes)
         else:

@@ -27,6 +27,7 @@ from gass.bulk.operations import (
     WORDS,
 )
 from gass.errors import CompileError
+from gass.integers import round_up
 from gass.isa.operands import FILE_SIZES, STACK_POINTER
 from gass.isa.target import MAX_BLOCK_THREADS, MAX_REGISTERS, RESERVED_REGISTERS, WARP_SIZE, Target
 
@@ -43,7 +44,7 @@ _IDLE_WORDS: Final = 16
 _SPARE_WORDS: Final = 8  # for leaves, which the peaks leave out
 _SPARE_PAIRS: Final = 4
 _LONGEST_EXPANSION: Final = 64  # more instructions than one operation and its spills can need
-_QUEUE: Final = 256
+_QUEUE_SLOTS: Final = 256
 _NONE: Final = -1
 
 _SPILL_WORD, _SPILL_PAIR = CODES["spill.word"], CODES["spill.pair"]
@@ -68,7 +69,7 @@ _STATE: Final = np.dtype(
         ("first", "i8", 3),
         ("end", "i8", 3),
         ("idle", "i8", 3),  # how many registers to keep free
-        ("queue", "i2", (3, _QUEUE)),
+        ("queue", "i2", (3, _QUEUE_SLOTS)),
         ("head", "i8", 3),
         ("tail", "i8", 3),
         ("hole_count", "i8", 3),  # spill slots that can be used again
@@ -103,7 +104,7 @@ def allocate(
             )
         chunks.append(chunk[: state["count"]])
     registers = int(state["highest"]) + 1 + RESERVED_REGISTERS
-    return Allocation(chunks, registers, int(state["frame"] + -state["frame"] % 16))
+    return Allocation(chunks, registers, round_up(int(state["frame"]), 16))
 
 
 def _roomy_limit(peaks: Array, target: Target) -> int:
@@ -230,7 +231,7 @@ def _hold(
 @step
 def _release(s: Record, file: int, reg: int) -> None:
     s.due[reg] = NEVER
-    s.queue[file, s.tail[file] & _QUEUE - 1] = reg
+    s.queue[file, s.tail[file] & _QUEUE_SLOTS - 1] = reg
     s.tail[file] += 1
 
 
@@ -239,7 +240,7 @@ def _take(s: Record, out: Array, holes: Array, places: Array, file: int) -> int:
     """The register that has been free for longest."""
     if s.tail[file] - s.head[file] <= s.idle[file]:
         _evict(s, out, holes, places, file)
-    reg: int = s.queue[file, s.head[file] & _QUEUE - 1]
+    reg: int = s.queue[file, s.head[file] & _QUEUE_SLOTS - 1]
     s.head[file] += 1
     if file != PREDICATES:
         s.highest = max(s.highest, reg + (file == PAIRS))

@@ -32,7 +32,7 @@ from gass.isa.timing import SCOREBOARD_DELAY
 
 NO_CONSTANT: Final = -1
 
-_FURTHEST_HOIST: Final = 256
+_MAX_HOIST_INSTRUCTIONS: Final = 256
 _SLOT_BUCKETS: Final = 1024
 _LOAD_BOARDS: Final = SCOREBOARDS - 2
 _RESULT_BOARD: Final = SCOREBOARDS - 2  # for the results of everything else
@@ -84,7 +84,7 @@ def _hoist(s: Record, chunk: Array, forms: Array, goals: Array, ordered: Array) 
         bucket = instruction.number >> 2 & _SLOT_BUCKETS - 1
         after = index + 1
         if form.early:
-            goal = max(goal, index - _FURTHEST_HOIST)
+            goal = max(goal, index - _MAX_HOIST_INSTRUCTIONS)
             for at in range(form.read_count):
                 goal = max(goal, s.written[_register(instruction, form.reads, at)])
             for at in range(form.write_count):

@@ -35,7 +35,12 @@ NO_BOARD: Final = SCOREBOARDS
 
 # What a form does, as far as ordering and scoreboards go.
 FIXED, VARIABLE, GLOBAL_LOAD, LOCAL_LOAD, GLOBAL_STORE, LOCAL_STORE = range(6)
-_ROLES: Final = {"LDG": GLOBAL_LOAD, "LDL": LOCAL_LOAD, "STG": GLOBAL_STORE, "STL": LOCAL_STORE}
+_ROLES: Final = {
+    ("global", "load"): GLOBAL_LOAD,
+    ("local", "load"): LOCAL_LOAD,
+    ("global", "store"): GLOBAL_STORE,
+    ("local", "store"): LOCAL_STORE,
+}
 
 _MAX_PORTS: Final = 32
 _LONGEST_BUSY_STALL: Final = 2  # a warp that waits for longer has no use for its turn
@@ -190,7 +195,8 @@ class _Probe:
         """`ports` gives small numbers to those of the timing tables that are used."""
         instr, timing, operation = self.instr, self.timing, self.spelling.operation
         unit = timing.unit(instr)
-        role = form["role"] = _ROLES.get(instr.op, VARIABLE if unit.variable else FIXED)
+        access = instr.opcode.space, instr.opcode.access
+        role = form["role"] = _ROLES.get(access, VARIABLE if unit.variable else FIXED)
         is_load = role in (GLOBAL_LOAD, LOCAL_LOAD)
         is_leaf = operations.CODES[operation.name] < operations.FIRST_COMPUTED
         form["early"] = is_load or is_leaf or operation.result == POINTER

@@ -9,11 +9,12 @@ from typing import Final
 from gass.cubin.container import Code, Format
 from gass.cubin.image import Image, Kernel
 from gass.ir.function import Function, Module, Variable
-from gass.isa import setmaxnreg
 from gass.isa.abi import LEAST_REGISTERS
 from gass.isa.codec import codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
 from gass.isa.operands import PT, Const, Imm, Label, Name
+from gass.isa.queries import source
+from gass.isa.setmaxnreg import any_setmaxnreg
 from gass.isa.target import DRIVER_BANK, RESERVED_REGISTERS, Target
 
 _FETCH_LINE: Final = 8
@@ -91,26 +92,26 @@ def padding(count: int) -> list[Instr]:
 
 def describe_code(kernel: Kernel, instrs: Sequence[Instr], target: Target) -> None:
     """Record what can be read off the code. A register count that is given stays as it is."""
-    at_launch = setmaxnreg.any_setmaxnreg(instrs) and kernel.max_registers
+    at_launch = kernel.max_registers if kernel.max_registers and any_setmaxnreg(instrs) else 0
     kernel.registers = kernel.registers or at_launch or register_count(instrs)
     if target.reserved_shared_at:
         reserved = Const(DRIVER_BANK, target.reserved_shared_at[1])
-        if any(type(s) is Const and s == reserved for instr in instrs for s in instr.srcs):
+        if any(reserved in instr.srcs for instr in instrs):
             _set_flag(kernel, Code.RESERVED_SMEM_USED)
     for index, instr in enumerate(instrs):
-        op = instr.op
-        if op == "EXIT":
+        opcode = instr.opcode
+        if opcode.is_exit:
             kernel.exits.append(index * INSTRUCTION_BYTES)
-        elif op == "CALL" and "ABS" in instr.mods:
+        elif opcode.is_call and "ABS" in instr.mods:
             kernel.syscalls.append(index * INSTRUCTION_BYTES)
             kernel.registers = max(kernel.registers, LEAST_REGISTERS)
-        elif op == "BAR":
-            number = instr.srcs[0]
+        elif opcode.is_barrier:
+            number = source(instr, "barrier")
             needed = number.value + 1 if isinstance(number, Imm) else _BARRIERS
             kernel.barriers = max(kernel.barriers, needed)
-        elif op in ("S2R", "S2UR") and _BLOCK_Z in instr.srcs and target.sm < 90:
+        elif opcode.reads_special and _BLOCK_Z in instr.srcs and target.sm < 90:
             _set_flag(kernel, Code.CTAIDZ_USED)
-        elif op == "USETMAXREG":
+        elif opcode.is_setmaxnreg:
             _set_flag(kernel, Code.REG_RECONFIG)
 
 

@@ -53,7 +53,7 @@ class Kernel:
         return param_bytes(self.params)
 
     @property
-    def resizes(self) -> bool:
+    def uses_setmaxnreg(self) -> bool:
         """Whether warps may change their register count, so that `registers` is only the first."""
         return any(code == Code.REG_RECONFIG for _, code, _ in self.attributes)
 

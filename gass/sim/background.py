@@ -1,4 +1,4 @@
-"""What goes on behind the threads' backs: bulk copies, and multiplications that read shared memory.
+"""What goes on behind the threads' backs: TMA copies, and wgmmas that read shared memory.
 
 Each lasts as long as it may. A copy into shared memory is over only when a thread has waited for
 its mbarrier, and a reader only when its group has been waited for. Whoever touches those bytes
@@ -40,7 +40,7 @@ class Background:
     def __init__(self, size: int) -> None:
         self._incoming = np.zeros(size // CHUNK, bool)
         self._readers = np.zeros(size // CHUNK, np.int32)
-        self._readings: dict[str, list[_Reading]] = {"copies": [], "products": []}
+        self._readings: dict[str, list[_Reading]] = {"copies": [], "wgmmas": []}
         self.deliveries: defaultdict[int, list[Delivery]] = defaultdict(list)
         """By their mbarrier's place: those that it has not counted yet."""
         self.counted: defaultdict[int, list[Delivery]] = defaultdict(list)

@@ -12,6 +12,7 @@ from typing import Final
 
 import numpy as np
 
+from gass.integers import round_up
 from gass.isa import abi
 from gass.isa.target import WARP_SIZE
 from gass.sim.binding import join_words
@@ -112,7 +113,7 @@ def _assertfail(caller: _Caller) -> int:
 def _malloc(caller: _Caller) -> int:
     """After the last block if there is room, and otherwise in the first gap that will do."""
     start, blocks = caller.machine.memory.heap, caller.machine.heap_blocks
-    size = -(-max(caller.argument(0), 1) // _HEAP_ALIGNMENT) * _HEAP_ALIGNMENT
+    size = round_up(max(caller.argument(0), 1), _HEAP_ALIGNMENT)
     address = sum(next(reversed(blocks.items()), (start, 0)))
     if address + size > start + HEAP_BYTES:
         address = start

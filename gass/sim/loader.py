@@ -10,6 +10,7 @@ import numpy as np
 
 from gass.cubin.image import ADDRESS_BYTES, KERNEL_BANK, Image
 from gass.errors import LaunchError
+from gass.integers import round_up
 from gass.isa.target import ADDRESS_BANK, DATA_BANK, DRIVER_BANK
 from gass.sim.external import HEAP_BYTES
 from gass.sim.floats import Array
@@ -111,7 +112,7 @@ class Loader:
         size = launch.kernel.param_bytes
         params_at = target.params_start(size)
         # Code may read a whole word to get at the last parameter's bytes.
-        bank = bytearray(junk(params_at + -(-size // 8) * 8))
+        bank = bytearray(junk(params_at + round_up(size, 8)))
         for at, layout, *fields in (
             (target.block_dim_at, "<3I", *launch.block),
             (target.grid_dim_at, "<3I", *launch.grid),

@@ -14,8 +14,8 @@ from typing import Final, NamedTuple, TextIO
 import numpy as np
 
 from gass.cubin.image import Kernel
+from gass.integers import ceil_div, round_up
 from gass.ir.claims import Claims
-from gass.isa.operands import FILE_SIZES
 from gass.isa.target import RESERVED_REGISTERS, WARP_SIZE, Target
 from gass.sim.floats import Array
 from gass.sim.memory import Memory, junk
@@ -44,12 +44,12 @@ class Launch:
 
     @property
     def block_warps(self) -> int:
-        return -(-math.prod(self.block) // WARP_SIZE)
+        return ceil_div(math.prod(self.block), WARP_SIZE)
 
     @property
     def registers(self) -> int:
         """What each warp starts with: they are handed out by the eight."""
-        return -(-self.kernel.registers // 8) * 8
+        return round_up(self.kernel.registers, self.target.register_granule)
 
 
 class Copy(NamedTuple):
@@ -61,8 +61,8 @@ class Copy(NamedTuple):
     words: Array
 
 
-class Product(NamedTuple):
-    """The accumulators of a warpgroup multiplication, until they are waited for."""
+class PendingWgmma(NamedTuple):
+    """The accumulators of a wgmma, until they are waited for."""
 
     group: int
     words: Array
@@ -78,8 +78,8 @@ class Machine:
         """The size of each block that `malloc` has given, in order of address."""
         self.block_lanes = launch.block_warps * WARP_SIZE
         self.size = blocks * self.block_lanes
-        counts = dict(FILE_SIZES)
-        if not launch.kernel.resizes:
+        counts = dict(launch.target.file_sizes)
+        if not launch.kernel.uses_setmaxnreg:
             counts["R"] = max(launch.kernel.registers - RESERVED_REGISTERS, 0)
         counts |= launch.files
         self.files: dict[str, Array] = {
@@ -95,9 +95,9 @@ class Machine:
         """How many groups of asynchronous copies each warp has closed."""
         self.copy_scoreboards = 0
         """A mask of the scoreboards that count those groups."""
-        self.products: dict[tuple[int, int], Product] = {}
+        self.wgmmas: dict[tuple[int, int], PendingWgmma] = {}
         """By warp and first register."""
-        self.product_groups = np.zeros_like(self.committed)
+        self.wgmma_groups = np.zeros_like(self.committed)
         self.register_counts = np.zeros_like(self.committed)
         self.parked: dict[int, int] = {}
         """What each warp that has asked in vain waits for. It need not run until that changes."""
@@ -120,9 +120,9 @@ class Machine:
     def start(self, first_block: int, blocks: int) -> list[Warp]:
         """Begin a batch, with junk in whatever a launch leaves undefined."""
         self.first_block = first_block
-        self.copies, self.products = [], {}
+        self.copies, self.wgmmas = [], {}
         self.register_counts[:] = self.launch.registers
-        self.product_groups[:] = 0
+        self.wgmma_groups[:] = 0
         self.memory.scramble(self.launch.junk)
         for file, rows in self.files.items():
             repeat = WARP_SIZE if file.startswith("U") else 1
@@ -150,10 +150,10 @@ class Machine:
         )
         return f"block {block}, thread {thread}"
 
-    def land_copies(self, warps: Array, in_flight: int) -> None:
-        """Finish these warps' groups of asynchronous copies, all but the latest `in_flight`."""
+    def complete_copies(self, warps: Array, left_pending: int) -> None:
+        """Finish these warps' groups of asynchronous copies, all but the latest `left_pending`."""
         due = np.zeros_like(self.committed)
-        due[warps] = self.committed[warps] - in_flight
+        due[warps] = self.committed[warps] - left_pending
         if self.memory.background:
             self.memory.background.stop_reading("copies", due)
         pending = []
@@ -170,22 +170,25 @@ class Machine:
         within = np.minimum((warps % size & -4)[:, None] + np.arange(4), size - 1)
         return np.asarray((warps - warps % size)[:, None] + within)
 
-    def land_products(self, warps: Array, in_flight: int) -> None:
-        """The same for groups of warpgroup multiplications."""
+    def complete_wgmmas(self, warps: Array, left_pending: int) -> None:
+        """The same for groups of wgmmas."""
         if self.memory.background:  # the four warps read shared memory as one
-            over = np.zeros_like(self.product_groups)
-            over[self.warpgroups(warps)] = self.product_groups[warps, None] - in_flight
-            self.memory.background.stop_reading("products", over)
-        self.deliver_products(warps, in_flight)
+            over = np.zeros_like(self.wgmma_groups)
+            over[self.warpgroups(warps)] = self.wgmma_groups[warps, None] - left_pending
+            self.memory.background.stop_reading("wgmmas", over)
+        self.deliver_wgmmas(warps, left_pending)
 
     def deliver_products(self, warps: Array, in_flight: int) -> None:
+        self.deliver_wgmmas(warps, in_flight)
+
+    def deliver_wgmmas(self, warps: Array, left_pending: int) -> None:
         """Put the results of those groups into their registers."""
-        due = dict(zip(warps.tolist(), self.product_groups[warps] - in_flight))
-        for (warp, first), (group, words) in list(self.products.items()):
+        due = dict(zip(warps.tolist(), self.wgmma_groups[warps] - left_pending))
+        for (warp, first), (group, words) in list(self.wgmmas.items()):
             if group < due.get(warp, 0):
                 threads = slice(warp * WARP_SIZE, (warp + 1) * WARP_SIZE)
                 self.files["R"][first : first + len(words), threads] = words
-                del self.products[warp, first]
+                del self.wgmmas[warp, first]
 
 
 def _coordinates(linear: Array, shape: Dim3) -> tuple[Array, Array, Array]:

@@ -13,6 +13,7 @@ from typing import Final
 
 import numpy as np
 
+from gass.integers import round_up
 from gass.isa.target import DATA_BANK, Target
 from gass.sim.background import Background
 from gass.sim.floats import Array
@@ -32,10 +33,6 @@ _UNITS: Final = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
 def junk(size: int) -> Array:
     """Arbitrary bytes, the same in every run."""
     return np.resize(np.frombuffer(np.random.default_rng(0).bytes(65521), np.uint8), size)
-
-
-def _aligned(size: int) -> int:
-    return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
 class Memory:
@@ -59,7 +56,7 @@ class Memory:
 
     def _reserve(self, size: int) -> int:
         place = self._size
-        self._size += _aligned(size)
+        self._size += round_up(size, _ALIGNMENT)
         return place
 
     def allocate(self, size: int) -> tuple[int, int]:
@@ -77,7 +74,7 @@ class Memory:
         """Add the memory of a batch's blocks and threads, and create the array."""
         self.shared_bytes, self.stack_bytes = shared_bytes, stack_bytes
         self._scratch = self._size
-        shared_stride, stack_stride = _aligned(shared_bytes), -(-stack_bytes // 16) * 16
+        shared_stride, stack_stride = round_up(shared_bytes, _ALIGNMENT), round_up(stack_bytes, 16)
         threads = np.arange(blocks * block_lanes)
         self._shared = self._reserve(blocks * shared_stride) - self._shared_start
         self._shared_of = self._shared + threads // block_lanes * shared_stride

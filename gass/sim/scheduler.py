@@ -30,7 +30,7 @@ from gass.sim.ops import OPERATIONS, TRANSFERS
 from gass.sim.ops.control import Cohort, Transfer
 from gass.sim.warp import Path, Warp
 
-_TURN: Final = 2000
+_STEPS_PER_TURN: Final = 2000
 """Instructions that may run before the warps further on get a chance."""
 _AWAITED: Final = {
     REGISTER_POOL: "the block's other warps never release enough registers",
@@ -62,7 +62,7 @@ class Scheduler:
     def run(self, warps: list[Warp]) -> None:
         self._warps = warps
         self._threads_left = -1  # unlike any count, so that the first turn starts the clock
-        self._turn_ends = self._machine.clock + _TURN
+        self._turn_ends = self._machine.clock + _STEPS_PER_TURN
         self._queue = {0: list(warps)} if self._lockstep else {w.number: [w] for w in warps}
         self._standstills: set[object] = set()
         while self._queue or self._resting or self._machine.parked:
@@ -93,7 +93,7 @@ class Scheduler:
                     message = f"this needs {registers} registers, but the warp has {{}}"
                     lanes.forbid(counts < registers, message, counts)
                 if waits & machine.copy_scoreboards:
-                    machine.land_copies(lanes.warps, 0)
+                    machine.complete_copies(lanes.warps, 0)
                 if transfer is None:
                     if active := lanes.where(guard(lanes)) if guard else lanes:
                         action(active)
@@ -140,7 +140,7 @@ class Scheduler:
 
     def _end_turn(self) -> dict[int, list[Warp]]:
         """Check that the kernel is getting somewhere, and say where the cohort is to rest."""
-        self._turn_ends = self._machine.clock + _TURN
+        self._turn_ends = self._machine.clock + _STEPS_PER_TURN
         threads_left = sum(warp.live.bit_count() for warp in self._warps)
         if threads_left != self._threads_left:
             self._threads_left, self._last_exit = threads_left, time.monotonic()
@@ -173,7 +173,7 @@ class Scheduler:
         else:
             raise unmodelled(instr.op)
         binding.finish()
-        if self._kernel.resizes:
+        if self._kernel.uses_setmaxnreg:
             named = (reg for operand in (*instr.defs, *instr.srcs) for reg in operand.regs)
             indices = [reg.index for reg in named if reg.kind == "R" and not reg.fixed]
             step = step._replace(registers=max(indices) + 1 + RESERVED_REGISTERS if indices else 0)

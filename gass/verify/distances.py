@@ -112,12 +112,12 @@ class _Sweep:
         if self.program.instrs[index].guard is not None:
             waw = guarded_waw
         for reg, port in self.program.reads[index]:
-            if reg in written:
+            if reg in written and time - written[reg][-1][0] < raw.longest:
                 self._compare(raw, written[reg], reg, port, index, time)
         for reg, port in self.program.writes[index]:
-            if reg in written:
+            if reg in written and time - written[reg][-1][0] < waw.longest:
                 self._compare(waw, written[reg], reg, port, index, time)
-            if reg in read:
+            if reg in read and time - read[reg][-1][0] < war.longest:
                 self._compare(war, read[reg], reg, port, index, time)
 
     def _compare(
@@ -180,7 +180,7 @@ def _missed_waits(program: Program) -> Iterator[Hazard]:
 
 def _missed_barriers(program: Program) -> Iterator[Hazard]:
     for barrier in program.reachable():
-        paths = [(barrier, 0)] if program.instrs[barrier].op == "BAR" else []
+        paths = [(barrier, 0)] if program.opcodes[barrier].is_barrier else []
         while paths:
             index, time = paths.pop()
             if time < (needed := barrier_distance(program.instrs[barrier], program.instrs[index])):

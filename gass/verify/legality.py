@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gass.isa import setmaxnreg
-from gass.isa.codec import RAW
 from gass.isa.target import RESERVED_REGISTERS
 from gass.isa.timing import LONGEST_STALL_WITHOUT_YIELD
 from gass.verify.hazard import Hazard
@@ -16,15 +15,15 @@ def check_legality(program: Program) -> Iterator[Hazard]:
     for index in program.strays:
         yield program.hazard("stray path", "control may leave the kernel's code", None, index)
 
-    declared, resized = program.kernel.registers, _resized_counts(program)
+    declared, counts = program.kernel.registers, _setmaxnreg_counts(program)
     for index in program.reachable():
         if fault := _control_fault(program, index):
             yield program.hazard("illegal control code", fault, None, index)
-        elif (instr := program.instrs[index]).op == RAW:
-            violation = program.codec.violation(instr)
+        elif program.opcodes[index].is_raw:
+            violation = program.codec.violation(program.instrs[index])
             kind = "illegal operand" if violation else "unknown instruction"
             yield program.hazard(kind, violation or "its effects cannot be checked", None, index)
-        count = resized.get(index, declared)
+        count = counts.get(index, declared)
         for reg, _ in program.reads[index] + program.writes[index]:
             if reg.index >= count - RESERVED_REGISTERS and reg.kind == "R":
                 needs = reg.index + 1 + RESERVED_REGISTERS
@@ -33,7 +32,7 @@ def check_legality(program: Program) -> Iterator[Hazard]:
                 yield program.hazard("register count", detail, None, index)
 
 
-def _resized_counts(program: Program) -> dict[int, int]:
+def _setmaxnreg_counts(program: Program) -> dict[int, int]:
     """If warps change their register count, the most that one may have at each instruction."""
     counts: dict[int, int] = {}
 
@@ -42,7 +41,7 @@ def _resized_counts(program: Program) -> dict[int, int]:
             counts[index] = count = setmaxnreg.new_count(program.instrs[index]) or count
         return count
 
-    if setmaxnreg.any_setmaxnreg(program.instrs):
+    if any(opcode.is_setmaxnreg for opcode in program.opcodes):
         program.flow(program.kernel.registers, transfer, max)
     return counts
 
@@ -54,6 +53,6 @@ def _control_fault(program: Program, index: int) -> str | None:
     if not control.yields and not 1 <= control.stall <= LONGEST_STALL_WITHOUT_YIELD:
         return f"a stall of {control.stall} must yield"
     raises = control.write is not None or control.read is not None
-    if raises and not program.units[index].variable and program.instrs[index].op != RAW:
+    if raises and not program.units[index].variable and not program.opcodes[index].is_raw:
         return "an instruction of fixed latency cannot raise a scoreboard"
     return None

@@ -12,9 +12,10 @@ from itertools import pairwise
 from typing import Final, TypeVar
 
 from gass.cubin.image import Kernel
-from gass.isa.codec import RAW, codec_for
+from gass.isa.codec import codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
 from gass.isa.operands import PT, Imm, Label, Reg
+from gass.isa.queries import emptied_scoreboards, is_indirect_call, loads_number, result, source
 from gass.isa.target import Target
 from gass.isa.timing import timing_for
 from gass.verify.hazard import Hazard, Place
@@ -22,8 +23,6 @@ from gass.verify.hazard import Hazard, Place
 DRAIN_CYCLES: Final = 32
 """What a stall count of 0 takes."""
 
-_TRANSFERS: Final = frozenset({"BRA", "BRX", "BRXU", "CALL", "RET", "EXIT", "BPT"})
-_UNKNOWN: Final = Instr("NOP")
 
 State = TypeVar("State")
 
@@ -36,20 +35,13 @@ def keeps_apart(guard: Reg, reg: Reg) -> bool:
     return guard.kind == "UP" or reg.kind in ("R", "P")
 
 
-def _named_waits(instr: Instr) -> int:
-    """The set of scoreboards that a DEPBAR may name, after any counter and count."""
-    if instr.op == "DEPBAR" and len(instr.srcs) % 2 and isinstance(instr.srcs[-1], Imm):
-        return instr.srcs[-1].value
-    return 0
-
-
 def _is_conditional(instr: Instr) -> bool:
-    if instr.op == "BPT":
+    opcode = instr.opcode
+    if opcode.is_trap:
         return instr.guard is not None or "TRAP" not in instr.mods
-    tests_lanes = instr.op == "BRA" and (
-        len(instr.srcs) > 2 or bool({"DIV", "CONV"} & {*instr.mods})
-    )
-    return instr.guard is not None or tests_lanes or instr.srcs[0] is not PT
+    is_direct = opcode.is_branch and not opcode.is_indirect
+    tests_lanes = is_direct and (len(instr.srcs) > 2 or "DIV" in instr.mods or "CONV" in instr.mods)
+    return instr.guard is not None or tests_lanes or source(instr, "predicate") is not PT
 
 
 class Program:
@@ -58,25 +50,30 @@ class Program:
         self.codec = codec_for(target)
         self.timing = timing = timing_for(target)
         self.instrs = self.codec.decode_all(kernel.code)
-        known = [_UNKNOWN if instr.op == RAW else instr for instr in self.instrs]
+        self.opcodes = [instr.opcode for instr in self.instrs]
         self.controls = [instr.control or Control() for instr in self.instrs]
-        self.waits = [c.wait | _named_waits(x) for x, c in zip(self.instrs, self.controls)]
+        self.waits = [control.wait for control in self.controls]
+        for index, opcode in enumerate(self.opcodes):
+            if opcode.awaits_count:
+                self.waits[index] |= emptied_scoreboards(self.instrs[index])
         self.cycles = [control.stall or DRAIN_CYCLES for control in self.controls]
-        self.units = list(map(timing.unit, known))
-        self.reads = list(map(timing.reads, known))
-        self.writes = list(map(timing.writes, known))
+        self.units = list(map(timing.unit, self.instrs))
+        self.reads = list(map(timing.reads, self.instrs))
+        self.writes = list(map(timing.writes, self.instrs))
 
         self.strays: list[int] = []
         """The instructions from which control can leave the code."""
-        self._jumps = {i: self._next(i) for i, x in enumerate(self.instrs) if x.op in _TRANSFERS}
+        self._jumps = {i: self._next(i) for i, x in enumerate(self.opcodes) if x.is_transfer}
         self._link_returns()
         self.blocks: dict[int, range] = self._reachable_blocks()
         """By first instruction, in order."""
 
     def successors(self, index: int) -> list[int]:
         """The instructions that may run next."""
-        following = self._jumps.get(index, [index + 1])
-        return [each for each in following if 0 <= each < len(self.instrs)]
+        count = len(self.instrs)
+        if index not in self._jumps:
+            return [index + 1] if index + 1 < count else []
+        return [each for each in self._jumps[index] if 0 <= each < count]
 
     def reachable(self) -> Iterator[int]:
         for block in self.blocks.values():
@@ -134,22 +131,22 @@ class Program:
 
     def _next(self, index: int) -> list[int]:
         """Where a branch may go. A return's destinations are added later."""
-        instr = self.instrs[index]
+        instr, opcode = self.instrs[index], self.opcodes[index]
         addresses = []
-        if instr.op in ("BRX", "BRXU"):
+        if opcode.is_indirect:
             addresses = self.kernel.branch_targets.get(index * INSTRUCTION_BYTES) or [-1]
-        elif instr.op == "CALL" and "ABS" in instr.mods:
+        elif opcode.is_call and "ABS" in instr.mods:
             return [index + 1]  # into the driver's code, and back
-        elif instr.op == "CALL" and len(instr.srcs) > 2:
+        elif is_indirect_call(instr):
             addresses = list(self.kernel.subroutines) or [-1]
-        elif instr.op in ("BRA", "CALL"):
+        elif opcode.is_branch or opcode.is_call:
             addresses = [src.address for src in instr.srcs if isinstance(src, Label)]
         following = [-1 if at % INSTRUCTION_BYTES else at // INSTRUCTION_BYTES for at in addresses]
         return [*following, index + 1] if _is_conditional(instr) else following
 
     def _link_returns(self) -> None:
         returns_of: dict[int, list[int]] = {}
-        calls = {i: self.successors(i) for i in self._jumps if self.instrs[i].op == "CALL"}
+        calls = {i: self.successors(i) for i in self._jumps if self.opcodes[i].is_call}
         links = []
         for call, following in calls.items():
             for entry in following:
@@ -166,13 +163,14 @@ class Program:
 
     def _may_return(self, back: int, call: int) -> bool:
         """False if a call through a pointer has its return address where this RET won't look."""
-        if len(self.instrs[call].srcs) == 2:
+        if not is_indirect_call(self.instrs[call]):
             return True
         address = Imm((call + 1) * INSTRUCTION_BYTES)
         index = call - 1
         while index >= 0 and index not in self._jumps:
-            if self.instrs[index].op == "MOV" and self.instrs[index].srcs[0] == address:
-                return self.instrs[index].defs[0] in self.instrs[back].srcs[1].regs
+            move = self.instrs[index]
+            if loads_number(move) and source(move, "a") == address:
+                return result(move) in source(self.instrs[back], "address").regs
             index -= 1
         return True
 
@@ -181,12 +179,12 @@ class Program:
         seen, work = {entry}, [entry]
         while work:
             index = work.pop()
-            over = self.instrs[index].op == "CALL" and index + 1 < len(self.instrs)
+            over = self.opcodes[index].is_call and index + 1 < len(self.instrs)
             for successor in [index + 1] if over else self.successors(index):
                 if successor not in seen:
                     seen.add(successor)
                     work.append(successor)
-        return [index for index in sorted(seen) if self.instrs[index].op == "RET"]
+        return [index for index in sorted(seen) if self.opcodes[index].is_return]
 
     def _reachable_blocks(self) -> dict[int, range]:
         count = len(self.instrs)

@@ -49,8 +49,14 @@ COMBINE = choice(74, "AND OR XOR")
 
 def between(since: int, before: int, forms: Iterable[Form]) -> list[Form]:
     """Those of `forms` that exist in this range of targets, narrowed to it."""
-    rows = [replace(f, since=max(f.since, since), before=min(f.before, before)) for f in forms]
-    return [row for row in rows if row.since < row.before]
+    spans = ((form, max(form.since, since), min(form.before, before)) for form in forms)
+    return [
+        form
+        if (first, end) == (form.since, form.before)
+        else replace(form, since=first, before=end)
+        for form, first, end in spans
+        if first < end
+    ]
 
 
 def width_by(widths: dict[str, int], otherwise: int = 1) -> Callable[[Mods], int]:

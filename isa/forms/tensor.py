@@ -77,7 +77,7 @@ def _tiles(depth: int, codes: Callable[[int], int], columns: Sequence[int]) -> C
 
 
 GROUP = Implied(Name("gsb0"))
-"""On the last multiplication of a group: WARPGROUP.DEPBAR counts those."""
+"""On the last wgmma of a group: WARPGROUP.DEPBAR counts those."""
 ACCUMULATE = PP(file="UP", flip=7, default=UPT)
 EVERY_8 = range(8, 257, 8)
 HALF_TILES = _tiles(16, lambda index: index, EVERY_8)

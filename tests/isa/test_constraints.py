@@ -86,7 +86,7 @@ def test_tensor_operands_keep_what_ptxas_keeps(arch):
 
 @pytest.mark.parametrize("cap", [16, None])
 def test_on_turing_a_result_keeps_off_its_dying_factor(cap):
-    """Each product's result is the next one's A."""
+    """Each mma's result is the next one's A."""
     rng = np.random.default_rng(0)
     left, right = rng.integers(-1, 2, (16, 8)), rng.integers(-1, 2, (8, 8))
     step = "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {0}, {0}, {{r0}}, {{i, i}};"
@@ -117,6 +117,6 @@ def test_virtual_registers_keep_a_wgmmas_constraints():
     ]
     (kernel,) = read_cubin(gass.assemble("\n".join(lines)).cubin).kernels.values()
     instrs = codec_for(TARGETS["sm_90a"]).decode_all(kernel.code)
-    (product,) = (instr for instr in instrs if instr.op == "HGMMA")
-    (result,), (factor, _, addend, *_) = product.defs, product.srcs
+    (mma,) = (instr for instr in instrs if instr.op == "HGMMA")
+    (result,), (factor, _, addend, *_) = mma.defs, mma.srcs
     assert addend == result and set(factor.regs).isdisjoint(result.regs)

@@ -2,7 +2,10 @@
 
 import pytest
 
+import gass
+from gass.cubin.reader import read_cubin
 from gass.errors import CompileError
+from gass.isa.codec import codec_for
 from gass.isa.effects import PURE
 from gass.isa.forms import FORMS
 from gass.isa.opcodes import OPCODES, opcode_named
@@ -41,3 +44,47 @@ def test_roles_cover_the_operands_of_each_form():
         assert "..." in sources or len(form.srcs) <= len(row.source_at), row
         for role in {"base", "uniform", "offset"} & row.source_at.keys():
             assert not form.srcs or form.srcs[row.source_at[role]].role == role, row
+
+
+CLUSTER_BARRIER = ["UCGABAR_ARV", "UCGABAR_WAIT"]
+
+
+def test_the_scheduler_keeps_accesses_on_their_side_of_a_cluster_barrier():
+    text = """.sass 1
+        .target sm_90
+        .kernel k
+            S2R R0, SR_TID.X ;
+        .schedule
+            IMAD R1, R0, R0, RZ ;
+            STS [R0], R1 ;
+            UCGABAR_ARV ;
+            UCGABAR_WAIT ;
+            LDS R2, [R0+0x100] ;
+            STS [R0+0x200], R2 ;
+        .endschedule
+            EXIT ;
+    """
+    ordered = [
+        op
+        for op in opcodes_of(gass.assemble(text).cubin)
+        if OPCODES[op].effects.reads | OPCODES[op].effects.writes
+    ]
+    assert ordered[:5] == ["STS", *CLUSTER_BARRIER, "LDS", "STS"]
+
+
+def test_a_cluster_barrier_is_not_dead_code(tmp_path):
+    lines = [
+        "gass-mir 1",
+        "target sm_90",
+        'function "k" machine',
+        "entry:",
+        *CLUSTER_BARRIER,
+        "exit",
+    ]
+    (path := tmp_path / "k.mir").write_text("\n".join(lines))
+    assert opcodes_of(gass.compile(path, "sm_90").cubin)[:3] == [*CLUSTER_BARRIER, "EXIT"]
+
+
+def opcodes_of(cubin):
+    image = read_cubin(cubin)
+    return [instr.op for instr in codec_for(image.target).decode_all(image.kernels["k"].code)]

@@ -8,14 +8,8 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import Reg, physical
 from gass.isa.target import TARGETS
 from gass.isa.timing import timing_for
-from gass.isa.units import UNIT_OF
 
 SM_90 = TARGETS["sm_90"]
-
-
-def test_every_encodable_operation_has_a_unit():
-    ops = {form.op for target in TARGETS.values() for form in codec_for(target).forms}
-    assert ops - UNIT_OF.keys() == set()
 
 
 def test_an_unknown_operation_is_an_error():

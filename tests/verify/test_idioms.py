@@ -6,7 +6,7 @@ from tests.verify.test_hazards import hazards
 
 STRONG = "LDG.E.STRONG.GPU R{}, desc[UR4][R2.64]"
 FETCH = "TLD.LZ RZ, R{}, R2, UR4, 0x0, 1D, 0x1"
-PRODUCT = "HGMMA.64x8x16.F32 R24, R28, gdesc[UR8], R24"
+WGMMA = "HGMMA.64x8x16.F32 R24, R28, gdesc[UR8], R24"
 RAW, WAW, WAR = "read after write", "write after write", "write after read"
 
 # A target; a kernel with `{}` where it differs; what is safe there; what is not; and the hazard.
@@ -112,14 +112,14 @@ IDIOMS = {
         ["UR9"],
         WAR,
     ),
-    "a warpgroup's products chain after three cycles": (
+    "a warpgroup's wgmmas chain after three cycles": (
         "sm_90a",
-        f"[{{}}] {PRODUCT} \n [s4] {PRODUCT}, gsb0 \n [s5] WARPGROUP.DEPBAR.LE gsb0, 0",
+        f"[{{}}] {WGMMA} \n [s4] {WGMMA}, gsb0 \n [s5] WARPGROUP.DEPBAR.LE gsb0, 0",
         ["s3"],
         ["s2"],
         RAW,
     ),
-    "a step of HMMA.884 is quicker than a whole product": (
+    "a step of HMMA.884 is quicker than a whole mma": (
         "sm_75",
         "[w0 {} y] HMMA.884.F16.F16.STEP0 R8, R0.ROW, R2.COL, R4 \n [wait0] MOV R6, R8",
         ["s13"],

@@ -64,14 +64,14 @@ _NAK_AMPERE = _NAK_UNIFORM | {
     "P fp64": "14 alu,fma,wide,fp64=6",
 }
 
-# With A in registers, ptxas brings a warpgroup's products closer than any in the corpus.
-_PRODUCT = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {c0,c1,c2,c3}, {a0,a1,a2,a3}"
-CHAINED_PRODUCTS = f""".version 8.7 .target sm_90a .address_size 64
+# With A in registers, ptxas brings a warpgroup's wgmmas closer than any in the corpus.
+_WGMMA = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {c0,c1,c2,c3}, {a0,a1,a2,a3}"
+CHAINED_WGMMAS = f""".version 8.7 .target sm_90a .address_size 64
 .entry k(.param .b64 out, .param .b64 tile) {{
     .reg .b32 a<4>, c<4>; .reg .b64 at, d;
     ld.param.b64 at, [out]; ld.param.b64 d, [tile];
     ld.global.v4.b32 {{a0,a1,a2,a3}}, [at]; ld.global.v4.b32 {{c0,c1,c2,c3}}, [at+16];
-    wgmma.fence.sync.aligned; {_PRODUCT}, d, 1,1,1,0; {_PRODUCT}, d, 1,1,-1,0;
+    wgmma.fence.sync.aligned; {_WGMMA}, d, 1,1,1,0; {_WGMMA}, d, 1,1,-1,0;
     wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;
     st.global.v4.b32 [at], {{c0,c1,c2,c3}}; ret;
 }}"""
@@ -111,7 +111,7 @@ def test_no_latency_is_below_ptxas_or_a_published_figure(arch):
     scoreboarded = {"xu", "memory", "branch"} | {
         u.kind for u in units if u.name == "r2ur" and u.variable
     }
-    chained = [read_cubin(ptxas(CHAINED_PRODUCTS, "sm_90a", "-O3"))] if arch == "sm_90" else []
+    chained = [read_cubin(ptxas(CHAINED_WGMMAS, "sm_90a", "-O3"))] if arch == "sm_90" else []
     mined = least_distances([*ptxas_images(arch, RANDOM_KERNELS), *chained], ["raw"])
     mined = {pair: least for pair, least in mined.items() if pair[2] not in scoreboarded}
     floors = {

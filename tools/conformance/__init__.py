@@ -4,7 +4,7 @@
     forms       a probe for each of those, and for each spelling in the instruction table
     accesses    probes for loads, stores and atomics
     scripts     probes for branches, barriers, fences and copies
-    products    probes for matrix products
+    mma         probes for matrix products
     distances   probes for each cell of the latency tables
     values      the operands: edge cases, crossed with each other, and random ones
     harness     many probes in one kernel

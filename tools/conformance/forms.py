@@ -35,7 +35,7 @@ from gass.sim.faults import Fault
 from gass.sim.machine import Launch, Machine
 from gass.sim.memory import Memory
 from gass.sim.ops import OPERATIONS
-from tools.conformance import accesses, products, scripts, values
+from tools.conformance import accesses, mma, scripts, values
 from tools.conformance.harness import (
     CODEC,
     CONSTANTS_AT,
@@ -117,7 +117,7 @@ def _sources(instr: Instr, uniform_set: int) -> list[Operand]:
 
 
 def _program_for(instr: Instr) -> Probe | None:
-    return scripts.probe_of(instr) or products.probe_of(instr)
+    return scripts.probe_of(instr) or mma.probe_of(instr)
 
 
 def can_probe(instr: Instr) -> bool:

@@ -27,6 +27,7 @@ from gass.ir.function import Parameter
 from gass.isa import wgmma
 from gass.isa.codec import codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES, MAX_STALL, Control, Instr
+from gass.isa.opcodes import OPCODES
 from gass.isa.operands import PT, Label, Operand, Reg, physical, ref
 from gass.isa.target import MAX_BLOCK_THREADS, target_named
 from gass.isa.timing import LONGEST_STALL_WITHOUT_YIELD, timing_for
@@ -47,7 +48,9 @@ SET_PREDICATES: Final = "R2P PR, R20, 0x7f"
 ROW_BYTES: Final = 4 * values.THREADS
 _LEAST_REGISTERS: Final = 64
 _BOTH_SCOREBOARDS: Final = 0b11
-_WITHOUT_SCOREBOARDS: Final = frozenset({"CCTL", "WARPGROUP", *wgmma.PRODUCTS})
+_WITHOUT_SCOREBOARDS: Final = frozenset(
+    {"CCTL", "WARPGROUP", *(name for name, row in OPCODES.items() if row.is_wgmma)}
+)
 
 
 @dataclass

@@ -22,10 +22,10 @@ import numpy as np
 
 import gass
 from gass.cubin.reader import read_cubin
-from gass.isa import wgmma
 from gass.isa.instruction import INSTRUCTION_BYTES, Instr
+from gass.isa.opcodes import OPCODES
 from gass.isa.target import MAX_BLOCK_THREADS, WARP_SIZE
-from tools.conformance import distances, forms, products, values
+from tools.conformance import distances, forms, mma, values
 from tools.conformance.census import form_of
 from tools.conformance.harness import CODEC, TARGET, Harness, Probe, control_for, loaded_from
 from tools.support.disassembler import disassemble
@@ -165,9 +165,9 @@ def _add_forms(suite: Suite, probes: list[tuple[str, Probe]], emitted: bool) -> 
     for form, probe in probes:
         groups[probe.subject.op, probe.pool].append((form, probe))
     for (op, pool), group in groups.items():
-        large = op in wgmma.PRODUCTS or op == "WARPGROUP"
+        large = OPCODES[op].is_wgmma or OPCODES[op].is_wgmma_sync
         most = 1 if op == "EXIT" else _LARGE_PER_KERNEL if large else _FORMS_PER_KERNEL
-        block = products.WARPGROUP_BLOCK if large else _FORM_BLOCK
+        block = mma.WARPGROUP_BLOCK if large else _FORM_BLOCK
         for number, chunk in enumerate(_chunks(group, most)):
             name, harness = f"{'emitted' if emitted else 'table'}_{op}_{pool}_{number}", Harness()
             for form, probe in chunk:

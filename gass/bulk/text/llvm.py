@@ -26,7 +26,7 @@ from gass.errors import CompileError
 from gass.frontend.llvm.attributes import check_module
 from gass.frontend.llvm.masking import Mask
 
-_MARGIN: Final = 1 << 17
+_MARGIN_BYTES: Final = 1 << 17
 """The most text that may come before the body, or after it."""
 _DEFINE: Final = re.compile(
     r"^define (?:dso_local )?(?P<kernel>ptx_kernel )?void @(?P<name>[A-Za-z_][\w$]*)"
@@ -149,11 +149,11 @@ def _canonical(shape: str) -> str:
 
 
 def outline(text: bytes) -> Outline:
-    head = text[:_MARGIN].decode("latin-1")
+    head = text[:_MARGIN_BYTES].decode("latin-1")
     define = _DEFINE.search(head)
     close = text.rfind(b"\n}", define.end() - 1) if define else -1
     ending = _RETURN.search(text, max(0, close - 256), close) if close >= 0 else None
-    if define is None or ending is None or len(text) - close > _MARGIN:
+    if define is None or ending is None or len(text) - close > _MARGIN_BYTES:
         raise OutsideSubsetError("the file is not the text of one plain kernel that ends in `ret`")
 
     around = (head[: define.start()] + text[close + 2 :].decode("latin-1")).splitlines()

@@ -25,7 +25,7 @@ from gass.bulk.text.recipes import (
 )
 from gass.isa.target import Target
 
-_MARGIN: Final = 1 << 17
+_MARGIN_BYTES: Final = 1 << 17
 """How much of each end of the file is searched for what surrounds the body."""
 _TYPE: Final = r"\.([bsu](?:32|64)|f32|pred)"
 _REGISTERS: Final = re.compile(rf"\.reg\s+{_TYPE}\s+(%[A-Za-z_]+)<([1-9]\d{{0,8}})>\s*;")
@@ -121,8 +121,8 @@ def _without_comments(text: bytes) -> str:
 
 
 def outline(text: bytes, target: Target) -> Outline:
-    head = _HEAD.match(_without_comments(text[:_MARGIN]))
-    tail_at = max(0, len(text) - _MARGIN)
+    head = _HEAD.match(_without_comments(text[:_MARGIN_BYTES]))
+    tail_at = max(0, len(text) - _MARGIN_BYTES)
     tail = _TAIL.search(_without_comments(text[tail_at:]))
     if head is None or tail is None or int(head["sm"]) > target.sm:
         raise OutsideSubsetError("the file is not one plain kernel that ends in `ret`")

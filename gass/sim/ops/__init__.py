@@ -11,7 +11,6 @@ from gass.sim.ops import (
     access,
     approximate,
     atomic,
-    bulk,
     collective,
     control,
     convert,
@@ -22,10 +21,11 @@ from gass.sim.ops import (
     matrix,
     mbarrier,
     registers,
-    warpgroup,
+    tma,
+    wgmma,
 )
 
-TRANSFERS: Final = {**control.TRANSFERS, "WARPGROUP": warpgroup.synchronise}
+TRANSFERS: Final = {**control.TRANSFERS, "WARPGROUP": wgmma.synchronise}
 OPERATIONS: Final[dict[str, Builder]] = {
     **integer.OPERATIONS,
     **logic.OPERATIONS,
@@ -36,9 +36,9 @@ OPERATIONS: Final[dict[str, Builder]] = {
     **access.OPERATIONS,
     **atomic.OPERATIONS,
     **mbarrier.OPERATIONS,
-    **bulk.OPERATIONS,
+    **tma.OPERATIONS,
     **registers.OPERATIONS,
     **collective.OPERATIONS,
     **matrix.OPERATIONS,
-    **warpgroup.OPERATIONS,
+    **wgmma.OPERATIONS,
 }

@@ -152,9 +152,9 @@ def _depbar(b: Binding) -> Action:
         limits[b.immediate(-1)] = 0
 
     def wait(lanes: Lanes) -> None:
-        for scoreboards, in_flight in limits.items():
+        for scoreboards, left_pending in limits.items():
             if machine.copy_scoreboards & scoreboards:
-                machine.land_copies(lanes.warps, in_flight)
+                machine.complete_copies(lanes.warps, left_pending)
 
     return wait
 

@@ -83,7 +83,7 @@ def _count_deliveries(machine: Machine, barrier: int) -> None:
 def _arrive(b: Binding, kind: str, operand: Reader, drops: bool = False) -> Action:
     """Each lane in turn updates its barrier, and gets the word from before."""
     machine, memory, where = b.machine, b.machine.memory, address(b, "shared")
-    layout = _WITH_TRANSFERS if b.machine.launch.target.sm >= 90 else _PLAIN
+    layout = _WITH_TRANSFERS if b.machine.launch.target.has_mbarrier_tx else _PLAIN
 
     writes, words = [b.writer(result) for result in b.defs], memory.bytes.view(np.uint64)
 
@@ -117,7 +117,7 @@ def _after_copies(b: Binding) -> Action:
     arrive = _arrive(b, "A0TX" if b.flag("TRANSCNT") else "A1T0", b.constant(np.uint32(1)))
 
     def finish(lanes: Lanes) -> None:
-        b.machine.land_copies(lanes.warps, in_flight=-1)  # even those not committed
+        b.machine.complete_copies(lanes.warps, left_pending=-1)  # even those not committed
         arrive(lanes)
 
     return finish

@@ -13,7 +13,7 @@ from gass.sim.machine import REGISTER_POOL
 from gass.sim.memory import junk
 
 
-def _resize(b: Binding) -> Action:
+def _set_register_count(b: Binding) -> Action:
     b.allow(["CTAPOOL"])
     machine, count, claims = (
         b.machine,
@@ -24,7 +24,7 @@ def _resize(b: Binding) -> Action:
     by_block = counts.reshape(-1, machine.launch.block_warps)
     verb = "claim" if claims else "release down to"
 
-    def resize(lanes: Lanes) -> None:
+    def set_register_count(lanes: Lanes) -> None:
         held = counts[lanes.warp]
         wrong = held > count if claims else held < count
         lanes.forbid(wrong, f"a warp that has {{}} registers cannot {verb} {count}", held)
@@ -41,7 +41,7 @@ def _resize(b: Binding) -> Action:
         for write in writes:
             write(lanes, counts[lanes.warp] == count)
 
-    return resize
+    return set_register_count
 
 
-OPERATIONS: Final[dict[str, Builder]] = {"USETMAXREG": _resize}
+OPERATIONS: Final[dict[str, Builder]] = {"USETMAXREG": _set_register_count}

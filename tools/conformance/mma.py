@@ -12,7 +12,6 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, with_regs
 from tools.conformance.harness import CELL_BYTES, SOURCES_FROM, TARGET, Probe, parse, registers
 
-WARP_PRODUCTS: Final = frozenset({"HMMA", "IMMA", "BMMA", "DMMA"})
 WARPGROUP_BLOCK: Final = 256
 _FACTORS_FROM: Final = 32
 _SUMS_FROM: Final = 64
@@ -104,9 +103,9 @@ def _by_warpgroup(example: Instr) -> Probe:
 
 
 def probe_of(example: Instr) -> Probe | None:
-    if example.op in WARP_PRODUCTS:
+    if example.opcode.is_mma:
         return _by_warp(example)
-    if example.op in wgmma.PRODUCTS:
+    if example.opcode.is_wgmma:
         return _by_warpgroup(example)
     if example.op == "WARPGROUP":
         probe = _by_warpgroup(parse("HGMMA.64x8x16.F32 R24, gdesc[UR4], R24, gsb0"))

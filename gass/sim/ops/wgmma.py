@@ -1,7 +1,7 @@
-"""Warpgroup multiplications (wgmma), whose operands lie in shared memory behind descriptors.
+"""wgmma, whose operands lie in shared memory behind descriptors.
 
 Each warp of the four computes its own 16 rows at once, but the result reaches its registers only
-when its group is waited for. Until then only another multiplication can see it.
+when its group is waited for. Until then only another wgmma can see it.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from gass.sim.binding import Action, Binding, Builder, join_words
 from gass.sim.faults import unmodelled
 from gass.sim.floats import Array
 from gass.sim.lanes import Lanes
-from gass.sim.machine import WARPGROUP, Product
+from gass.sim.machine import WARPGROUP, PendingWgmma
 from gass.sim.ops.control import Cohort, Transfer
 from gass.sim.ops.matrix import (
     Accumulator,
@@ -51,12 +51,12 @@ def _shared_matrix(
     addresses = start + line // 8 * down + byte // width * across + line % 8 * width + byte % width
     addresses ^= ((addresses >> 7) - (fields >> 49 & 7) & width // 16 - 1) << 4
 
-    memory, groups = b.machine.memory, b.machine.product_groups[lanes.warps]
+    memory, groups = b.machine.memory, b.machine.wgmma_groups[lanes.warps]
     owners = Lanes(np.repeat(lanes.ids[lanes.firsts], addresses[0].size), distinct=False)
     places = memory.locate("shared", owners, addresses.ravel(), size)
     step, grid = CHUNK // size, places.reshape(addresses.shape)
     chunks = grid[:, ::step] if transposed else grid[..., ::step]
-    memory.watch().start_reading("products", lanes.warps, groups, chunks)
+    memory.watch().start_reading("wgmmas", lanes.warps, groups, chunks)
     return element.decode(memory.read(places, size).view(element.storage)).reshape(addresses.shape)
 
 
@@ -86,18 +86,18 @@ def _multiply(b: Binding) -> Action:
         if closes_group:
             machine.wake(WARPGROUP)
         if b.discards(b.defs):  # it is there only to close a group
-            machine.product_groups[lanes.warps] += closes_group
+            machine.wgmma_groups[lanes.warps] += closes_group
             return
         descriptors = join_words(words[2](lanes), words[3](lanes))
         right = _shared_matrix(b, lanes, descriptors, columns, b_type, "tnspB" in flags)
         warps, before = lanes.warps.tolist(), addend(lanes)
         for warp, row in zip(warps, before):
-            if (earlier := machine.products.get((warp, source))) and len(earlier.words) == len(row):
+            if (earlier := machine.wgmmas.get((warp, source))) and len(earlier.words) == len(row):
                 row[:] = earlier.words
         kept = np.where(accumulates(lanes)[lanes.firsts, None, None], accumulator.values(before), 0)
         for warp, row in zip(warps, accumulator.words(sign * product(left(lanes), right) + kept)):
-            machine.products[warp, result] = Product(machine.product_groups[warp], row)
-        machine.product_groups[lanes.warps] += closes_group
+            machine.wgmmas[warp, result] = PendingWgmma(machine.wgmma_groups[warp], row)
+        machine.wgmma_groups[lanes.warps] += closes_group
 
     return multiply
 
@@ -107,14 +107,14 @@ def synchronise(b: Binding) -> Transfer:
     if b.flag("ARRIVE"):
         return lambda cohort: b.next
     b.allow(("DEPBAR", "LE"))
-    machine, in_flight = b.machine, b.immediate(1)
+    machine, left_pending = b.machine, b.immediate(1)
 
     def wait(cohort: Cohort) -> int | None:
         if not (lanes := cohort.active()):
             return b.next
-        warps, groups = lanes.warps, machine.product_groups
-        ready = groups[machine.warpgroups(warps)].min(axis=1) >= groups[warps] - in_flight
-        machine.land_products(warps[ready], in_flight)
+        warps, groups = lanes.warps, machine.wgmma_groups
+        ready = groups[machine.warpgroups(warps)].min(axis=1) >= groups[warps] - left_pending
+        machine.complete_wgmmas(warps[ready], left_pending)
         if ready.all():
             return b.next
         for number in warps[~ready].tolist():
