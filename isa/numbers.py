@@ -93,7 +93,9 @@ def _parse_float(text: str, style: str) -> int:
     try:
         bits = float_bits(float(text), kind)
     except ValueError:
-        raise Misfit(f"{text} is not a value of type {style}") from None
-    if math.isinf(float_value(bits, kind)) or bits & ones(0, dropped):
+        bits = None
+    if bits is None or math.isinf(float_value(bits, kind)):
+        raise Misfit(f"{text} is not a value of type {style}")
+    if bits & ones(0, dropped):
         raise Misfit(f"{text} does not fit in the {size} bits of an {style} immediate")
     return bits >> dropped
