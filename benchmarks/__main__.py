@@ -1,4 +1,4 @@
-"""Run the benchmarks, then write the results page and its chart from their records."""
+"""Run the benchmarks, then write the results pages from their records."""
 
 import argparse
 import sys
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import page, records
+from benchmarks import pages, records
 
 PARTS = ("run_time", "libraries", "calibration", "ablation", "static", "compile_time")
 
@@ -31,7 +31,7 @@ def main():
         quiet = ["-q", "-rs", "--tb=line", "--benchmark-columns=median,iqr,rounds"]
         status = pytest.main([*files, f"--results={options.results}", *quiet, *rest])
     if not options.no_page:
-        print(*(f"wrote {path}" for path in page.write(options.results)), sep="\n")
+        print(*(f"wrote {path}" for path in pages.write(options.results)), sep="\n")
     return status
 
 

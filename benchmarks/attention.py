@@ -12,7 +12,7 @@ from functools import partial
 from itertools import product
 
 from benchmarks import contest
-from benchmarks.contest import Entry, figure, ratio, speed, summary, table, times
+from benchmarks.contest import Entry
 from benchmarks.prebuilt import Variant, name_of
 from gass.isa.target import TARGETS
 from gass.tile.devices import typical_device
@@ -77,11 +77,11 @@ def enter(case):
     length, head_size, causal = CASES[case]
     shape = (TOKENS // length, FEATURES // head_size, length, head_size)
     q, k, v, out = (torch.randn(shape, device=contest.DEVICE).half() for _ in range(4))
-    rivals = {"cuDNN": partial(_cudnn, q, k, v, causal)}
+    baselines = {"cuDNN": partial(_cudnn, q, k, v, causal)}
     for config in attention_configs(head_size, causal):
-        rivals[f"Triton, {config}"] = partial(attention, q, k, v, out, causal, config)
+        baselines[f"Triton, {config}"] = partial(attention, q, k, v, out, causal, config)
     operations = (2 if causal else 4) * TOKENS * FEATURES * length
-    return Entry([q, k, v], out, _reference(q, k, v, causal), operations, rivals, rounds=15)
+    return Entry([q, k, v], out, _reference(q, k, v, causal), operations, baselines, rounds=15)
 
 
 def _cudnn(q, k, v, causal):
@@ -104,36 +104,6 @@ def _reference(q, k, v, causal):
             scores.masked_fill_(later, -torch.inf)
         heads.append(scores.softmax(-1) @ values)
     return torch.stack(heads)
-
-
-def tables(cases):
-    rows, over_triton, over_cudnn, tritons = [], [], [], set()
-    for case, found in cases.items():
-        tried = [name for name in found if name.startswith("Triton")]
-        tritons.update(tried)
-        best = max(tried, key=lambda name: speed(found, name) or 0, default="")
-        ours, triton, cudnn = (speed(found, name) for name in ("gass", best, "cuDNN"))
-        over_triton.append(ratio(ours, triton))
-        over_cudnn.append(ratio(ours, cudnn))
-        ratios = times(over_triton[-1]), times(over_cudnn[-1])
-        rows.append((case, *map(figure, (ours, triton, cudnn)), *ratios, best.partition(", ")[2]))
-    heads = (
-        "Length x head",
-        "gass",
-        "Triton",
-        "cuDNN",
-        "Over Triton",
-        "Over cuDNN",
-        "Triton's best",
-    )
-    return [
-        *table("Forward attention", heads, rows),
-        *summary("Over Triton", over_triton),
-        *summary("Over cuDNN", over_cudnn),
-        *contest.variants_table(
-            "Other schedules, and without passes", cases, {"gass", "cuDNN", *tritons}
-        ),
-    ]
 
 
 if __name__ == "__main__":

@@ -2,12 +2,13 @@
 
 from math import log
 from statistics import geometric_mean
-from xml.sax.saxutils import escape
+
+from gass.report.markup import tag
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 760, 230, 700, 96, 16
 _FASTER, _SLOWER, _INK, _FAINT = "#2a78c2", "#d9662b", "#24292f", "#d8dee4"
 _TICKS = (0.25, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.1, 1.2, 1.35, 1.5, 2, 3, 4)
-_TICK_ROOM = 34
+_TICK_SPACING = 34
 
 
 def speed_chart(groups, title, subtitle):
@@ -21,7 +22,7 @@ def speed_chart(groups, title, subtitle):
     rows, y = [], _TOP
     for heading, group in groups.items():
         mean = geometric_mean(group.values())
-        rows.append(_text(16, y, f"{heading}: {mean:.3f}x", 'font-weight="bold"'))
+        rows.append(_text(16, y, f"{heading}: {mean:.3f}x", font_weight="bold"))
         for name, ratio in sorted(group.items(), key=lambda item: -item[1]):
             y += _ROW
             rows += _bar(name, ratio, x_of(1), x_of(ratio), y)
@@ -30,35 +31,39 @@ def speed_chart(groups, title, subtitle):
     grid, placed = [], []
     for tick in sorted(_TICKS, key=lambda tick: abs(log(tick))):
         x = x_of(tick)
-        if low <= log(tick) <= high and all(abs(x - other) > _TICK_ROOM for other in placed):
+        if low <= log(tick) <= high and all(abs(x - other) > _TICK_SPACING for other in placed):
             placed.append(x)
             colour = _INK if tick == 1 else _FAINT
-            grid.append(f'<path d="M{x:.1f} {_TOP - 12}V{y - 24}" stroke="{colour}"/>')
-            grid.append(_text(x, _TOP - 18, f"{tick:g}x", 'text-anchor="middle"'))
-    lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{y}" role="img" '
-        f'viewBox="0 0 {_WIDTH} {y}" font-family="sans-serif" font-size="12" fill="{_INK}">',
-        f"<title>{escape(title)}</title>",
-        f'<rect width="{_WIDTH}" height="{y}" fill="white"/>',
-        _text(16, 28, title, 'font-size="16" font-weight="bold"'),
+            grid.append(tag("path", d=f"M{x:.1f} {_TOP - 12}V{y - 24}", stroke=colour))
+            grid.append(_text(x, _TOP - 18, f"{tick:g}x", text_anchor="middle"))
+    picture = tag(
+        "svg",
+        tag("title", title),
+        tag("rect", width=_WIDTH, height=y, fill="white"),
+        _text(16, 28, title, font_size=16, font_weight="bold"),
         _text(16, 48, subtitle),
-        *grid,
-        *rows,
-        "</svg>\n",
-    ]
-    return "\n".join(lines)
+        grid,
+        rows,
+        xmlns="http://www.w3.org/2000/svg",
+        width=_WIDTH,
+        height=y,
+        role="img",
+        viewBox=f"0 0 {_WIDTH} {y}",
+        font_family="sans-serif",
+        font_size=12,
+        fill=_INK,
+    )
+    return f"{picture}\n"
 
 
 def _bar(name, ratio, parity, end, y):
-    faster = ratio >= 1
-    box = f'x="{min(parity, end):.1f}" y="{y - 10}" width="{abs(end - parity):.1f}" height="11"'
-    anchor = "start" if faster else "end"
+    colour, gap, anchor = (_FASTER, 4, "start") if ratio >= 1 else (_SLOWER, -4, "end")
     return [
         _text(28, y, name),
-        f'<rect {box} fill="{_FASTER if faster else _SLOWER}"/>',
-        _text(end + (4 if faster else -4), y, f"{ratio:.2f}", f'text-anchor="{anchor}"'),
+        tag("rect", x=min(parity, end), y=y - 10, width=abs(end - parity), height=11, fill=colour),
+        _text(end + gap, y, f"{ratio:.2f}", text_anchor=anchor),
     ]
 
 
-def _text(x, y, words, attributes=""):
-    return f'<text x="{x:.1f}" y="{y}" {attributes}>{escape(words)}</text>'
+def _text(x, y, words, **attributes):
+    return tag("text", words, x=x, y=y, **attributes)

@@ -1,42 +1,40 @@
-"""Check and time prebuilt tile kernels beside their rivals, and the command line for both steps.
+"""Check and time prebuilt tile kernels beside their baselines, and the command line for both steps.
 
-A benchmark is a module with `CASES`, `variants`, `enter` and `tables`, and perhaps `prepare`. A
-kernel that faults or hangs takes its process's context with it, so the cases run in a child, which
-is started again without that kernel.
+A benchmark is a module with `CASES`, `variants` and `enter`, and perhaps `prepare`. A kernel that
+faults or hangs takes its process's context with it, so the cases run in a child, which is
+started again without that kernel.
 """
 
 import argparse
 import re
-import statistics
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks import prebuilt, records, sections
+from benchmarks import pages, prebuilt, records, tile_tables
 from gass.errors import GassError
 from gass.runtime.child import Child, HangError
 from gass.runtime.stopwatch import summarise, time_interleaved
 
-_PAGE = Path(__file__).parents[1] / "docs" / "results/tile.md"
 DEVICE = "cuda"
 TOLERANCE = 5e-3
 """For the length of each row's error, over that of the row. f16's rounding gives about 3e-4."""
 _HANG_SECONDS = 5
 _CASE_SECONDS = 40
-_FLUSHES = 16  # about a millisecond: a rival can take half of that to queue its kernel
+_FLUSHES = 16  # about a millisecond: a baseline can take half of that to queue its kernel
 _TRIAL_ROUNDS = 3
 
 
 @dataclass
 class Entry:
-    """One case on the GPU. Each rival is a call that queues its work and returns its result."""
+    """One case on the GPU. Each baseline is a call that queues its work and returns its result."""
 
     inputs: list[Any]
     output: Any
     expected: Any
     operations: int
-    rivals: dict[str, Any]
+    baselines: dict[str, Any]
     rounds: int = 25
 
 
@@ -58,12 +56,10 @@ def main(part, benchmark):
         _supervise(part, benchmark, options)
     if (found := records.read(options.results, part)) is None:
         parser.error(f"{options.results} has no record: run the steps `build` and `time`")
-    failures = _failures(found["cases"])
-    text = "\n".join([_setting(found), *benchmark.tables(found["cases"]), *failures, ""])
     if options.results == records.KEPT:
-        sections.fill(_PAGE, {part: text})
-    print(text)
-    return int(bool(failures))
+        pages.write()
+    print(*getattr(tile_tables, part)(found), sep="\n\n")
+    return int(bool(tile_tables.failures(found)))
 
 
 def _supervise(part, benchmark, options):
@@ -116,7 +112,7 @@ class _Contest:
         """Gives the variants to check."""
         self._starts = {}
         self._entry, self._built = self._benchmark.enter(case), _wanted(self._options, case)
-        self._found = {name: {} for name in self._entry.rivals}
+        self._found = {name: {} for name in self._entry.baselines}
         self._found |= {name: facts for name, (facts, _) in self._built.items()}
         for name in self._found.keys() & self._lost:
             self._found[name]["error"] = self._lost[name]
@@ -125,10 +121,10 @@ class _Contest:
     def check(self, name):
         entry, facts = self._entry, self._found[name]
         try:
-            start = entry.rivals.get(name) or _bound(self._built[name][1], entry)
+            start = entry.baselines.get(name) or _bound(self._built[name][1], entry)
             entry.output.fill_(float("nan"))
             result = start()
-        except Exception as error:  # each rival has errors of its own
+        except Exception as error:  # each baseline has errors of its own
             facts["error"] = f"{type(error).__name__}: {str(error)[:200]}"
         _finish()
         if "error" not in facts:
@@ -191,63 +187,3 @@ def _deviation(result, expected):
         dim=-1
     )
     return float(errors.nan_to_num(nan=1e9, posinf=1e9).max())
-
-
-def _setting(found):
-    return f"{found.get('gpu', 'An unknown GPU')}, PyTorch {found['torch']}. Medians, in TFLOP/s."
-
-
-def _failures(cases):
-    rows = [
-        (case, name, " ".join(facts["error"].replace("|", "/").split()))
-        for case, variants in cases.items()
-        for name, facts in variants.items()
-        if "error" in facts
-    ]
-    return table("Failures", ("Case", "Variant", "Error"), rows)
-
-
-def speed(variants, name):
-    """In TFLOP/s, or None for a variant that is absent or failed."""
-    return variants.get(name, {}).get("tflops")
-
-
-def ratio(one, other):
-    return one / other if one and other else None
-
-
-def figure(value):
-    return "-" if value is None else f"{value:.0f}"
-
-
-def times(value):
-    return "-" if value is None else f"{value:.3f}x"
-
-
-def summary(what, ratios):
-    ratios = [each for each in ratios if each]
-    if not ratios:
-        return []
-    mean = statistics.geometric_mean(ratios)
-    return ["", f"{what}: geometric mean {times(mean)}, least {times(min(ratios))}."]
-
-
-def table(title, heads, rows):
-    lines = [f"| {' | '.join(map(str, row))} |" for row in (heads, ["---"] * len(heads), *rows)]
-    return ["", f"### {title}", "", *lines] if rows else []
-
-
-def variants_table(title, cases, shown):
-    """The variants that other tables leave out, beside the default build."""
-    rows = [
-        (
-            *(case, name, figure(speed(variants, name))),
-            times(ratio(speed(variants, name), speed(variants, "gass"))),
-            *(facts.get("interval", "-"), facts.get("spill_bytes", "-")),
-        )
-        for case, variants in cases.items()
-        if variants.keys() - set(shown)
-        for name, facts in variants.items()
-        if name == "gass" or name not in shown
-    ]
-    return table(title, ("Case", "Variant", "TFLOP/s", "Of gass", "Interval", "Spilled"), rows)

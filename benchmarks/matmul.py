@@ -7,8 +7,9 @@ import sys
 from functools import partial
 
 from benchmarks import contest
-from benchmarks.contest import Entry, figure, ratio, speed, summary, table, times
+from benchmarks.contest import Entry
 from benchmarks.prebuilt import Variant, name_of
+from benchmarks.tile_tables import ABLATED_SIZE, EPILOGUE, TWO_KERNELS
 from gass.isa.target import TARGETS
 from gass.tile.compiler import compile
 from gass.tile.devices import typical_device
@@ -17,14 +18,12 @@ from gass.tile.problems import Matmul
 
 SIZES = range(1024, 8193, 1024)
 FUSED_SIZES = (1024, 2048, 4096)
-ABLATED_SIZE = 4096
 ARCHS = {"wgmma": "sm_90a", "mma.sync": "sm_90"}
 CASES = {
     **{f"square {size}": size for size in SIZES},
     **{f"fused {size}": size for size in FUSED_SIZES},
     **{f"passes {path}": ABLATED_SIZE for path in ARCHS},
 }
-_TWO_KERNELS, _EPILOGUE = "cuBLAS, then a pointwise kernel", "cuBLASLt's epilogue"
 
 
 def variants(candidates=False):
@@ -75,36 +74,11 @@ def enter(case):
     from benchmarks.triton_kernels import bias_relu
 
     bias = (torch.randn(size, device=contest.DEVICE) * size**0.5).half()  # as large as the sums
-    rivals = {
-        _TWO_KERNELS: lambda: bias_relu(product(), bias),
-        _EPILOGUE: partial(torch._addmm_activation, bias, a, b),
+    baselines = {
+        TWO_KERNELS: lambda: bias_relu(product(), bias),
+        EPILOGUE: partial(torch._addmm_activation, bias, a, b),
     }
-    return Entry([a, b, bias], c, (expected + bias).relu(), 2 * size**3, rivals)
-
-
-def tables(cases):
-    def of(kind):
-        return {case: found for case, found in cases.items() if case.startswith(kind)}
-
-    def beside(kind, title, rivals):
-        rows, ratios = [], {rival: [] for rival in rivals}
-        for case, found in of(kind).items():
-            ours = speed(found, "gass")
-            for rival in rivals:
-                ratios[rival].append(ratio(ours, speed(found, rival)))
-            speeds = [figure(speed(found, name)) for name in ("gass", *rivals)]
-            rows.append((CASES[case], *speeds, *(times(ratios[rival][-1]) for rival in rivals)))
-        heads = ("Size", "gass", *rivals, *(f"Over {rival}" for rival in rivals))
-        means = [line for rival in rivals for line in summary(f"Over {rival}", ratios[rival])]
-        return [*table(title, heads, rows), *means]
-
-    shown = ("gass", "ptxas", "cuBLAS", _TWO_KERNELS, _EPILOGUE)
-    return [
-        *beside("square", "Square products", ("cuBLAS", "ptxas")),
-        *beside("fused", "With bias and ReLU", (_TWO_KERNELS, _EPILOGUE)),
-        *contest.variants_table(f"Without each pass, at {ABLATED_SIZE}", of("passes"), ()),
-        *contest.variants_table("Other builds", of("square") | of("fused"), shown),
-    ]
+    return Entry([a, b, bias], c, (expected + bias).relu(), 2 * size**3, baselines)
 
 
 if __name__ == "__main__":

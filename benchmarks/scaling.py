@@ -1,6 +1,6 @@
 """Does ten times the input cost at most 15 times the time and the memory?
 
-    python -m benchmarks.scaling [SHAPE...] [--scale 2] [--rounds 3] [--passes]
+    python -m benchmarks.scaling [SHAPE...] [--scale 2] [--rounds 3] [--passes] [--record]
 
 Each shape of kernel is compiled at two sizes, each in a fresh process. Time is CPU time, gass's and
 LLVM's. Memory is the peak of both. What a tiny kernel of the same shape costs, which is loading, is
@@ -10,6 +10,7 @@ taken off: it would flatter the ratios. The exit status is 1 if a ratio is over 
 from __future__ import annotations
 
 import multiprocessing
+import os
 import re
 import resource
 import sys
@@ -20,6 +21,8 @@ from typing import Final, NamedTuple
 
 import click
 
+from benchmarks import pages
+from benchmarks.markdown import row, table
 from gass.compiler import finish
 from gass.frontend.llvm import worker
 from gass.manager.reading import read_program
@@ -29,6 +32,7 @@ from gass.pipeline import Pipeline, passes_to_come
 GROWTH: Final = 10
 BOUND: Final = 15
 _TINY: Final = 4
+_HEADS: Final = "Shape", "Instructions", "gass, s", "LLVM, s", "MB", "Time", "gass alone", "Memory"
 
 
 def _kernel(body: Iterator[str], result: str, name: str = "k") -> str:
@@ -253,7 +257,7 @@ def _mean(costs: list[Cost]) -> Cost:
     return Cost(instructions[0], *map(fmean, figures), by_pass)
 
 
-def measure_in_turns(shape: str, count: int, rounds: int) -> tuple[Cost, Cost]:
+def measure_interleaved(shape: str, count: int, rounds: int) -> tuple[Cost, Cost]:
     """A shared machine's speed drifts, so each long compile lies between short ones."""
     small, large = [], []
     for _ in range(rounds):
@@ -272,23 +276,27 @@ def _change(small: float, large: float, digits: int) -> str:
 @click.option("--scale", default=1.0, help="Multiply every size by this.")
 @click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--passes", is_flag=True, help="List the slowest passes of each shape.")
-def main(shapes: tuple[str, ...], scale: float, rounds: int, passes: bool) -> None:
-    print("| Shape | Instructions | gass, s | LLVM, s | MB | Time | gass alone | Memory |")
-    print("|---" * 8 + "|")
-    worst = 0.0
+@click.option("--record", is_flag=True, help="Keep the table, and rewrite its page.")
+def main(shapes: tuple[str, ...], scale: float, rounds: int, passes: bool, record: bool) -> None:
+    print(table(_HEADS, []))
+    worst, rows = 0.0, {}
     for shape in shapes or SHAPES:
         count = round(SHAPES[shape][1] * scale)
-        small, large = measure_in_turns(shape, count, rounds)
+        small, large = measure_interleaved(shape, count, rounds)
         ratios = (
             large.seconds / small.seconds,
             large.gass_seconds / small.gass_seconds,
             large.megabytes / max(small.megabytes, 1),
         )
         changes = map(_change, small[:4], large[:4], (0, 2, 2, 0))
-        print("|", " | ".join([shape, *changes, *(f"{r:.1f}x" for r in ratios)]), "|", flush=True)
+        rows[shape] = [[shape, *changes, *(f"{r:.1f}x" for r in ratios)]]
+        print(row(*rows[shape]), flush=True)
         worst = max(worst, *ratios)
         for name in sorted(large.passes, key=lambda name: -large.passes[name])[: 6 * passes]:
             print(f"    {name}: {_change(small.passes[name], large.passes[name], 2)} s", flush=True)
+    if record:
+        caption = f"Means of {rounds} rounds, on {os.cpu_count()} cores."
+        pages.publish("scaling", caption, _HEADS, rows)
     sys.exit(worst > BOUND)
 
 

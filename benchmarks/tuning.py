@@ -19,8 +19,11 @@ from collections import defaultdict, deque
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks import pages
 from benchmarks.cases import describe_gpu
+from benchmarks.markdown import table
 from benchmarks.searches import Build, BuildStore, speed
+from gass.compare.baseline import ptxas_version
 from gass.errors import GassError
 from gass.runtime.child import Child, first_finished
 from tools import corpus
@@ -118,26 +121,25 @@ def _values(facts):
     return f"{facts['values']:,}" if facts["values"] else "unchanged"
 
 
-def _row(*cells):
-    texts = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells)
-    print(f"| {' | '.join(texts)} |", flush=True)
-
-
-def _table(part, cases, times, store):
-    print()
-    _row("Case", *part.titles)
-    _row(*["---"] * (1 + len(part.titles)))
-    speeds = []
+def _rows(part, cases, times, store):
+    """By case, as text. The means come last."""
+    found, speeds, width = {}, [], len(part.titles)
     for case in cases:
         if case not in times:
-            _row(case, "failed", *[""] * (len(part.titles) - 1))
+            found[case] = [["failed"]]
             continue
-        for cells in part.rows(part.builds(case), times[case], store.facts):
-            _row(case, *cells)
-            speeds += [cells[: part.speeds]] * bool(times[case])
+        found[case] = list(part.rows(part.builds(case), times[case], store.facts))
+        speeds += [cells[: part.speeds] for cells in found[case] if times[case]]
     if part.speeds and speeds:
-        means = map(geometric_mean, zip(*speeds))
-        _row(f"geometric mean of {len(speeds)}", *means, *[""] * (len(part.titles) - part.speeds))
+        found[f"geometric mean of {len(speeds)}"] = [list(map(geometric_mean, zip(*speeds)))]
+    return {
+        case: [[case, *map(_cell, cells), *[""] * (width - len(cells))] for cells in rows]
+        for case, rows in found.items()
+    }
+
+
+def _cell(value):
+    return f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
 def _side_by_side(count, seconds, job, tasks):
@@ -161,8 +163,11 @@ def _side_by_side(count, seconds, job, tasks):
             child.stop()
 
 
-def run(chosen, store, jobs):
-    """Print the table of each part in `chosen`, for its cases. Says whether all went well."""
+def run(chosen, store, jobs, caption=None):
+    """Print the table of each part in `chosen`, for its cases. Says whether all went well.
+
+    With a caption, the tables are recorded too.
+    """
     wanted, failed = defaultdict(dict), set()
     for part, cases in chosen.items():
         for case in cases:
@@ -184,7 +189,10 @@ def run(chosen, store, jobs):
     made = [list(builds) for case, builds in wanted.items() if case not in failed]
     times = dict(each(store.time, made, lambda builds: builds[0].case))
     for part, cases in chosen.items():
-        _table(part, cases, times, store)
+        heads, found = ["Case", *part.titles], _rows(part, cases, times, store)
+        print(f"\n{table(heads, [row for rows in found.values() for row in rows])}", flush=True)
+        if caption:
+            pages.publish(f"tuning_{type(part).__name__.lower()}", caption, heads, found)
     return not failed
 
 
@@ -196,9 +204,10 @@ def main():
     add("parts", nargs="*", metavar="PART", default=list(PARTS))
     add("--budget", type=float, metavar="SECONDS", help="for each search on the GPU")
     add("--case", action="append", choices=list(map(str, corpus.cases())), metavar="NAME")
-    add("--jobs", type=int, default=1, help="processes, which take turns on the GPU")
+    add("--jobs", type=int, default=1, help="processes, which share the GPU")
     add("--keep", type=Path, metavar="FOLDER", help="keep the builds here, and reuse them")
     add("--size", choices=["bench", "check"], default="bench", help="which launch is timed")
+    add("--record", action="store_true", help="keep the tables, and rewrite their page")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no part is named {', '.join(sorted(unknown))}")
@@ -215,7 +224,9 @@ def main():
         folder = options.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         store = BuildStore(gpu["arch"], folder, options.budget, options.size)
-        return not run(chosen, store, options.jobs)
+        given = f"--jobs {options.jobs}" + f" --budget {options.budget}" * bool(options.budget)
+        caption = f"{gpu['gpu']}, against ptxas {ptxas_version()}, with `{given}`."
+        return not run(chosen, store, options.jobs, caption if options.record else None)
 
 
 if __name__ == "__main__":

@@ -1,54 +1,45 @@
 """The benchmarks' own machinery, on a GPU that is the simulator."""
 
 import os
-import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import calibration, cases, page, records, sections, variants
+from benchmarks import calibration, cases, cub, pages, records, variants
 from gass.errors import GassError
 from tests.support import simulated_gpu
 
 
-@pytest.fixture
-def docs(tmp_path):
-    shutil.copy(page.DOCS / "performance.md", tmp_path)
-    return tmp_path
-
-
-def test_filling_a_section_leaves_the_rest_of_the_page(tmp_path):
-    path = tmp_path / "page.md"
-    form = "<!-- begin a -->\n{}<!-- end a -->\nprose\n<!-- begin b -->\nkept\n<!-- end b -->\n"
-    path.write_text(form.format(""))
-    for text in ("first\n", "second\n"):
-        sections.fill(path, {"a": text})
-        assert path.read_text() == form.format(text)
-    with pytest.raises(ValueError, match="no section named c"):
-        sections.fill(path, {"c": ""})
-
-
-def test_from_the_command_to_the_page(docs):
-    command = [sys.executable, "-m", "benchmarks", "--results", docs, "--no-page", "-k", "diamonds"]
+def test_from_the_command_to_the_page(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks",
+        "--results",
+        tmp_path,
+        "--no-page",
+        "-k",
+        "diamonds",
+    ]
     command += ["--parts=run_time,ablation,static", "--size=check", "-p", simulated_gpu.__name__]
-    subprocess.run(command, cwd=page.DOCS.parent, check=True)
-    times = records.read(docs, "run_time")["cases"]["diamonds"]["milliseconds"]
+    subprocess.run(command, cwd=pages.RESULTS.parents[1], check=True)
+    times = records.read(tmp_path, "run_time")["cases"]["diamonds"]["milliseconds"]
     speed = times["ptxas"]["median"] / times["gass"]["median"]
-    text, chart = (path.read_text() for path in page.write(docs, docs))
+    text, *_, chart = (path.read_text() for path in pages.write(tmp_path, tmp_path))
     assert f"| all | 1 | {speed:.3f}x |" in text and "| Selects only | 1 |" in text
     assert f"{speed:.2f}" in list(ElementTree.fromstring(chart).itertext())
 
 
-def test_the_page_says_what_was_not_measured(docs):
-    (written,) = page.write(docs, docs)
-    assert written.read_text().count("Not measured: this needs a GPU.") == 4
+def test_the_page_says_what_was_not_measured(tmp_path):
+    written, *_ = pages.write(tmp_path, tmp_path)
+    assert written.read_text().count("Not measured.") == 7
 
 
-def test_the_page_is_that_of_the_kept_records(docs):
-    for path in page.write(records.KEPT, docs):
-        assert path.read_text() == (page.DOCS / path.name).read_text()
+def test_the_pages_are_those_of_the_kept_records(tmp_path):
+    for path in pages.write(records.KEPT, tmp_path):
+        assert path.read_text() == (pages.RESULTS / path.name).read_text()
 
 
 def test_a_crash_or_a_wrong_result_costs_one_build(monkeypatch):
@@ -84,6 +75,11 @@ def test_a_probe_is_clocked_for_one_trip(monkeypatch):
     calibration.build("sm_90", ["ffma_shift_x8"])
     for point in calibration.measure("ffma_shift_x8"):
         assert point["cycles"] == point["bounds"]["issue"] > 96
+
+
+def test_cubs_ratios_are_taken_within_rounds():
+    samples = {"gass": [(2, 1), (4, 2), (20, 10)], "other": [(3, 2), (6, 4), (10, 30)]}
+    assert list(cub.rows(samples))[1] == ["other", "6.00", "4.00", "1.50x", "2.00x"]
 
 
 def test_the_fit_recovers_a_known_law():

@@ -1,12 +1,11 @@
-"""Fill in docs/results/performance.md and draw its chart, from the records alone."""
+"""The sections of docs/results/performance.md, as paragraphs, and its chart."""
 
-from pathlib import Path
 from statistics import fmean, geometric_mean, median, quantiles
 
-from benchmarks import calibration, records, sections
+from benchmarks import calibration, records
 from benchmarks.chart import speed_chart
+from benchmarks.markdown import folded, table
 
-DOCS = Path(__file__).parents[1] / "docs" / "results"
 _KINDS = ("compute-bound", "memory-bound", "divergent")
 _LESSER = {
     "schedule-critical-path": "Critical-path scheduler",
@@ -16,33 +15,13 @@ _LESSER = {
 }
 
 
-def write(folder, docs=DOCS):
-    """Gives the paths that it wrote."""
-
-    def text(part, section, needs_gpu):
-        if record := records.read(folder, part):
-            return "\n\n".join(section(record, folder))
-        return "Not measured: this needs a GPU." if needs_gpu else "Not measured."
-
-    page, chart = docs / "performance.md", docs / "performance.svg"
-    sections.fill(page, {part: text(part, *how) for part, how in _SECTIONS.items()})
-    record = records.read(folder, "run_time")
-    if not record or not (speeds := _speeds(record)):
-        return [page]
+def chart(record):
+    if not (speeds := _speeds(record)):
+        return None
     mean = geometric_mean(speeds.values())
     title = f"gass runs at {mean:.3f}x ptxas's speed: the geometric mean of {len(speeds)} kernels"
     subtitle = f"{record['gpu']}, ptxas {record['ptxas']} -O3. Right of the line, gass is faster."
-    chart.write_text(speed_chart(_by_kind(record, speeds), title, subtitle))
-    return [page, chart]
-
-
-def _table(heads, rows):
-    lines = [heads, ["---", *["---:"] * (len(heads) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
-
-
-def _folded(table):
-    return f"<details><summary>Every case</summary>\n\n{table}\n\n</details>"
+    return speed_chart(_by_kind(record, speeds), title, subtitle)
 
 
 def _speeds(record):
@@ -67,7 +46,7 @@ def _extreme(pick, ratios):
     return f"{ratios[name]:.3f}x ({name})"
 
 
-def _run_time(record, _):
+def run_time(record, _):
     speeds, cases = _speeds(record), record["cases"]
     yield f"{record['gpu']}, {record['arch']}, against ptxas {record['ptxas']}."
     if record.get("relaxed_atomics"):
@@ -77,7 +56,7 @@ def _run_time(record, _):
     if not speeds:
         return
     yield "![Each case's speed beside ptxas's](performance.svg)"
-    yield _table(
+    yield table(
         ["Cases", "Count", "Geometric mean", "Worst", "Best"],
         [
             [kind, len(g), f"{geometric_mean(g.values()):.3f}x", _extreme(min, g), _extreme(max, g)]
@@ -88,10 +67,10 @@ def _run_time(record, _):
         [name, *(_spread(cases[name]["milliseconds"][s]) for s in ("gass", "ptxas")), f"{r:.3f}x"]
         for name, r in speeds.items()
     ]
-    yield _folded(_table(["Case", "gass (ms)", "ptxas (ms)", "Speed"], rows))
+    yield folded(table(["Case", "gass (ms)", "ptxas (ms)", "Speed"], rows))
 
 
-def _libraries(record, folder):
+def libraries(record, folder):
     timed, rows = (records.read(folder, "run_time") or {"cases": {}})["cases"], []
     for name, case in record["cases"].items():
         if times := timed.get(name, {}).get("milliseconds"):
@@ -100,17 +79,17 @@ def _libraries(record, folder):
             rows.append([name, *cells, case["library"], f"{theirs / ours:.2f}x"])
     yield f"{record['gpu']}, PyTorch {record['torch']}."
     heads = ["Case", "gass (ms)", "ptxas (ms)", "Library (ms)", "Library", "gass's speed"]
-    yield _table(heads, rows)
+    yield table(heads, rows)
 
 
-def _ablation(record, _):
+def ablation(record, _):
     cases = record["cases"]
     times = {name: case["milliseconds"] for name, case in cases.items()}
     speeds = {
         label: {name: ms["gass"] / ms[variant] for name, ms in times.items() if variant in ms}
         for variant, label in _LESSER.items()
     }
-    yield _table(
+    yield table(
         ["Variant", "Cases", "Geometric mean", "Worst", "Best"],
         [
             [
@@ -128,10 +107,10 @@ def _ablation(record, _):
         for variant, fault in case["faults"].items():
             yield f"**{name} failed with `{variant}`**, and is left out: {fault}"
     rows = [[n, *(f"{g[n]:.3f}x" if n in g else "" for g in speeds.values())] for n in cases]
-    yield _folded(_table(["Case", *speeds], rows))
+    yield folded(table(["Case", *speeds], rows))
 
 
-def _calibration(record, _):
+def timing_model(record, _):
     probes = record["cases"]
     points = [point for its in probes.values() for point in its]
     power, scale = calibration.fit(points)
@@ -143,7 +122,7 @@ def _calibration(record, _):
         f"{record['gpu']}: {len(probes)} probes, {len(points)} measurements. The best fit is "
         f"{scale:.3f} times {combined} of the throughput and latency bounds."
     )
-    yield _table(
+    yield table(
         ["Error of the model", "Median", "Mean", "90th percentile", "Worst"],
         [
             [label, *(f"{x:.1%}" for x in (median(e), fmean(e), quantiles(e, n=10)[-1], max(e)))]
@@ -158,10 +137,10 @@ def _calibration(record, _):
         }
         rows.append([name, *cells.values()])
     heads = ["Measured / modelled cycles", *(f"{build}, {warps}" for build, warps in cells)]
-    yield _folded(_table(heads, rows))
+    yield folded(table(heads, rows))
 
 
-def _static(record, _):
+def static(record, _):
     cases, keys = record["cases"], ("instructions", "registers", "spill_bytes")
 
     def summary(label, chosen):
@@ -171,22 +150,22 @@ def _static(record, _):
 
     groups = {"all": list(cases.values()), "timed": [c for c in cases.values() if c["timed"]]}
     yield f"{record['arch']}, against ptxas {record['ptxas']}. The ratios are geometric means."
-    yield _table(
+    yield table(
         ["Cases", "Count", "Instructions", "Registers", "Cases where only gass spills"],
         [summary(label, chosen) for label, chosen in groups.items() if chosen],
     )
     rows = [[n, *(f"{c['gass'][k]} / {c['ptxas'][k]}" for k in keys)] for n, c in cases.items()]
-    yield _folded(_table(["gass / ptxas", "Instructions", "Registers", "Spilled bytes"], rows))
+    yield folded(table(["gass / ptxas", "Instructions", "Registers", "Spilled bytes"], rows))
 
 
-def _compile_time(record, folder):
+def compile_time(record, folder):
     cases, rows = record["cases"], []
     for label, key in (("Time", "milliseconds"), ("Peak memory", "peak_kib")):
         ratios = {name: case[key]["gass"] / case[key]["ptxas"] for name, case in cases.items()}
         mean = f"{geometric_mean(ratios.values()):.2f}x"
         rows.append([label, mean, _extreme(min, ratios), _extreme(max, ratios)])
     yield f"{len(cases)} cases for {record['arch']}, on {record['cores']} cores. Less is better."
-    yield _table(["gass over the baseline", "Geometric mean", "Least", "Most"], rows)
+    yield table(["gass over the baseline", "Geometric mean", "Least", "Most"], rows)
     for name, case in (records.read(folder, "command_time") or {"cases": {}})["cases"].items():
         yield f"The whole `gass compile` command takes {case['milliseconds']:.0f} ms for {name}."
     rows = [
@@ -197,15 +176,4 @@ def _compile_time(record, folder):
         ]
         for name, case in cases.items()
     ]
-    yield _folded(_table(["gass / baseline", "Time (ms)", "Peak memory (MiB)"], rows))
-
-
-# Each section, and whether its record needs a GPU.
-_SECTIONS = {
-    "run_time": (_run_time, True),
-    "libraries": (_libraries, True),
-    "ablation": (_ablation, True),
-    "calibration": (_calibration, True),
-    "static": (_static, False),
-    "compile_time": (_compile_time, False),
-}
+    yield folded(table(["gass / baseline", "Time (ms)", "Peak memory (MiB)"], rows))
