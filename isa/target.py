@@ -56,6 +56,11 @@ class Target:
     has_mbarrier_tx: bool = False
     """Whether the hardware keeps mbarriers, which also count the bytes that TMA has copied."""
     has_cp_async: bool = False
+    has_pair_conversion: bool = False
+    """Whether one instruction rounds two floats to a pair of halves."""
+    has_stmatrix: bool = False
+    has_mma_k16: bool = False
+    """Whether mma has the shape m16n8k16 for halves."""
     has_narrow_mma: bool = True
     """Whether mma takes 4-bit integers, the xor of bits and, where there is fp8, fp8."""
     has_tma: bool = False
@@ -90,6 +95,8 @@ class Target:
     max_local_bytes: int = 512 << 10
     file_sizes: Mapping[str, int] = field(default_factory=FILE_SIZES.copy)
     """How many registers of each file a thread can name, less the zero register."""
+    uniform_budget: int = 48
+    """The uniform registers that passes may plan to keep live. The rest leave room for tuples."""
     schedulers: int = 4
     """The warp schedulers of a multiprocessor. Each has its own registers and pipes."""
     registers_per_scheduler: int = 16384
@@ -160,6 +167,8 @@ _SM_80 = replace(
     max_shared_per_block=163 << 10,
     descriptor_at=0x118,
     has_cp_async=True,
+    has_pair_conversion=True,
+    has_mma_k16=True,
     reserved_shared_at=(0x114, 0x124),
     graph_at=0x130,
     bf16_operations=frozenset({"fcvt", "fadd", "fsub", "fmul", "fma", "fmin", "fmax"}),
@@ -190,6 +199,7 @@ _SM_90 = replace(
     has_fp8=True,
     wide_atomics=True,
     has_mbarrier_tx=True,
+    has_stmatrix=True,
     has_narrow_mma=False,
     has_tma=True,
     has_elect=True,
