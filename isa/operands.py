@@ -2,14 +2,19 @@
 
 Operands are flat and immutable. Each lists the registers that it names in `regs`, so a pass finds
 every use and definition without knowing the kinds of operand.
+
+Operands are interned: building one that exists gives that very object. So they are compared and
+hashed by identity, which is quick. The tables keep no operand alive for long after its last use.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cache
-from typing import Final
+from functools import cache, lru_cache
+from operator import index as as_integer
+from threading import Lock
+from typing import ClassVar, Final, TypeVar, cast
+from weakref import WeakValueDictionary
 
 # Register files, and the index in each that reads as zero (or true) and ignores writes.
 # B holds convergence barriers, and has no such register.
@@ -37,7 +42,7 @@ class Reg(Operand):
     value. `kind` is a register file, or in generic IR a type such as "i64".
     """
 
-    __slots__ = ("fixed", "index", "kind", "regs", "virtual")
+    __slots__ = ("fixed", "index", "kind", "refs", "regs", "virtual")
 
     def __init__(self, kind: str, index: int, virtual: bool) -> None:
         self.kind = kind
@@ -46,6 +51,12 @@ class Reg(Operand):
         self.fixed = not virtual and kind in CONSTANT_NAMES and index == FILE_SIZES[kind]
         """True for RZ, PT, URZ and UPT, which carry no dependence."""
         self.regs = (self,)
+        self.refs: dict[tuple[object, ...], Ref] | None = None if virtual else {}
+        """The interned `Ref`s filed under this register, which last as long as it does."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        where = self.kind, self.index
+        return (Reg, (*where, True)) if self.virtual else (physical, where)
 
     def __repr__(self) -> str:
         if self.virtual:
@@ -65,17 +76,71 @@ UPT: Final = physical("UP", 7)
 STACK_POINTER: Final = physical("R", 1)
 
 
-@dataclass(frozen=True, slots=True)
-class Ref(Operand):
+class Interned(Operand):
+    """An operand that is a record of the fields in `__match_args__`."""
+
+    __slots__ = ("_anchor",)
+    __match_args__: ClassVar[tuple[str, ...]] = ()
+    _anchor: set[Interned]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"an operand is immutable: make a new {type(self).__name__}")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), tuple(getattr(self, name) for name in self.__match_args__)
+
+    def __repr__(self) -> str:
+        fields = (f"{name}={getattr(self, name)!r}" for name in self.__match_args__)
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+
+_Interned = TypeVar("_Interned", bound=Interned)
+_RECENT_OPERANDS: Final = 4096
+_anchors: Final[WeakValueDictionary[object, set[Interned]]] = WeakValueDictionary()
+"""A class that mypyc compiles takes no weak references. A set does: each operand keeps one alive
+that holds only itself."""
+_anchors_lock: Final = Lock()
+
+
+def uninterned(kind: type[_Interned], fields: tuple[object, ...]) -> _Interned:
+    """A new operand, which equals no other."""
+    operand = object.__new__(kind)
+    for name, value in zip(kind.__match_args__, fields):
+        object.__setattr__(operand, name, value)
+    return operand
+
+
+@lru_cache(_RECENT_OPERANDS)
+def interned(kind: type[Interned], *fields: object) -> Interned:
+    with _anchors_lock:
+        if (anchor := _anchors.get((kind, fields))) is None:
+            operand = uninterned(kind, fields)
+            anchor = _anchors[kind, fields] = {operand}
+            object.__setattr__(operand, "_anchor", anchor)
+    return next(iter(anchor))
+
+
+class Ref(Interned):
     """A register with modifiers, or a tuple of registers, low word first. Build it with `ref`.
 
     A physical tuple is consecutive and aligned; a wide zero is the zero register repeated.
     """
 
-    regs: tuple[Reg, ...]
-    neg: bool = False
-    abs: bool = False
-    select: str = ""
+    __slots__ = __match_args__ = ("regs", "neg", "abs", "select")
+
+    def __new__(
+        cls, regs: tuple[Reg, ...], neg: bool = False, abs: bool = False, select: str = ""
+    ) -> Ref:
+        owner = RZ  # the shortest-lived of the registers
+        for reg in regs:
+            if not reg.fixed:
+                owner = reg
+                if reg.virtual:
+                    break
+        if owner.refs is None:
+            owner.refs = {}
+        fields = regs, bool(neg), bool(abs), select
+        return owner.refs.get(fields) or owner.refs.setdefault(fields, uninterned(Ref, fields))
 
 
 def ref(regs: Iterable[Reg], neg: bool = False, abs: bool = False, select: str = "") -> Operand:
@@ -89,34 +154,43 @@ def ref(regs: Iterable[Reg], neg: bool = False, abs: bool = False, select: str =
 NOT_PT: Final = Ref((PT,), neg=True)
 
 
-@dataclass(frozen=True, slots=True)
-class Imm(Operand):
+class Imm(Interned):
     """An immediate, as raw unsigned bits. Only a memory offset is a signed number.
 
     Generic IR gives it a type in `kind`. In a machine instruction, a 64-bit float immediate is the
     32 high bits that the encoding holds.
     """
 
+    __slots__ = __match_args__ = ("value", "kind")
     value: int
-    kind: str = ""
+    kind: str
+
+    def __new__(cls, value: int, kind: str = "") -> Imm:
+        return cast(Imm, interned(Imm, as_integer(value), kind))
 
 
-@dataclass(frozen=True, slots=True)
-class Const(Operand):
+class Const(Interned):
     """`c[bank][offset]`, as wide as its position. An index register is a separate operand."""
 
+    __slots__ = __match_args__ = ("bank", "offset", "neg", "abs", "select")
     bank: int
     offset: int
-    neg: bool = False
-    abs: bool = False
-    select: str = ""
+
+    def __new__(
+        cls, bank: int, offset: int, neg: bool = False, abs: bool = False, select: str = ""
+    ) -> Const:
+        place = as_integer(bank), as_integer(offset)
+        return cast(Const, interned(Const, *place, bool(neg), bool(abs), select))
 
 
-@dataclass(frozen=True, slots=True)
-class Name(Operand):
+class Name(Interned):
     """A piece of the machine that goes by its name, such as `SR_TID.X`, `SB0` or `PR`."""
 
+    __slots__ = __match_args__ = ("name",)
     name: str
+
+    def __new__(cls, name: str) -> Name:
+        return cast(Name, interned(Name, name))
 
 
 class Label(Operand):

@@ -63,6 +63,14 @@ class DominatorTree(Generic[Node]):
         """Whether every path to `b` passes `a`. A node dominates itself."""
         return self.position[a] <= self.position[b] <= self._last[a]
 
+    def is_reducible(self) -> bool:
+        """Whether every cycle has one entry."""
+        return all(
+            self.rank[source] < self.rank[node] or self.dominates(node, source)
+            for node, sources in self.predecessors.items()
+            for source in sources
+        )
+
     def common(self, nodes: Iterable[Node]) -> Node:
         """The nearest node that dominates all of `nodes`."""
         rest = iter(nodes)

@@ -27,11 +27,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Final, Literal, NamedTuple
+from typing import Final, Literal, NamedTuple, cast
 
 from gass.ir.analysis_cache import AnalysisCache, Result
 from gass.isa.instruction import Instr
-from gass.isa.operands import Label, Operand, Reg
+from gass.isa.operands import Interned, Label, Operand, Reg, interned
 from gass.isa.target import Target
 
 State = Literal["generic", "machine", "physical"]
@@ -41,17 +41,24 @@ TERMINATORS: Final = frozenset({"jump", "branch", "switch", "exit", "trap", "fal
 _EDGE_OPS: Final = TERMINATORS | {"BRA", "BRX"}
 
 
-@dataclass(frozen=True, slots=True)
-class Symbol(Operand):
+class Symbol(Interned):
     """In generic IR, a variable's address in its own space: i64 if global or driver, else i32."""
 
+    __slots__ = __match_args__ = ("name", "kind")
     name: str
     kind: str
 
+    def __new__(cls, name: str, kind: str) -> Symbol:
+        return cast(Symbol, interned(Symbol, name, kind))
 
-@dataclass(frozen=True, slots=True)
-class Undefined(Operand):
+
+class Undefined(Interned):
     """A value that nobody cares about: in a phi, in `keep`, or as the source of a copy."""
+
+    __slots__ = ()
+
+    def __new__(cls) -> Undefined:
+        return cast(Undefined, interned(Undefined))
 
 
 UNDEF: Final = Undefined()
@@ -244,3 +251,5 @@ class Module:
     functions: list[Function] = field(default_factory=list)
     variables: dict[str, Variable] = field(default_factory=dict)
     history: History = field(default_factory=History)
+    text_version: int | None = None
+    """The version of the MIR text that it was parsed from, if it was."""

@@ -6,9 +6,10 @@ from typing import Final
 
 from gass.frontend import approximate
 from gass.frontend.emitter import FALSE, TRUE, constant
-from gass.frontend.llvm.scope import INSTRUCTIONS, Parts, Scope, rule, undefined
+from gass.frontend.llvm.scope import INSTRUCTIONS, Parts, Scope, rule
 from gass.frontend.llvm.syntax import Statement, Value
 from gass.frontend.llvm.variables import UNDEFINED, literal_index
+from gass.frontend.undefined import undefined
 from gass.ir.generic import type_of
 from gass.isa.operands import Imm, Operand
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
 from typing import Final, TypeVar
 
 from gass.frontend.emitter import Emitter, aligned_to
@@ -13,6 +12,7 @@ from gass.frontend.llvm.parser import Source
 from gass.frontend.llvm.provenance import base_name, pointer_roots
 from gass.frontend.llvm.syntax import Definition, Statement, Value, unescaped
 from gass.frontend.llvm.variables import BLANK, UNDEFINED, Variables, literal_bits
+from gass.frontend.undefined import undefined
 from gass.ir.function import Function, Module
 from gass.isa.attributes import OBJECT, Notes
 from gass.isa.operands import Imm, Operand
@@ -35,12 +35,6 @@ def rule(table: dict[str, Rule], *names: str) -> Callable[[_R], _R]:
         return function
 
     return register
-
-
-@cache
-def undefined(kind: str) -> Imm:
-    """A zero, which a phi can tell by its identity to be `undef`."""
-    return Imm(0, kind)
 
 
 class Scope(Emitter):

@@ -19,12 +19,12 @@ from gass.frontend.llvm import arithmetic, calls, intrinsics, memory, nvvm  # no
 from gass.frontend.llvm.allocas import check_allocas
 from gass.frontend.llvm.layout import Type
 from gass.frontend.llvm.parser import Source
-from gass.frontend.llvm.scope import CALLS, INSTRUCTIONS, Parts, Rule, Scope, rule, undefined
+from gass.frontend.llvm.scope import CALLS, INSTRUCTIONS, Parts, Rule, Scope, rule
 from gass.frontend.llvm.syntax import Argument, Definition, Statement, Value, plain_name
 from gass.frontend.llvm.variables import Variables
+from gass.frontend.undefined import is_undefined, zero_undefined
 from gass.ir.edit import remove_unreachable
 from gass.ir.function import UNDEF, Block, Function, History, Module
-from gass.ir.generic import type_of
 from gass.isa.attributes import ROLLED, Notes
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand
@@ -134,6 +134,7 @@ class _Body:
             self._translate_block(label)
         function.blocks = [block for label in self.blocks for block in made.get(label, ())]
         remove_unreachable(function)
+        zero_undefined(function)
 
     def _reverse_postorder(self) -> list[str]:
         entry = next(iter(self.statements))
@@ -169,7 +170,7 @@ class _Body:
         for successor in dict.fromkeys(last.labels):
             for phis, incoming in self.phis[successor]:
                 for phi, part in zip(phis, scope.parts(incoming[label])):
-                    phi.srcs += [scope.block, UNDEF if part is undefined(type_of(part)) else part]
+                    phi.srcs += [scope.block, UNDEF if is_undefined(part) else part]
         self._terminate(last)
 
     def _terminate(self, last: Statement) -> None:

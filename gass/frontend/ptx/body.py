@@ -17,7 +17,7 @@ from gass.frontend.ptx.calls import CallGraph, CallSite, call_site
 from gass.frontend.ptx.frame import Frame, padded, word_count
 from gass.frontend.ptx.lowering.memory import lanes_of, space_of
 from gass.frontend.ptx.lowering.threads import special_register
-from gass.frontend.ptx.registers import Registers, Stretch
+from gass.frontend.ptx.registers import PtxBlock, Registers
 from gass.frontend.ptx.syntax import (
     NOUNROLL,
     Free,
@@ -32,6 +32,7 @@ from gass.frontend.ptx.syntax import (
     Term,
 )
 from gass.frontend.ptx.use import Address, Argument, Use, fitted, lowering_of
+from gass.frontend.undefined import is_undefined
 from gass.ir.function import UNDEF
 from gass.ir.generic import bit_width, type_of
 from gass.isa.attributes import ROLLED, Notes
@@ -71,7 +72,7 @@ class Translator:
         self.frame = Frame(emitter, self.registers)
         self.active: list[Routine] = []
 
-    def run(self, routine: Routine, returns_to: Stretch | None = None) -> None:
+    def run(self, routine: Routine, returns_to: PtxBlock | None = None) -> None:
         """Translate a body, up to its last statement."""
         self.active.append(routine)
         notes = self.e.notes
@@ -81,7 +82,7 @@ class Translator:
 
     def run_as_callee(self, routine: Routine) -> None:
         """Translate a whole function that is really called."""
-        back, frame = self.registers.new_stretch(), self.frame
+        back, frame = self.registers.new_block(), self.frame
         count = sum(map(word_count, routine.parameters))
         self.deliver(self.e.emit("arguments", ["i32"] * count, ()), routine.parameters)
         self.run(routine, back)
@@ -102,14 +103,14 @@ class Translator:
 
 
 class _Body:
-    def __init__(self, shared: Translator, routine: Routine, returns_to: Stretch | None) -> None:
+    def __init__(self, shared: Translator, routine: Routine, returns_to: PtxBlock | None) -> None:
         self.shared = shared
         self.e = shared.e
         self.registers = shared.registers
         self.frame = shared.frame
         self.routine = routine
         self.returns_to = returns_to
-        self.places: dict[Label, Stretch] = {}
+        self.places: dict[Label, PtxBlock] = {}
         self.call_notes = shared.e.notes
         """The location of the call, or of the inline assembly, that this body stands for."""
         self.rolled = routine.rolled
@@ -245,7 +246,7 @@ class _Body:
         with e.only_if(guard) as merged:
             after = {r: e.bitcast(x, r.kind) for r, x in self._outcome(use, targets).items()}
         for register, value in after.items():
-            unset = before[register] is registers.unset(register.kind)
+            unset = is_undefined(before[register])
             registers.write(register, merged(value, UNDEF if unset else before[register]))
 
     def _outcome(self, use: Use, targets: list[Register | None]) -> dict[Register, Operand]:
@@ -305,26 +306,26 @@ class _Body:
 
     # Control flow
 
-    def _place(self, label: Label) -> Stretch:
+    def _place(self, label: Label) -> PtxBlock:
         if label not in self.places:
-            self.places[label] = self.registers.new_stretch()
+            self.places[label] = self.registers.new_block()
         return self.places[label]
 
-    def _continue_at(self, stretch: Stretch) -> None:
-        self.registers.leave("jump", stretch)
-        self.registers.enter(stretch)
+    def _continue_at(self, block: PtxBlock) -> None:
+        self.registers.leave("jump", block)
+        self.registers.enter(block)
 
-    def _jump_if(self, guard: Operand, target: Stretch) -> None:
-        following = self.registers.new_stretch()
+    def _jump_if(self, guard: Operand, target: PtxBlock) -> None:
+        following = self.registers.new_block()
         if isinstance(guard, Imm):
             self.registers.leave("jump", target if guard.value else following)
         else:
             self.registers.leave("branch", guard, target, following)
         self.registers.enter(following)
 
-    def _skip_unless(self, statement: Instruction) -> Stretch:
+    def _skip_unless(self, statement: Instruction) -> PtxBlock:
         """Where to go on after the statement; a false guard goes straight there."""
-        after = self.registers.new_stretch()
+        after = self.registers.new_block()
         if statement.guard is not None:
             self._jump_if(self.e.invert(self._guard(statement)), after)
         return after
@@ -347,7 +348,7 @@ class _Body:
         if not labels or len(statement.operands) != 2:
             raise CompileError("this branch needs an index, and a table of labels that are defined")
         after = self._skip_unless(statement)
-        cases: list[Operand | Stretch] = []
+        cases: list[Operand | PtxBlock] = []
         for number, label in enumerate(labels[:-1]):
             cases += [i32(number), self._place(label)]
         chosen = self._value(statement.operands[0], "i32")
@@ -381,7 +382,7 @@ class _Body:
             self.shared.deliver(
                 self._sent(site, callee, callee in calls.variadic), callee.parameters
             )
-            self.shared.run(callee, back := self.registers.new_stretch())
+            self.shared.run(callee, back := self.registers.new_block())
             self._continue_at(back)
             returned = [word for result in callee.results for word in self.frame.read(result)]
             self.shared.deliver(returned, callee.results, site.results)

@@ -18,6 +18,7 @@ from gass.frontend.ptx.objects import note_shared_objects
 from gass.frontend.ptx.parser import Parser
 from gass.frontend.ptx.syntax import Routine, Storage, Unit
 from gass.frontend.ptx.use import Address
+from gass.frontend.undefined import zero_undefined
 from gass.ir.edit import remove_unreachable
 from gass.ir.function import Function, Module, Symbol
 from gass.isa.target import Target
@@ -89,6 +90,7 @@ class _Program:
         translator.run(routine)
         emitter.effect("exit")
         translator.registers.finish([])
+        zero_undefined(function)
         remove_unreachable(function)
         note_shared_objects(function, self.module)
         link_calls(function, stack_bytes)
@@ -99,6 +101,7 @@ class _Program:
         translator = Translator(Emitter(function, self.module.target), self, self.fmad, self._calls)
         translator.run_as_callee(routine)
         translator.registers.finish([])
+        zero_undefined(function)
         remove_unreachable(function)
         return function
 

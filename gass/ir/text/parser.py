@@ -143,7 +143,7 @@ def parse_module(text: str, places: dict[object, int] | None = None) -> Module:
         known = f"{OLDEST_VERSION} to {FORMAT_VERSION}"
         lines[0].fail(f"this gass reads MIR versions {known}, not {version}")
     lines[1].expect("target")
-    module = Module(TARGETS[lines[1].expect(*TARGETS)])
+    module = Module(TARGETS[lines[1].expect(*TARGETS)], text_version=version)
     lines[1].finish()
 
     starts = [at for at, line in enumerate(lines) if _starts_function(line)] + [len(lines)]

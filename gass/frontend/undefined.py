@@ -1,0 +1,34 @@
+"""Undefined values: LLVM's `undef` and `poison`, and a PTX register that has not been written.
+
+While a function is translated, each is a zero that is not interned, so that a phi can tell it from
+a real zero and take `UNDEF` instead. Every other use gets the real zero in the end.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+
+from gass.ir.function import Function
+from gass.isa.operands import Imm, Operand, uninterned
+
+_ZEROS: dict[Operand, Operand] = {}
+"""For each undefined value, the real zero of its type."""
+
+
+@cache
+def undefined(kind: str) -> Imm:
+    value = uninterned(Imm, (0, kind))
+    _ZEROS[value] = Imm(0, kind)
+    return value
+
+
+def is_undefined(value: Operand) -> bool:
+    return value in _ZEROS
+
+
+def zero_undefined(function: Function) -> None:
+    """The last step in translating a function."""
+    values = _ZEROS.keys()
+    for instr in function.instrs() if values else ():
+        if not values.isdisjoint(instr.srcs):
+            instr.srcs = [_ZEROS.get(source, source) for source in instr.srcs]
