@@ -15,10 +15,12 @@ from functools import cache
 from typing import Final
 
 from gass.cubin.image import Kernel
+from gass.isa.effects import PURE
 from gass.isa.fields import Constant, Field, Implied, Number, Register
 from gass.isa.form import Form
 from gass.isa.instruction import Instr
 from gass.isa.layout import Layout
+from gass.isa.opcode import Opcode
 from gass.isa.operands import (
     FILE_SIZES,
     Const,
@@ -48,16 +50,8 @@ from tools.conformance.harness import (
     registers,
 )
 
-_REGISTER_OPERATIONS: Final = """
-    MOV SEL IADD3 LOP3 PLOP3 SHF LEA PRMT SGXT BMSK IABS ISETP VIMNMX VIMNMX3 VIADDMNMX VIADD
-    IMAD IDP VABSDIFF VABSDIFF4 POPC FLO BREV P2R R2P
-    FADD FMUL FFMA FMNMX FSEL FSET FSETP MUFU DADD DMUL DFMA DSETP
-    HADD2 HMUL2 HFMA2 HSET2 HSETP2 HMNMX2 I2I I2IP I2FP F2FP F2IP F2I I2F F2F FRND
-    UIADD3 UIMAD ULOP3 UPLOP3 USHF ULEA UPRMT USEL USGXT UBMSK UBREV UFLO UPOPC UISETP UMOV
-    SHFL VOTE VOTEU MATCH REDUX MOVM
-"""
-_ON_REGISTERS: Final = frozenset(_REGISTER_OPERATIONS.split())
-_READERS: Final = frozenset({"LDC", "ULDC", "S2R", "S2UR", "CS2R", "R2UR"})
+_UNPROBED: Final = frozenset({"FCHK", "QSPC", "VHMNMX", "UP2UR"})
+"""Pure, but the simulator has no exact model to compare with, or the harness cannot feed them."""
 _STEADY_NAMES: Final = ("PR", "SRZ", "SR_TID", "SR_CTAID", "SR_LANEID", "SR_CgaCtaId")
 _SPELLINGS_VARIED: Final = 3
 _IMMEDIATE_POOLS: Final = {"f16x2": "f16", "bf16x2": "bf16"}
@@ -120,6 +114,14 @@ def _program_for(instr: Instr) -> Probe | None:
     return scripts.probe_of(instr) or mma.probe_of(instr)
 
 
+def _works_on_registers(opcode: Opcode) -> bool:
+    across_lanes = (
+        opcode.is_shuffle or opcode.is_vote or opcode.is_match or opcode.is_warp_reduction
+    )
+    computes = opcode.effects is PURE or bool(opcode.moves_predicates) or opcode.name == "MOVM"
+    return opcode.is_machine and (computes or across_lanes) and opcode.name not in _UNPROBED
+
+
 def can_probe(instr: Instr) -> bool:
     if _program_for(instr):
         return True
@@ -127,7 +129,7 @@ def can_probe(instr: Instr) -> bool:
     steady = all(name.startswith(_STEADY_NAMES) or name.endswith("MASK") for name in names)
     if instr.op in accesses.SPACES:
         return "ARRIVE" not in instr.mods
-    return steady and (instr.op in _ON_REGISTERS or instr.op in _READERS)
+    return steady and _works_on_registers(instr.opcode)
 
 
 def probes_of(example: Instr, rng: random.Random) -> Iterator[Probe]:

@@ -14,10 +14,10 @@ import gass
 from gass.runtime.child import Child
 from tools.conformance import values
 from tools.conformance.harness import CELL_BYTES, CONSTANT_BYTES
-from tools.conformance.suite import Launch, Recording, Suite
+from tools.conformance.suite import ProbeLaunch, Recording, Suite
 
 
-def launch_one(suite: Suite, launch: Launch, device: str) -> values.Words:
+def launch_one(suite: Suite, launch: ProbeLaunch, device: str) -> values.Words:
     """The output, with a row for each result and a column for each thread."""
     pool = suite.pools[launch.pool]
     output = np.zeros((launch.rows, values.THREADS), np.uint32)

@@ -39,7 +39,7 @@ _T = TypeVar("_T")
 
 
 @dataclass
-class Launch:
+class ProbeLaunch:
     name: str
     kernel: str
     pool: str
@@ -69,7 +69,7 @@ class PairCase:
 
 @dataclass
 class Suite:
-    launches: list[Launch] = field(default_factory=list)
+    launches: list[ProbeLaunch] = field(default_factory=list)
     forms: list[FormCase] = field(default_factory=list)
     pairs: list[PairCase] = field(default_factory=list)
     unprobed: list[str] = field(default_factory=list)
@@ -103,7 +103,7 @@ class Suite:
             arrays = dict(file)
         pools = {name: arrays.pop(name) for name in values.POOLS}
         return Suite(
-            [Launch(**launch) for launch in index["launches"]],
+            [ProbeLaunch(**launch) for launch in index["launches"]],
             [FormCase(**case) for case in index["forms"]],
             [PairCase(c["kernel"], distances.Pair(**c["pair"]), c["rows"]) for c in index["pairs"]],
             index["unprobed"],
@@ -178,7 +178,7 @@ def _add_forms(suite: Suite, probes: list[tuple[str, Probe]], emitted: bool) -> 
                 suite.forms.append(FormCase(name, form, text, emitted, rows, columns))
             suite.cubins[name] = harness.finish(name)
             shape = values.THREADS // block, block
-            suite.launches.append(Launch(name, name, pool, *shape, max(harness.rows, 1)))
+            suite.launches.append(ProbeLaunch(name, name, pool, *shape, max(harness.rows, 1)))
 
 
 def _add_pairs(suite: Suite, pairs: list[distances.Pair]) -> None:
@@ -191,7 +191,7 @@ def _add_pairs(suite: Suite, pairs: list[distances.Pair]) -> None:
         suite.cubins[name] = harness.finish(name)
         for block in WARP_SIZE, MAX_BLOCK_THREADS:
             suite.launches.append(
-                Launch(f"{name}_by_{block}", name, "timing", 1, block, harness.rows)
+                ProbeLaunch(f"{name}_by_{block}", name, "timing", 1, block, harness.rows)
             )
 
 
