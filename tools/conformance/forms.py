@@ -21,6 +21,7 @@ from gass.isa.form import Form
 from gass.isa.instruction import Instr
 from gass.isa.layout import Layout
 from gass.isa.opcode import Opcode
+from gass.isa.opcodes import OPCODES
 from gass.isa.operands import (
     FILE_SIZES,
     Const,
@@ -51,7 +52,8 @@ from tools.conformance.harness import (
 )
 
 _UNPROBED: Final = frozenset({"FCHK", "QSPC", "VHMNMX", "UP2UR"})
-"""Pure, but the simulator has no exact model to compare with, or the harness cannot feed them."""
+"""Pure opcodes that the harness for arithmetic cannot judge."""
+_READERS: Final = frozenset({"LDC", "ULDC", "S2R", "S2UR", "CS2R", "R2UR"})
 _STEADY_NAMES: Final = ("PR", "SRZ", "SR_TID", "SR_CTAID", "SR_LANEID", "SR_CgaCtaId")
 _SPELLINGS_VARIED: Final = 3
 _IMMEDIATE_POOLS: Final = {"f16x2": "f16", "bf16x2": "bf16"}
@@ -247,7 +249,11 @@ def _modelled(instr: Instr) -> Instr | None:
 def table_examples(rng: random.Random) -> Iterator[Instr]:
     """Those of the table's instructions on registers that the simulator claims to model."""
     for form in CODEC.forms:
-        if form.op not in _ON_REGISTERS or form.op not in OPERATIONS:
+        if (
+            form.op in _READERS
+            or not _works_on_registers(OPCODES[form.op])
+            or form.op not in OPERATIONS
+        ):
             continue
         spelled = []
         for mods in _spellings(form):
