@@ -61,6 +61,7 @@ class Target:
     has_stmatrix: bool = False
     has_mma_k16: bool = False
     """Whether mma has the shape m16n8k16 for halves."""
+    has_redux: bool = False
     has_narrow_mma: bool = True
     """Whether mma takes 4-bit integers, the xor of bits and, where there is fp8, fp8."""
     has_tma: bool = False
@@ -169,6 +170,7 @@ _SM_80 = replace(
     has_cp_async=True,
     has_pair_conversion=True,
     has_mma_k16=True,
+    has_redux=True,
     reserved_shared_at=(0x114, 0x124),
     graph_at=0x130,
     bf16_operations=frozenset({"fcvt", "fadd", "fsub", "fmul", "fma", "fmin", "fmax"}),

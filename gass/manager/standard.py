@@ -115,6 +115,7 @@ PASSES: Final = (
         level=2,
         job="Store once after a loop, instead of on every trip",
         requires=(Property.OPERATIONS_LEGAL, Property.CANONICAL_LOOPS),
+        keeps_analyses=True,
     ),
     Pass(
         "unroll-loops",
@@ -123,6 +124,7 @@ PASSES: Final = (
         level=2,
         job="Unroll small loops that load from global memory",
         requires=(Property.OPERATIONS_LEGAL, Property.CANONICAL_LOOPS),
+        keeps_analyses=True,
     ),
     Pass(
         "fold-addresses",
@@ -139,6 +141,7 @@ PASSES: Final = (
         level=1,
         job="Reuse a value that was just loaded or stored",
         requires=(Property.OPERATIONS_LEGAL,),
+        keeps_analyses=True,
     ),
     Pass(
         "vectorise",
@@ -147,6 +150,7 @@ PASSES: Final = (
         level=1,
         job="Merge neighbouring accesses to shared and local memory",
         requires=(Property.OPERATIONS_LEGAL,),
+        keeps_analyses=True,
     ),
     Pass(
         "select",
@@ -164,6 +168,7 @@ PASSES: Final = (
         level=1,
         job="Merge chains of logic into three-input instructions",
         invalidates=(Property.OPERANDS_LEGAL, *CODE_MOTION),
+        keeps_analyses=True,
     ),
     Pass(
         "fit-operands",
@@ -181,6 +186,7 @@ PASSES: Final = (
         job="Let one lane do an atomic operation that all aim at one address",
         requires=(Property.CANONICAL_LOOPS,),
         invalidates=CONTROL_FLOW,
+        keeps_analyses=True,
     ),
     Pass(
         "hoist-invariants",
@@ -190,6 +196,7 @@ PASSES: Final = (
         job="Loop-invariant code motion (LICM), as far as registers allow",
         requires=(Property.CANONICAL_LOOPS,),
         invalidates=CONTROL_FLOW,
+        keeps_analyses=True,
     ),
     Pass(
         "if-convert",
@@ -207,6 +214,7 @@ PASSES: Final = (
         job="Start a loop's first loads during the trip before",
         requires=(Property.CANONICAL_LOOPS,),
         invalidates=CONTROL_FLOW,
+        keeps_analyses=True,
     ),
     Pass(
         "number-values",
@@ -223,6 +231,7 @@ PASSES: Final = (
         level=1,
         job="Merge the predicate logic that if-conversion leaves",
         invalidates=CODE_MOTION,
+        keeps_analyses=True,
     ),
     Pass(
         "remove-dead-code",
@@ -239,6 +248,7 @@ PASSES: Final = (
         job="Move arithmetic out of a loop, or to its end",
         requires=(Property.CANONICAL_LOOPS,),
         invalidates=CONTROL_FLOW,
+        keeps_analyses=True,
     ),
     Pass(
         "guard-selects",
@@ -247,6 +257,7 @@ PASSES: Final = (
         level=2,
         job="Turn a select into a guard on the instruction that feeds it",
         invalidates=CODE_MOTION,
+        keeps_analyses=True,
     ),
     Pass(
         "pack-predicates",
@@ -256,6 +267,7 @@ PASSES: Final = (
         job="Keep a loop's many invariant predicates as bits of one register",
         requires=(Property.CANONICAL_LOOPS,),
         invalidates=CONTROL_FLOW,
+        keeps_analyses=True,
     ),
     Pass(
         "rematerialise",

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from typing import Final
 
 from gass.ir.function import Block
+from gass.isa.attributes import VOLATILE
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
-from gass.isa.operands import Imm, Reg
-from gass.isa.timing import matches
+from gass.isa.operands import Imm, Operand, Reg
+from gass.isa.queries import polls_mbarrier, source
 from gass.passes.analysis.loop_nest import Cycle, Cycles
+from gass.passes.analysis.uses import DefUse
 
 FULL_MASK: Final = Imm(0xFFFFFFFF)
-_POLLING_OPS: Final = frozenset({"LDG", "LDS", "LD", "ATOMG", "ATOMS", "ATOM"})
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -29,9 +30,12 @@ class WarpSync:
         return all(type(mask) is Imm and mask.value == FULL_MASK.value for mask in self.instr.srcs)
 
     @property
+    def mask(self) -> Operand:
+        return FULL_MASK if self.full else source(self.instr, "mask")
+
+    @property
     def constant_mask(self) -> int | None:
-        mask = FULL_MASK if self.full else self.instr.srcs[0]
-        return mask.value if type(mask) is Imm else None
+        return mask.value if type(mask := self.mask) is Imm else None
 
     @property
     def masks(self) -> list[Reg]:
@@ -43,7 +47,7 @@ def warp_syncs(block: Block) -> list[WarpSync]:
     return [
         WarpSync(block, instr, _collective_after(block, at))
         for at, instr in enumerate(block.instrs)
-        if instr.op == "WARPSYNC"
+        if instr.opcode.is_warp_sync
     ]
 
 
@@ -55,59 +59,64 @@ def _collective_after(block: Block, at: int) -> Instr:
 
 def sleeping_blocks(cycles: Cycles) -> list[Block]:
     """Lanes that sleep yield to the rest of their warp."""
-    return [b for b in cycles.blocks if any(instr.op == "NANOSLEEP" for instr in b.instrs)]
+    return [b for b in cycles.blocks if any(instr.opcode.is_sleep for instr in b.instrs)]
 
 
 def awaits_mbarrier(block: Block) -> bool:
     """Whether it is a loop of its own, which does no more than poll an mbarrier."""
     effective = [instr for instr in block.instrs[:-1] if effects(instr) is not PURE]
-    polls = len(effective) == 1 and matches(effective[0], "SYNCS.PHASECHK")
+    polls = len(effective) == 1 and polls_mbarrier(effective[0])
     return polls and block in block.successors()
 
 
-def polling_blocks(cycles: Cycles) -> dict[Block, bool]:
+def polling_blocks(cycles: Cycles, chains: DefUse) -> dict[Block, bool]:
     """A block in each cycle that is steered by what volatile or atomic reads in it return.
 
     The value tells whether the cycle *spins*: it repeats the very same read, so only another thread
     can end it. A cycle that retries with new operands, as a compare-and-swap loop does, need not.
     """
-    looping = [(block, instr) for block in cycles.innermost for instr in block.instrs]
-    if not any(_polls(instr) for _, instr in looping):
+    looping = [instr for block in cycles.innermost for instr in block.instrs]
+    if not any(map(_polls, looping)):
         return {}
-    defined = {reg: (block, instr) for block, instr in looping for reg in instr.written()}
-    # A value that is stored on the stack may come back to steer the cycle.
-    pending = [r for _, i in looping if i.op in ("branch", "EXIT", "STL") for r in i.read()]
-    unseen = dict(defined)
+    pending = [reg for instr in looping if _steers(instr) for reg in instr.read()]
+    seen: set[Reg] = set()
     found: dict[Block, bool] = {}
     while pending:
-        if (reg := pending.pop()) not in unseen:
+        if (reg := pending.pop()) in seen or (instr := chains.definitions.get(reg)) is None:
             continue
-        block, instr = unseen.pop(reg)
+        seen.add(reg)
+        if (cycle := cycles.innermost.get(block := chains.blocks[instr])) is None:
+            continue
         pending += instr.read()
         if _polls(instr):
-            cycle = cycles.innermost[block]
             place = block if cycle.irreducible else cycle.header
-            found[place] = found.get(place, False) or _repeats(instr, cycle, cycles, defined)
+            found[place] = found.get(place, False) or _repeats(instr, cycle, cycles, chains)
     return found
 
 
-def _repeats(
-    read: Instr, cycle: Cycle, cycles: Cycles, defined: dict[Reg, tuple[Block, Instr]]
-) -> bool:
+def _repeats(read: Instr, cycle: Cycle, cycles: Cycles, chains: DefUse) -> bool:
     """Whether the read's operands are the same in every iteration."""
-    pending = [reg for source in read.srcs for reg in source.regs]
+    pending = [reg for operand in read.srcs for reg in operand.regs]
     seen: set[Reg] = set()
     while pending:
-        reg = pending.pop()
-        if reg in defined and reg not in seen and cycles.contains(cycle, defined[reg][0]):
-            seen.add(reg)
-            source = defined[reg][1]
-            if source.op == "phi" or effects(source) is not PURE:
+        if (reg := pending.pop()) in seen or (instr := chains.definitions.get(reg)) is None:
+            continue
+        seen.add(reg)
+        if cycles.contains(cycle, chains.blocks[instr]):
+            if instr.op == "phi" or effects(instr) is not PURE:
                 return False
-            pending += source.read()
+            pending += instr.read()
     return True
 
 
 def _polls(instr: Instr) -> bool:
-    volatile = instr.op in _POLLING_OPS and "volatile" in instr.notes
-    return volatile or matches(instr, "SYNCS.PHASECHK")
+    opcode = instr.opcode
+    reads = opcode.access in ("load", "atomic") and opcode.space != "local"
+    return instr.has(VOLATILE) if reads else polls_mbarrier(instr)
+
+
+def _steers(instr: Instr) -> bool:
+    """A value that is stored on the stack may come back to steer the cycle."""
+    opcode = instr.opcode
+    saves = opcode.access == "store" and opcode.space == "local"
+    return instr.op == "branch" or opcode.is_exit or saves

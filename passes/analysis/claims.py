@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Final
 
 from gass.ir import claims
 from gass.ir.function import UNDEF, Function
+from gass.isa.attributes import CONVERGED, UNIFORM_DEFS, UNIFORM_GUARD, UNIFORM_SRCS
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Reg
+from gass.isa.queries import source
 from gass.passes.analysis.uniformity import Uniformity
-
-_ACCESSES: Final = ("LD", "ST", "ATOM", "RED")
-"""How the operations begin whose sources get claims. Later passes may commute those of others."""
+from gass.passes.analysis.uses import DefUse
 
 
 def note_claims(function: Function, uniformity: Uniformity) -> None:
@@ -28,23 +26,27 @@ def note_claims(function: Function, uniformity: Uniformity) -> None:
     for block in function.blocks:
         together, throughout = uniformity.enters_together(block), uniformity.converged(block)
         for instr in block.instrs:
-            together &= throughout or instr.op != "WARPSYNC"
-            guard = instr.srcs[0] if instr.op == "branch" else instr.guard
-            sources = instr.srcs if instr.op.startswith(_ACCESSES) else ()
-            found = {
-                claims.CONVERGED: together or _needs_whole_warp(instr),
-                claims.UNIFORM_GUARD: guard is not None and is_uniform(guard),
-                claims.UNIFORM_DEFS: _mask(instr.defs, is_uniform),
-                claims.UNIFORM_SRCS: _mask(sources, is_uniform),
-            }
-            instr.notes = {**instr.notes, **{key: int(x) for key, x in found.items() if x}}
+            opcode = instr.opcode
+            together &= throughout or not opcode.is_warp_sync
+            guard = source(instr, "predicate") if instr.op == "branch" else instr.guard
+            if together or _needs_whole_warp(instr):
+                instr.mark(CONVERGED)
+            if guard is not None and is_uniform(guard):
+                instr.mark(UNIFORM_GUARD)
+            if results := _mask(instr.defs, is_uniform):
+                instr.set(UNIFORM_DEFS, results)
+            keeps_order = opcode.space or opcode.is_warp_reduction  # later passes commute others
+            if keeps_order and (sources := _mask(instr.srcs, is_uniform)):
+                instr.set(UNIFORM_SRCS, sources)
+    function.invalidate()
 
 
 def pass_on_claims(terminator: Instr, lowered: Instr) -> None:
     """Give a terminator's claims to the first instruction that replaces it."""
-    kept = [claims.CONVERGED, *([claims.UNIFORM_GUARD] if lowered.guard else [])]
-    if found := {key: 1 for key in kept if key in terminator.notes}:
-        lowered.notes = {**lowered.notes, **found}
+    if terminator.has(CONVERGED):
+        lowered.mark(CONVERGED)
+    if lowered.guard and terminator.has(UNIFORM_GUARD):
+        lowered.mark(UNIFORM_GUARD)
 
 
 def _mask(operands: Sequence[Operand], holds: Callable[[Operand], bool]) -> int:
@@ -53,21 +55,20 @@ def _mask(operands: Sequence[Operand], holds: Callable[[Operand], bool]) -> int:
 
 def _needs_whole_warp(instr: Instr) -> bool:
     """A uniform register is the whole warp's. A REDUX of some lanes is yet to be given its own."""
-    return instr.op != "REDUX" and any(reg.kind in ("UR", "UP") for reg in instr.written())
+    writes_uniform = any(reg.kind in ("UR", "UP") for reg in instr.written())
+    return writes_uniform and not instr.opcode.is_warp_reduction
 
 
 def _perhaps_undefined(function: Function) -> set[Reg]:
     """An undefined value may be called uniform, yet each lane's register holds its own junk."""
-    users: dict[Reg, list[Instr]] = defaultdict(list)
+    users = function.analysis(DefUse).users
     pending = []
     for instr in function.instrs():
-        for reg in instr.read():
-            users[reg].append(instr)
         if UNDEF in (*instr.srcs, *instr.keep) or (instr.guard is not None and not instr.keep):
             pending += instr.written()
     found: set[Reg] = set()
     while pending:
         if (reg := pending.pop()) not in found:
             found.add(reg)
-            pending += [result for user in users[reg] for result in user.written()]
+            pending += [result for user in users.get(reg, ()) for result in user.written()]
     return found

@@ -16,7 +16,6 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from functools import cached_property
 from heapq import heappop, heappush
 
 from gass.ir.function import Block, Function
@@ -32,7 +31,8 @@ def is_bare_exit(block: Block) -> bool:
 def ends_at_once(block: Block) -> bool:
     """Whether the lanes that enter do nothing but exit, trap or fail an assertion."""
     first = block.instrs[0]
-    return first.op in ("exit", "BPT") or (first.op == "CALL" and not is_returning_call(first))
+    opcode = first.opcode
+    return first.op == "exit" or opcode.is_trap or (opcode.is_call and not is_returning_call(first))
 
 
 def live_successors(block: Block) -> list[Block]:
@@ -80,8 +80,8 @@ class Divergence:
     """Grows as the caller finds branches that split the warp, and calls `spread` on each."""
 
     def __init__(self, function: Function, cycles: Cycles) -> None:
-        self._function = function
         self.cycles = cycles
+        self.dominators = function.analysis(Dominators)
         self.joins: set[Step] = set()
         self.partial: set[Block] = set()
         self.divergent_cycles: set[Cycle] = set()
@@ -90,18 +90,20 @@ class Divergence:
         self._exits: dict[Cycle, list[Step]] = {}
         self._shortcuts: dict[Step, tuple[list[Step], bool]] = {}
         """For walks that no other path enters: where they ended, and whether some lanes escaped."""
+        self._edges = {
+            block: [cycles.follow(block, target) for target in live_successors(block)]
+            for block in cycles.blocks
+        }
+        self._lines = self._find_lines()
 
-    @cached_property
-    def dominators(self) -> Dominators:
-        return Dominators(self._function)
-
-    @cached_property
-    def _lines(self) -> dict[Block, tuple[_Line, int]]:
+    def _find_lines(self) -> dict[Block, tuple[_Line, int]]:
         """Each block's line, and its place there."""
         places: dict[Block, tuple[_Line, int]] = {}
         for block in self.cycles.blocks:
-            line, at = places.setdefault(block, (_Line(block), 0))
-            match self._next(block):
+            if block not in places:
+                places[block] = _Line(block), 0
+            line, at = places[block]
+            match self._edges[block]:
                 case [Block() as onward] if onward not in places and not self._headed_by(block):
                     places[onward] = line, at + 1
                     line.blocks.append(onward)
@@ -117,7 +119,7 @@ class Divergence:
             self._leave_apart(origin, frontier, left_apart)
             escaped = self._walk(origin.header, origin.parent, frontier, left_apart)
         else:
-            for step in self._next(origin):
+            for step in self._edges[origin]:
                 frontier.add(step, object())
             escaped = self._walk(origin, self.cycles.innermost.get(origin), frontier, left_apart)
         if escaped:
@@ -158,12 +160,9 @@ class Divergence:
             self.partial.add(line.blocks[at])
         return line.blocks[end]
 
-    def _next(self, block: Block) -> list[Step]:
-        return [self.cycles.follow(block, target) for target in live_successors(block)]
-
     def exits_of(self, cycle: Cycle) -> list[Step]:
         if cycle not in self._exits:
-            steps = dict.fromkeys(step for block in cycle.blocks for step in self._next(block))
+            steps = dict.fromkeys(step for block in cycle.blocks for step in self._edges[block])
             self._exits[cycle] = [s for s in steps if not self.cycles.contains(cycle, s)]
         return self._exits[cycle]
 
@@ -175,7 +174,7 @@ class Divergence:
         """Some lanes run this block, or the cycle that it heads. Where to? Do any never come?"""
         cycle = self._headed_by(block)
         self.partial.update(cycle.blocks if cycle else (block,))
-        onward = self.exits_of(cycle) if cycle else self._next(block)
+        onward = self.exits_of(cycle) if cycle else self._edges[block]
         return self._shortcuts.get(block) or (onward, not onward)
 
     def _leave_apart(self, cycle: Cycle, frontier: _Frontier, left_apart: list[Cycle]) -> None:

@@ -19,23 +19,21 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 from functools import reduce
 from itertools import pairwise
 from operator import or_
-from typing import Final
 
 from gass.ir.cfg import DominatorTree
 from gass.ir.function import Block
+from gass.isa.attributes import ALIGNED
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, Imm, Operand
+from gass.isa.queries import result
 from gass.passes.analysis.blocking import WarpSync
 from gass.passes.analysis.divergence import Divergence, live_successors
 from gass.passes.analysis.loop_nest import Cycle, Cycles
 
-_MEETING_OPS: Final = frozenset({"SHFL", "VOTE", "MATCH", "REDUX", "ELECT", "BAR", "NOP"})
-"""The lanes of any other collective must all come to the same instruction."""
-
 
 def kind_of(collective: Instr) -> Hashable:
     """Collectives of one kind can share an instruction. A barrier's numbers stay part of it."""
-    if collective.op != "BAR":
+    if not collective.opcode.is_barrier:
         return collective.name
     return collective.name, *(s if type(s) is Imm else None for s in collective.srcs)
 
@@ -52,7 +50,7 @@ class Meetings:
         self._classes: dict[tuple[Hashable, int | None], int] = defaultdict(int)
         """The syncs of each kind and constant mask; None stands for a mask in a register."""
         for number, sync in enumerate(self._syncs):
-            if sync.collective.op in _MEETING_OPS:
+            if sync.collective.opcode.meets_across_sites:
                 self._classes[kind_of(sync.collective), sync.constant_mask] |= 1 << number
         self._groups: list[tuple[int, int]] = []
         """Disjoint sets of cross-site syncs, each with those that its lanes may come to next."""
@@ -65,7 +63,7 @@ class Meetings:
             return
         partial = self._divergence.partial
         in_part = self._select(sync.block in partial for sync in self._syncs)
-        aligned = self._select("aligned" in sync.collective.notes for sync in self._syncs)
+        aligned = self._select(sync.collective.has(ALIGNED) for sync in self._syncs)
         eligible = ~aligned | in_part
         shared = 0
         while sides:
@@ -138,11 +136,15 @@ def _that_may_wait(syncs: list[WarpSync]) -> list[WarpSync]:
     """Leave out those of one block whose mask is the lanes that were active in that block."""
     gathered = {sync.collective for sync in syncs}
     active = {
-        instr.defs[0]
+        result(instr)
         for instr in syncs[0].block.instrs
-        if instr.name == "VOTE.ANY" and instr.srcs == [PT] and instr not in gathered
+        if _gives_active_mask(instr) and instr not in gathered
     }
     return [sync for sync in syncs if active.isdisjoint(sync.masks)]
+
+
+def _gives_active_mask(instr: Instr) -> bool:
+    return instr.opcode.is_vote and instr.mods == ("ANY",) and instr.srcs == [PT]
 
 
 def _next_syncs(cycles: Cycles, syncs: list[WarpSync]) -> tuple[dict[Block, int], dict[int, int]]:
@@ -152,7 +154,7 @@ def _next_syncs(cycles: Cycles, syncs: list[WarpSync]) -> tuple[dict[Block, int]
     """
     varying = {r for block in cycles.innermost for i in block.instrs for r in i.written()}
     keys: list[tuple[Operand | int | None, Block | None]] = [
-        (sync.instr.srcs[0], None if varying.isdisjoint(sync.masks) else sync.block)
+        (sync.mask, None if varying.isdisjoint(sync.masks) else sync.block)
         if sync.masks
         else (sync.constant_mask, None)
         for sync in syncs

@@ -18,28 +18,27 @@ warp sync that is not cross-site (see `meetings`). So too after a call to the dr
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
 from typing import Final
 
 from gass.ir.function import Block, Function, incoming
-from gass.isa import setmaxnreg
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Name, Reg
+from gass.isa.queries import polls_mbarrier, source
 from gass.isa.target import WARP_SIZE
-from gass.isa.timing import matches
 from gass.passes.analysis.blocking import WarpSync, polling_blocks, sleeping_blocks, warp_syncs
 from gass.passes.analysis.divergence import Divergence, live_successors
 from gass.passes.analysis.driver_calls import is_returning_call
 from gass.passes.analysis.loop_nest import Cycle, Cycles, Step
 from gass.passes.analysis.meetings import Meetings
+from gass.passes.analysis.uses import DefUse
 
 _UNIFORM_SPECIALS: Final = frozenset(
     {"SRZ", "SR_CTAID.X", "SR_CTAID.Y", "SR_CTAID.Z", "SR_CgaCtaId", "SR_SWINHI", "SR_LWINHI"}
 )
-_SHARED_BY_LANES: Final = frozenset({"LDG", "LDS"})  # one address means one value
+_SHARED_BY_LANES: Final = ("global", "shared")  # in these spaces, one address means one value
 _UNCHANGING: Final = frozenset({"read-only"})
 _SEGMENT_MASK: Final = 0x1F00  # in a shuffle's last operand
 
@@ -48,15 +47,23 @@ class Uniformity:
     """For a function in machine SSA."""
 
     def __init__(self, function: Function) -> None:
-        self.cycles = Cycles(function)
+        chains = function.analysis(DefUse)
+        self.cycles = function.analysis(Cycles)
         self.divergence = Divergence(function, self.cycles)
         self.syncs = {block: found for block in self.cycles.blocks if (found := warp_syncs(block))}
-        self.polling = polling_blocks(self.cycles)
+        self.polling = polling_blocks(self.cycles, chains)
         self.waiting = dict.fromkeys([*self.syncs, *self.polling, *sleeping_blocks(self.cycles)])
         """The blocks in which lanes may stand aside for others."""
         self._divergent: set[Reg] = set()
         self._splitting: set[Block] = set()
-        self._users: dict[Reg, list[tuple[Block, Instr]]] = defaultdict(list)
+        self._users = chains.users
+        self._branches = {
+            b.terminator: b for b in self.cycles.blocks if b.terminator.op == "branch"
+        }
+        self._collectives: set[Instr] = set()
+        """Those whose results may be uniform although their sources are not."""
+        self._steered: dict[Reg, list[Instr]] = defaultdict(list)
+        """For each value that gives a mask or a lane, the collectives that depend on it."""
         self._new_values: list[Reg] = []
         self._new_splits = [-self.cycles.rank[c] for c in self.cycles.cycles[::-1] if c.irreducible]
         """A heap of negated ranks: the walks of later branches shorten those of earlier ones."""
@@ -91,7 +98,9 @@ class Uniformity:
 
     def is_exclusive(self, sync: WarpSync) -> bool:
         """Whether groups of lanes with different masks must run its collective one by one."""
-        return sync.collective.op == "REDUX" and not all(map(self.is_uniform, sync.masks))
+        return sync.collective.opcode.is_warp_reduction and not all(
+            map(self.is_uniform, sync.masks)
+        )
 
     def _find_sources(self, function: Function) -> None:
         specials = _UNIFORM_SPECIALS | _uniform_thread_indices(function)
@@ -100,11 +109,16 @@ class Uniformity:
             cycle = self.cycles.innermost.get(block)
             irreducible = cycle is not None and cycle.irreducible
             for instr in block.instrs:
-                inputs = _inputs(instr, masks.get(instr), specials)
-                if inputs is None or irreducible:
+                if irreducible:
                     self._mark(instr.written())
-                for reg in inputs or ():
-                    self._users[reg].append((block, instr))
+                elif _follows_sources(instr, specials):
+                    continue
+                elif (inputs := _steering_values(instr, masks.get(instr))) is None:
+                    self._mark(instr.written())
+                else:
+                    self._collectives.add(instr)
+                    for reg in inputs:
+                        self._steered[reg].append(instr)
 
     def _mark(self, regs: Iterable[Reg]) -> None:
         for reg in regs:
@@ -115,17 +129,22 @@ class Uniformity:
     def _propagate(self) -> None:
         while self._new_values or self._new_splits:
             if self._new_values:
-                for block, user in self._users.get(self._new_values.pop(), ()):
-                    if user.op == "branch":
-                        self._split(block)
-                    else:
-                        self._mark(user.written())
+                self._reach_users(self._new_values.pop())
                 continue
             joins, cycles = self.divergence.spread(self.cycles.steps[-heappop(self._new_splits)])
             for join in joins:
                 self._mark_phis(join)
             for cycle in cycles:
                 self._mark_temporal_divergence(cycle)
+
+    def _reach_users(self, reg: Reg) -> None:
+        for user in self._users.get(reg, ()):
+            if user in self._branches:
+                self._split(self._branches[user])
+            elif user not in self._collectives:
+                self._mark(user.written())
+        for user in self._steered.get(reg, ()):
+            self._mark(user.written())
 
     def _split(self, block: Block) -> None:
         if len(live_successors(block)) > 1 and not self._chooses_role(block):
@@ -139,7 +158,7 @@ class Uniformity:
         for side in () if block in self.cycles.innermost else block.successors():
             before = block
             while self._is_only_entrance(before, side):
-                if setmaxnreg.any_setmaxnreg(side.instrs):
+                if any(instr.opcode.is_setmaxnreg for instr in side.instrs):
                     return True
                 if side.terminator.op != "jump":
                     break
@@ -163,21 +182,14 @@ class Uniformity:
 
         In loop-closed form only an exit's phi sees that. Any other use makes the value divergent.
         """
-        inside = set(cycle.blocks)
-        for reg in (r for block in cycle.blocks for instr in block.instrs for r in instr.written()):
-            for block, user in self._readers.get(reg, ()):
-                if block not in inside:
-                    self._mark(user.written() if user.op == "phi" else (reg,))
+        for reg, user in self._uses_after(cycle):
+            self._mark(user.written() if user.op == "phi" else (reg,))
 
-    @cached_property
-    def _readers(self) -> dict[Reg, list[tuple[Block, Instr]]]:
-        """Every use: `_users` lacks those whose results are divergent, or uniform, regardless."""
-        readers = defaultdict(list)
-        for block in self.cycles.blocks:
-            for instr in block.instrs:
-                for reg in instr.read():
-                    readers[reg].append((block, instr))
-        return readers
+    def _uses_after(self, cycle: Cycle) -> Iterator[tuple[Reg, Instr]]:
+        inside = {instr: None for block in cycle.blocks for instr in block.instrs}
+        for instr in inside:
+            for reg in instr.written():
+                yield from ((reg, user) for user in self._users.get(reg, ()) if user not in inside)
 
     def _follow_drift(self) -> None:
         """What drifted lanes see may differ, which may split them further."""
@@ -243,28 +255,33 @@ def _calls_driver(block: Block) -> bool:
     return len(block.instrs) > 1 and is_returning_call(block.instrs[-2])
 
 
-def _inputs(instr: Instr, sync: Instr | None, specials: frozenset[str]) -> list[Reg] | None:
-    """The values whose uniformity makes the results uniform. None if nothing does."""
+def _follows_sources(instr: Instr, specials: frozenset[str]) -> bool:
+    """Whether lanes that agree on all that it reads get the same results."""
     does = effects(instr)
     if does is PURE:
-        for source in instr.srcs:
-            if type(source) is Name and source.name not in specials:
-                return None
-        return instr.read()
-    if instr.op == "branch" or (instr.op in _SHARED_BY_LANES and not does.writes):
-        return instr.read()
-    if matches(instr, "SYNCS.PHASECHK"):
-        return instr.read()
-    if instr.op in ("B2R", "USETMAXREG"):
+        for operand in instr.srcs:
+            if type(operand) is Name and operand.name not in specials:
+                return False
+        return True
+    opcode = instr.opcode
+    if opcode.access == "load":
+        return opcode.space in _SHARED_BY_LANES and not does.writes
+    return not instr.defs or polls_mbarrier(instr)
+
+
+def _steering_values(instr: Instr, sync: Instr | None) -> list[Reg] | None:
+    """The values whose uniformity makes a collective's results uniform. None if nothing does."""
+    opcode = instr.opcode
+    if opcode.has_uniform_result:
         return []
     if sync is None:
         return None
-    if instr.op in ("VOTE", "VOTEU", "REDUX"):
+    if opcode.is_vote or opcode.is_warp_reduction:
         return sync.read()
-    if instr.op == "SHFL" and "IDX" in instr.mods:
-        _, lane, clamp = instr.srcs
+    if opcode.is_shuffle and "IDX" in instr.mods:
+        clamp = source(instr, "clamp")
         if type(clamp) is Imm and clamp.value & (_SEGMENT_MASK | 0x1F) == WARP_SIZE - 1:
-            return [*sync.read(), *lane.regs]
+            return [*sync.read(), *source(instr, "lane").regs]
     return None
 
 

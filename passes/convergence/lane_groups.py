@@ -11,15 +11,19 @@ from typing import Final
 
 from gass.ir.function import Block, Function
 from gass.isa.instruction import Instr
-from gass.isa.operands import FILE_SIZES, NOT_PT, PT, RZ, Imm, Operand, negated, physical
-from gass.passes.analysis.blocking import FULL_MASK, warp_syncs
+from gass.isa.operands import NOT_PT, PT, RZ, Imm, Operand, Reg, negated, physical
+from gass.isa.queries import result, source
+from gass.isa.target import Target
+from gass.passes.analysis.blocking import warp_syncs
 from gass.passes.analysis.uniformity import Uniformity
-
-GROUP_BARRIER: Final = physical("B", FILE_SIZES["B"] - 1)
-"""Kept for rejoining the groups of an exclusive sync."""
 
 _AND: Final = Imm(0xC0)
 _NOT_BOTH: Final = Imm(0x3F)
+
+
+def group_barrier(target: Target) -> Reg:
+    """The last convergence barrier, which is kept for rejoining the groups of an exclusive sync."""
+    return physical("B", target.file_sizes["B"] - 1)
 
 
 def mask_results(function: Function, uniformity: Uniformity) -> None:
@@ -34,10 +38,12 @@ def mask_results(function: Function, uniformity: Uniformity) -> None:
         cross_site_code: set[Instr] = set()
         for sync in syncs:
             instr = sync.collective
+            opcode = instr.opcode
+            spans_all_lanes = opcode.is_match or (opcode.is_vote and not opcode.is_uniform)
             follows = sync in cross_site and instr.name in masked
-            if instr.op in ("VOTE", "MATCH") and (follows or not sync.full):
-                group = _MaskedCollective(function, FULL_MASK if sync.full else sync.instr.srcs[0])
-                (group.vote if instr.op == "VOTE" else group.match)(instr)
+            if spans_all_lanes and (follows or not sync.full):
+                group = _MaskedCollective(function, sync.mask)
+                (group.vote if opcode.is_vote else group.match)(instr)
                 rewritten[sync.instr], rewritten[instr] = [], group.code
                 cross_site_code.update(group.code if sync in cross_site else ())
             elif sync in cross_site:
@@ -57,8 +63,8 @@ class _MaskedCollective:
         self.code: list[Instr] = []
 
     def vote(self, instr: Instr) -> None:
-        ballot, verdict = instr.defs
-        (test,) = instr.srcs
+        ballot, verdict = result(instr), result(instr, "predicate")
+        test = source(instr, "predicate")
         if "ANY" in instr.mods:
             self._ballot(test, verdict, ballot)
             return
@@ -71,32 +77,34 @@ class _MaskedCollective:
         self.code.append(Instr("PLOP3", ("LUT",), [verdict, PT], sources))
 
     def match(self, instr: Instr) -> None:
-        peers = instr.defs[0] if "ANY" in instr.mods else self.new_reg("R")
+        peers = result(instr) if "ANY" in instr.mods else self.new_reg("R")
         everywhere = self.new_reg("R")
         self._cut(Instr("MATCH", ("ANY", *instr.mods[1:]), [everywhere], instr.srcs), PT, peers)
         if "ALL" in instr.mods:
-            verdict, result = instr.defs
+            verdict, value = instr.defs
             verdict = self.new_reg("P") if verdict is PT else verdict
             members = self.new_reg("R")
             self._ballot(PT, PT, members)
             self.code += [
                 Instr("ISETP", ("EQ", "U32", "AND"), [verdict, PT], [peers, members, PT]),
-                Instr("SEL", defs=[result], srcs=[members, RZ, verdict]),
+                Instr("SEL", defs=[value], srcs=[members, RZ, verdict]),
             ]
 
-    def _ballot(self, test: Operand, nonzero: Operand, result: Operand) -> None:
-        self._cut(Instr("VOTE", ("ANY",), [self.new_reg("R"), PT], [test]), nonzero, result)
+    def _ballot(self, test: Operand, nonzero: Operand, value: Operand) -> None:
+        self._cut(Instr("VOTE", ("ANY",), [self.new_reg("R"), PT], [test]), nonzero, value)
 
-    def _cut(self, collective: Instr, nonzero: Operand, result: Operand) -> None:
-        sources = [collective.defs[0], self.mask, RZ, _AND, NOT_PT]
+    def _cut(self, collective: Instr, nonzero: Operand, value: Operand) -> None:
+        sources = [result(collective), self.mask, RZ, _AND, NOT_PT]
         self.code += [
             Instr("WARPSYNC", srcs=[self.mask]),
             collective,
-            Instr("LOP3", ("LUT",), [nonzero, result], sources),
+            Instr("LOP3", ("LUT",), [nonzero, value], sources),
         ]
 
 
-def separate_groups(function: Function, sites: dict[Block, list[tuple[Instr, Instr]]]) -> None:
+def separate_groups(
+    function: Function, sites: dict[Block, list[tuple[Instr, Instr]]], barrier: Reg
+) -> None:
     """Give each exclusive sync and its collective a block, which the groups run one by one."""
     blocks: list[Block] = []
     for block in function.blocks:
@@ -109,12 +117,12 @@ def separate_groups(function: Function, sites: dict[Block, list[tuple[Instr, Ins
             for successor in after.successors():
                 successor.rename_predecessor(before, after)
             before.instrs[end:] = [
-                Instr("BSSY", defs=[GROUP_BARRIER], srcs=[meeting]),
+                Instr("BSSY", defs=[barrier], srcs=[meeting]),
                 Instr("jump", srcs=[apart]),
             ]
             before.instrs.remove(sync)
             sync.mods = ("EXCLUSIVE",)
             apart.instrs = [sync, collective, Instr("jump", srcs=[meeting])]
-            meeting.instrs = [Instr("BSYNC", srcs=[GROUP_BARRIER]), Instr("jump", srcs=[after])]
+            meeting.instrs = [Instr("BSYNC", srcs=[barrier]), Instr("jump", srcs=[after])]
             blocks += [apart, meeting, after]
     function.blocks = blocks

@@ -30,7 +30,7 @@ from gass.passes.analysis.loop_nest import Cycle, Cycles, Step
 from gass.passes.analysis.regions import Region, join_block, region_between, region_head
 from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.context import Context
-from gass.passes.convergence.lane_groups import GROUP_BARRIER, mask_results
+from gass.passes.convergence.lane_groups import group_barrier, mask_results
 from gass.passes.convergence.warp_syncs import full_sync, settle_warp_syncs
 
 _BARRIER_COST_INSTRS: Final = 8
@@ -41,11 +41,13 @@ def reconverge(function: Function, context: Context) -> None:
     remove_unreachable(function)
     calls = _end_blocks_at_calls(function)
     _separate_cycles(function)
-    uniformity = Uniformity(function)
-    _mark_uniform_branches(function, uniformity)
+    function.invalidate()
+    uniformity = Uniformity(function)  # not the shared one: `mask_results` edits it
     note_claims(function, uniformity)
+    _mark_uniform_branches(function, uniformity)
     mask_results(function, uniformity)
-    barriers = _choose_barriers(uniformity, SCRATCH_BARRIERS if calls else 0)
+    first, last = SCRATCH_BARRIERS if calls else 0, group_barrier(context.target).index
+    barriers = _choose_barriers(uniformity, range(first, last))
     guaranteed = {region.join for region in barriers if _is_certain(region, uniformity)}
     promised = [
         step
@@ -59,11 +61,12 @@ def reconverge(function: Function, context: Context) -> None:
             block.instrs.insert(len(block.phis()), Instr("YIELD"))
     _Placer(function, uniformity).place(barriers, promised, context)
     settle_warp_syncs(function, context, uniformity)
+    function.invalidate()
 
 
 def _end_blocks_at_calls(function: Function) -> bool:
     """Cut each block after a call to the driver that returns. Tells whether there is any call."""
-    if all(instr.op != "CALL" for instr in function.instrs()):
+    if not any(instr.opcode.is_call for instr in function.instrs()):
         return False
     for block in function.blocks:  # cutting makes this list grow
         if call := next(filter(is_returning_call, block.instrs), None):
@@ -77,7 +80,7 @@ def _end_blocks_at_calls(function: Function) -> bool:
 
 def _separate_cycles(function: Function) -> None:
     """Where one cycle leads straight into the next, make a place for the second one's BSSY."""
-    cycles = Cycles(function)
+    cycles = function.analysis(Cycles)
     for cycle in cycles.cycles:
         for source in [] if cycle.irreducible else cycles.arrivals(cycle.header):
             if cycles.innermost.get(source) is not cycle.parent:
@@ -93,13 +96,13 @@ def _mark_uniform_branches(function: Function, uniformity: Uniformity) -> None:
                 last.mods += ("uniform",)
 
 
-def _choose_barriers(uniformity: Uniformity, first: int) -> dict[Region, Reg]:
-    """Hand out the barriers from `first` up, in one scan of the order, outer regions first."""
+def _choose_barriers(uniformity: Uniformity, available: range) -> dict[Region, Reg]:
+    """Hand out the available barriers in one scan of the order, outer regions first."""
     cycles = uniformity.cycles
     joins = [step for step in reversed(cycles.steps) if _deserves_barrier(step, uniformity)]
     heads = {join: region_head(join, cycles, uniformity.divergence.dominators) for join in joins}
     blocking = _blocking_points(uniformity)
-    busy_until: list[float] = [-1] * (GROUP_BARRIER.index - first)
+    busy_until: list[float] = [-1] * len(available)
     barriers: dict[Region, Reg] = {}
     for join in sorted(joins, key=lambda join: cycles.rank[heads[join]]):
         index = busy_until.index(min(busy_until))
@@ -115,7 +118,7 @@ def _choose_barriers(uniformity: Uniformity, first: int) -> dict[Region, Reg]:
             reach = max(end, *(cycles.rank[cycles.follow(*edge)] for edge in region.escapes))
             end = min((until for until in busy_until if until >= reach), default=inf)
         busy_until[index] = end
-        barriers[region] = physical("B", first + index)
+        barriers[region] = physical("B", available[index])
     return barriers
 
 

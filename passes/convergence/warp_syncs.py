@@ -12,15 +12,15 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from gass.ir.function import Block, Function
+from gass.isa.attributes import TRAMPOLINE
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand
 from gass.passes.analysis.blocking import FULL_MASK
-from gass.passes.analysis.budget import TRAMPOLINE
 from gass.passes.analysis.meetings import kind_of
 from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.context import Context
-from gass.passes.convergence.lane_groups import separate_groups
+from gass.passes.convergence.lane_groups import group_barrier, separate_groups
 
 
 def full_sync(context: Context) -> Instr:
@@ -42,11 +42,11 @@ def settle_warp_syncs(function: Function, context: Context, uniformity: Uniformi
         spelled: dict[Instr, list[Instr]] = {}
         together: Operand | None = FULL_MASK if uniformity.enters_together(block) else None
         for sync in syncs:
-            mask = FULL_MASK if sync.full else sync.instr.srcs[0]
+            mask = sync.mask
             exclusive = uniformity.is_exclusive(sync)
             needed = exclusive or together not in (FULL_MASK, mask)
             code = spelled[sync.instr] = _spell(function, context, mask) if needed else []
-            if sync.collective.op == "REDUX" and (
+            if sync.collective.opcode.is_warp_reduction and (
                 exclusive or block in partial or sync in trampolines
             ):
                 _make_private(sync.collective)
@@ -55,12 +55,12 @@ def settle_warp_syncs(function: Function, context: Context, uniformity: Uniformi
             together = None if exclusive or sync in trampolines else mask
             if sync in trampolines:
                 for instr in (sync.collective, code[-1]):
-                    instr.notes = {**instr.notes, TRAMPOLINE: trampolines[sync]}
+                    instr.set(TRAMPOLINE, trampolines[sync])
             if exclusive:
                 sites[block].append((code[-1], sync.collective))
         block.instrs = [new for instr in block.instrs for new in spelled.get(instr, (instr,))]
     if sites:
-        separate_groups(function, sites)
+        separate_groups(function, sites, group_barrier(context.target))
 
 
 def _make_private(reduction: Instr) -> None:

@@ -8,8 +8,7 @@ deep in loops they change, so that the start of the sum can leave the loop.
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 from gass.ir.edit import simplify_cfg
@@ -19,7 +18,7 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand, Reg
 from gass.isa.target import MAX_ACCESS_OFFSET
 from gass.passes.analysis.loops import Loops
-from gass.passes.analysis.uses import count_uses
+from gass.passes.analysis.uses import DefUse
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
 from gass.passes.generic.rewriter import Rewriter, is_movable, value_of
@@ -43,7 +42,7 @@ def fold_addresses(function: Function, context: Context) -> None:
     remove_dead_code(function)
 
 
-def base_and_offset(address: Operand, definitions: dict[Reg, Instr]) -> tuple[Operand, int]:
+def base_and_offset(address: Operand, definitions: Mapping[Reg, Instr]) -> tuple[Operand, int]:
     """The two parts of a folded address. A constant one has the base 0."""
     if type(address) is Imm:
         return Imm(0, address.kind), address.value
@@ -53,9 +52,10 @@ def base_and_offset(address: Operand, definitions: dict[Reg, Instr]) -> tuple[Op
     return address, 0
 
 
-def _address_arithmetic(function: Function, uses: Counter[Reg]) -> set[Instr]:
+def _address_arithmetic(function: Function) -> set[Instr]:
     """The sums and products that serve addresses alone, so that recasting them costs nothing."""
-    definitions, unexplained = function.definitions(), uses.copy()
+    chains = function.analysis(DefUse)
+    definitions, unexplained = chains.definitions, dict(chains.counts)
     found: set[Instr] = set()
     pending = [
         source
@@ -78,7 +78,7 @@ class _Separator(Rewriter):
 
     def __init__(self, function: Function) -> None:
         super().__init__(function, RULES)
-        self.chosen = _address_arithmetic(function, count_uses(function))
+        self.chosen = _address_arithmetic(function)
 
     def recast(self, instr: Instr) -> Sequence[Operand]:
         if (parts := self._separate(instr)) is not None:
@@ -128,11 +128,11 @@ class _Sorter(Rewriter):
 
     def __init__(self, function: Function) -> None:
         super().__init__(function, RULES)
-        self._uses = count_uses(function)
+        self._uses = function.analysis(DefUse).counts
         self._depths = _depths_of_change(function)
         self._terms: dict[Operand, list[tuple[Operand, int]]] = {}
         self._sums: dict[Instr, list[tuple[Operand, int]]] = {}
-        recast = _address_arithmetic(function, self._uses)
+        recast = _address_arithmetic(function)
         for block in self._tree.order:
             for instr in block.instrs:
                 if instr in recast:
@@ -171,7 +171,7 @@ class _Sorter(Rewriter):
 
 def _depths_of_change(function: Function) -> dict[Operand, int]:
     """For each value, the depth of the innermost loop in which it varies, if any."""
-    loops = Loops(function)
+    loops = function.analysis(Loops)
     depths: dict[Operand, int] = {}
     for block in loops.dominators.order:
         here = loops.depth(block)

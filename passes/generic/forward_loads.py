@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from typing import Final
 
-from gass.ir.cfg import reverse_postorder
 from gass.ir.edit import replace_uses
 from gass.ir.function import Block, Function
-from gass.ir.generic import OPERATIONS, bit_width, type_of
+from gass.ir.generic import bit_width, type_of
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Reg
+from gass.passes.analysis.dominators import Dominators
+from gass.passes.analysis.uses import DefUse
 from gass.passes.context import Context
 from gass.passes.generic.addresses import base_and_offset
+from gass.passes.generic.rewriter import HAVE_EFFECTS
 
 Place = tuple[Operand, int, str]
 """A base, an offset and a type."""
@@ -28,21 +30,21 @@ _MAX_KNOWN_VALUES: Final = 128
 
 
 def forward_loads(function: Function, context: Context) -> None:
-    definitions, predecessors = function.definitions(), function.predecessors()
+    definitions, tree = function.analysis(DefUse).definitions, function.analysis(Dominators)
+    predecessors = tree.predecessors
     at_end: dict[Block, Known] = {}
     replaced: dict[Reg, Operand] = {}
-    for block in reverse_postorder(function.blocks[0], Block.successors):
+    for block in tree.order:
         inherited = at_end[predecessors[block][0]] if len(predecessors[block]) == 1 else {}
         known = at_end[block] = {space: dict(places) for space, places in inherited.items()}
         kept = []
         for instr in block.instrs:
-            operation = OPERATIONS.get(instr.op)
             if instr.op in ("load", "store") and _is_plain(instr):
                 base, offset = base_and_offset(instr.srcs[0], definitions)
                 if values := _access(known, instr, base, offset):
                     replaced.update(zip(instr.written(), values))
                     continue
-            elif operation is not None and operation.effect != "pure":
+            elif instr.op in HAVE_EFFECTS:
                 _note_other(known, instr)
             kept.append(instr)
         block.instrs = kept

@@ -13,7 +13,8 @@ from typing import Final
 from gass.ir.evaluate import evaluate
 from gass.ir.function import Block, Function, Undefined
 from gass.ir.generic import OPERATIONS, bit_width, type_of
-from gass.isa.instruction import NO_NOTES, Instr
+from gass.isa.attributes import BANK
+from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand, Reg
 from gass.passes.analysis.dominators import Dominators
 
@@ -21,6 +22,7 @@ Rule = Callable[["Rewriter", Instr], "Operand | Sequence[Operand] | None"]
 """Gives what to use for the instruction's results, or None to leave it be."""
 
 _PURE: Final = frozenset(op for op, row in OPERATIONS.items() if row.effect == "pure")
+HAVE_EFFECTS: Final = frozenset(OPERATIONS) - _PURE
 _COMMUTATIVE: Final = frozenset(op for op, row in OPERATIONS.items() if row.commutes)
 _UNCHANGING_SPACES: Final = ("param", "constant")
 _MAX_RULE_DEPTH: Final = 8
@@ -41,7 +43,7 @@ class Rewriter:
     def __init__(self, function: Function, rules: Rules) -> None:
         self.function = function
         self._rules = rules
-        self._tree = Dominators(function)
+        self._tree = function.analysis(Dominators)
         self._block = function.blocks[0]
         self._original = self._block.terminator
         """The instruction that is being visited, as the function had it."""
@@ -52,8 +54,7 @@ class Rewriter:
         self.chosen: Container[Instr] = ()
         """The instructions that a subclass wants to `recast`."""
 
-    def run(self) -> bool:
-        """Tells whether any value was replaced."""
+    def run(self) -> None:
         replaced, chosen, visit = self._replaced, self.chosen, self.visit
         stale = replaced.keys()
         for block in self._tree.preorder:
@@ -69,7 +70,7 @@ class Rewriter:
         for block in self._tree.preorder if replaced else ():
             for phi in block.phis():  # only these come before their sources
                 phi.srcs = [replaced.get(source, source) for source in phi.srcs]
-        return bool(replaced)
+        self.function.invalidate()
 
     def recast(self, instr: Instr) -> Sequence[Operand]:
         return self.visit(instr)
@@ -112,8 +113,7 @@ class Rewriter:
         op, *mods = name.split(".")
         srcs = [s if isinstance(s, Operand) else constant(s, type_of(first)) for s in sources]
         result = self.function.new_reg(to or type_of(first))
-        line = self._original.notes.get("line")
-        notes = NO_NOTES if line is None else {"line": line}
+        notes = self._original.location_notes()
         return self.visit(Instr(op, tuple(mods), [result], srcs, notes=notes))[0]
 
     def current(self, value: Operand) -> Operand:
@@ -159,7 +159,7 @@ def _key(instr: Instr) -> Hashable:
         if type(a) is Reg and type(b) is Reg and b.index < a.index:
             return op, instr.mods, type_, b, a, *srcs[2:]
     elif op == "load":
-        return op, instr.mods, type_, len(instr.defs), instr.notes.get("bank"), *srcs
+        return op, instr.mods, type_, len(instr.defs), instr.get(BANK), *srcs
     elif srcs and type(srcs[0]) is Undefined:
         return instr
     return op, instr.mods, type_, *srcs

@@ -17,7 +17,7 @@ from gass.passes.loop_form import canonicalise_loops
 
 
 def sink_stores(function: Function, context: Context) -> None:
-    loops = Loops(function)
+    loops = function.analysis(Loops)
     changed = False
     for loop in loops.loops:
         if (after := loop.latch_exit()) and (stores := _final_stores(loop, loops)):
@@ -27,6 +27,7 @@ def sink_stores(function: Function, context: Context) -> None:
             after.instrs[top:top] = stores
             changed = True
     if changed:
+        function.invalidate()
         canonicalise_loops(function)
 
 

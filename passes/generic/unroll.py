@@ -16,9 +16,11 @@ from typing import Final
 from gass.ir.builder import Builder
 from gass.ir.function import Block, Function, incoming, phi_sources
 from gass.ir.generic import OPERATIONS
+from gass.isa.attributes import OBJECT, ROLLED
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Reg
 from gass.passes.analysis.loops import Loops
+from gass.passes.analysis.uses import DefUse
 from gass.passes.context import Context
 from gass.passes.generic.rewriter import can_speculate
 from gass.passes.generic.simplify import simplify
@@ -35,12 +37,16 @@ _MIN_FREQUENCY: Final = 0.5
 
 
 def unroll_loops(function: Function, context: Context) -> None:
-    loops, plans = Loops(function), {}
+    loops, plans = function.analysis(Loops), {}
     for loop in reversed(loops.loops):
         block = loop.header
-        if block is loop.latch and block.terminator.op == "branch":
-            counters = _counters(block)
-            if block.terminator.srcs[0] in counters and (copies := _copies(block)) > 1:
+        if (
+            block is loop.latch
+            and block.terminator.op == "branch"
+            and (copies := _copies(block)) > 1
+        ):
+            counters = _counters(block, function.analysis(DefUse))
+            if block.terminator.srcs[0] in counters:
                 plans[block] = counters, copies
     if plans:
         frequencies = loops.frequencies()
@@ -51,6 +57,7 @@ def unroll_loops(function: Function, context: Context) -> None:
         return
     for block, (counters, copies) in plans.items():
         _Unroller(function, block, counters).unroll(copies)
+    function.invalidate()
     simplify(function, context)
     canonicalise_loops(function)
 
@@ -59,7 +66,7 @@ def _copies(loop: Block) -> int:
     body = loop.instrs[len(loop.phis()) : -1]
     loads = [i for i in body if i.op == "load" and i.mods[0] in ("global", "generic")]
     size = sum(instr.op not in _FREE for instr in body)
-    if "rolled" in loop.terminator.notes or size > _MAX_INSTRS_PER_LOAD * len(loads):
+    if loop.terminator.has(ROLLED) or size > _MAX_INSTRS_PER_LOAD * len(loads):
         return 1
     if any(OPERATIONS[instr.op].effect == "convergent" or instr.op == "fence" for instr in body):
         return 1
@@ -76,26 +83,23 @@ def _can_start_early(load: Instr, writes: list[Instr]) -> bool:
         return False
 
     def apart(write: Instr) -> bool:
-        objects = {write.notes.get("object"), load.notes.get("object")}
+        objects = {write.get(OBJECT), load.get(OBJECT)}
         spaces = {write.mods[0], load.mods[0]}
         return len(objects - {None}) == 2 or len(spaces - {"generic"}) == 2
 
     return "invariant" in load.mods or all(map(apart, writes))
 
 
-def _counters(loop: Block) -> set[Operand]:
+def _counters(loop: Block, chains: DefUse) -> set[Operand]:
     """The loop's values that may be computed for a trip that never comes."""
-    users: dict[Reg, list[Instr]] = {}
-    for instr in loop.instrs:
-        for reg in instr.read():
-            users.setdefault(reg, []).append(instr)
+    inside = set(loop.instrs)
     counters: set[Operand] = {result for instr in loop.instrs for result in instr.defs}
     pending = [instr for instr in loop.instrs if instr.op != "phi" and not can_speculate(instr)]
     while pending:
         for result in pending.pop().written():
             if result in counters:
                 counters.remove(result)
-                pending += users.get(result, ())
+                pending += [user for user in chains.users.get(result, ()) if user in inside]
     return counters
 
 

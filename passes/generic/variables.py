@@ -9,6 +9,7 @@ from gass.errors import CompileError
 from gass.integers import round_up
 from gass.ir.builder import Builder
 from gass.ir.function import Function, Module, Symbol, Variable, param_bytes
+from gass.isa.attributes import ALIGN, BANK, NO_NOTES, Notes
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand
 from gass.isa.target import ADDRESS_BANK
@@ -19,6 +20,8 @@ from gass.passes.dead_code import remove_dead_code
 _ADDRESS_BYTES: Final = 8
 _STACK_ALIGN_BYTES: Final = 16
 _DYNAMIC_SHARED_ALIGN_BYTES: Final = 16
+_ADDRESS_NOTES: Final = ALIGN.add(BANK.add(NO_NOTES, ADDRESS_BANK), _ADDRESS_BYTES)
+_WORD_NOTES: Final = ALIGN.add(NO_NOTES, 4)
 _TENSOR_MAP_USERS: Final = ("copy_tensor", "tensor_map")
 """These cannot read a copy on the stack, and their targets give parameters a generic address."""
 
@@ -42,15 +45,15 @@ def address_slots(module: Module) -> list[str]:
 def place_variables(function: Function, context: Context) -> None:
     module, target = context.module, context.target
     require_within(param_bytes(function.params), target.max_param_bytes, "bytes of parameters")
-    if not any(instr.op in _TENSOR_MAP_USERS for instr in function.instrs()):
-        _copy_exposed_parameters(function)
-    used = {s.name: None for i in function.instrs() for s in i.srcs if type(s) is Symbol}
+    _copy_exposed_parameters(function)
+    uses = [(i, s) for i in function.instrs() for s in i.srcs if type(s) is Symbol]
+    used = {symbol.name: None for _, symbol in uses}
     stack = [variable for variable in function.stack if variable.name in used]
     outside = [module.variables[name] for name in used if name in module.variables]
     prologue: list[Instr] = []
 
     def compute(
-        op: str, mods: tuple[str, ...], type_: str, *srcs: Operand, **notes: int
+        op: str, mods: tuple[str, ...], type_: str, *srcs: Operand, notes: Notes = NO_NOTES
     ) -> Operand:
         prologue.append(Instr(op, mods, [function.new_reg(type_)], srcs, notes=notes))
         return prologue[-1].defs[0]
@@ -64,7 +67,7 @@ def place_variables(function: Function, context: Context) -> None:
     for slot, name in enumerate(address_slots(module)):
         if name in used:
             at = Imm(slot * _ADDRESS_BYTES, "i32")
-            addresses[name] = compute("load", ("constant",), "i64", at, bank=ADDRESS_BANK, align=8)
+            addresses[name] = compute("load", ("constant",), "i64", at, notes=_ADDRESS_NOTES)
     if left := [variable.name for variable in outside if variable.name not in addresses]:
         raise CompileError(f"the module has too many variables: no room for '{left[0]}'")
 
@@ -83,9 +86,10 @@ def place_variables(function: Function, context: Context) -> None:
             addresses[name] = compute("add", (), "i32", base, Imm(offset, "i32"))
     function.stack = []
 
-    for instr in function.instrs() if used else ():
+    for instr, _ in uses:
         instr.srcs = [addresses[s.name] if type(s) is Symbol else s for s in instr.srcs]
     function.blocks[0].instrs[:0] = prologue
+    function.invalidate()
 
 
 def _copy_exposed_parameters(function: Function) -> None:
@@ -94,8 +98,11 @@ def _copy_exposed_parameters(function: Function) -> None:
     def converts(instr: Instr) -> bool:
         return instr.mods == ("param",) and instr.op in ("to_generic", "from_generic")
 
-    if any(map(converts, function.instrs())):
-        remove_dead_code(function)
+    if not any(map(converts, function.instrs())):
+        return
+    if any(instr.op in _TENSOR_MAP_USERS for instr in function.instrs()):
+        return
+    remove_dead_code(function)
     if not any(map(converts, function.instrs())):
         return
     size = round_up(param_bytes(function.params), 4)
@@ -105,8 +112,8 @@ def _copy_exposed_parameters(function: Function) -> None:
         original, block.instrs = block.instrs, []
         b = Builder(function, block)
         for offset in range(0, size, 4) if block is function.blocks[0] else ():
-            word = b.emit("load.param", Imm(offset, "i32"), to="i32", notes={"align": 4})
-            b.effect("store.local", b.add(copy, offset), word, notes={"align": 4})
+            word = b.emit("load.param", Imm(offset, "i32"), to="i32", notes=_WORD_NOTES)
+            b.effect("store.local", b.add(copy, offset), word, notes=_WORD_NOTES)
         for instr in original:
             if instr.op == "in_space" and instr.mods[0] in ("param", "local", "global"):
                 _ask_as_of_parameters(b, instr, copy, size)

@@ -6,17 +6,20 @@ itself shows much more of it. A merged load stands at its first part, and a stor
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Final
 
 from gass.ir.function import Block, Function
-from gass.ir.generic import OPERATIONS, bit_width, type_of
+from gass.ir.generic import bit_width, type_of
+from gass.isa.attributes import ALIGN, OBJECT
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand, Reg
 from gass.passes.analysis.alignment import Alignment
+from gass.passes.analysis.uses import DefUse
 from gass.passes.context import Context
 from gass.passes.generic.addresses import base_and_offset
+from gass.passes.generic.rewriter import HAVE_EFFECTS
 
 _SPACES: Final = ("shared", "local")
 _VECTOR_BYTES: Final = (16, 8)
@@ -33,16 +36,22 @@ class _Group:
 
 
 def vectorise(function: Function, context: Context) -> None:
-    if not any(map(_is_candidate, function.instrs())):
+    blocks = [block for block in function.blocks if sum(map(_is_candidate, block.instrs)) > 1]
+    if not blocks:
         return
-    definitions, alignment = function.definitions(), Alignment(function)
-    for block in function.blocks:
+    definitions = function.analysis(DefUse).definitions
+    groups = {b: [g for g in _groups(b, definitions) if len(g.parts) > 1] for b in blocks}
+    if not any(groups.values()):
+        return
+    alignment = function.analysis(Alignment)
+    for block in blocks:
         replacements: dict[Instr, list[Instr]] = {}
-        for group in _groups(block, definitions):
+        for group in groups[block]:
             for start, width in _chunks(group, alignment.bytes(group.base)):
                 replacements |= _merge(function, group, start, width)
         if replacements:
             block.instrs = [new for old in block.instrs for new in replacements.get(old, (old,))]
+            function.invalidate()
 
 
 def _values(access: Instr) -> list[Operand]:
@@ -53,11 +62,10 @@ def _is_candidate(instr: Instr) -> bool:
     return instr.op in ("load", "store") and len(instr.mods) == 1 and instr.mods[0] in _SPACES
 
 
-def _groups(block: Block, definitions: dict[Reg, Instr]) -> Iterator[_Group]:
+def _groups(block: Block, definitions: Mapping[Reg, Instr]) -> Iterator[_Group]:
     growing: dict[tuple[str, str, Operand, str], _Group] = {}
     for instr in block.instrs:
-        operation = OPERATIONS.get(instr.op)
-        if operation is None or operation.effect == "pure":
+        if instr.op not in HAVE_EFFECTS:
             continue
         key = None
         if _is_candidate(instr):
@@ -94,7 +102,7 @@ def _chunks(group: _Group, alignment: int) -> Iterator[tuple[int, int]]:
     """The aligned byte ranges, as start and width, that several of the parts fill exactly."""
     taken: set[int] = set()
     for start in sorted(group.parts):
-        stated = int(group.parts[start].notes.get("align", 1))
+        stated = group.parts[start].get(ALIGN) or 1
         for width in () if start in taken else _VECTOR_BYTES:
             at, offsets = start, []
             while at < start + width and at in group.parts:
@@ -112,9 +120,9 @@ def _merge(function: Function, group: _Group, start: int, width: int) -> dict[In
     parts = [group.parts[at] for at in range(start, start + width) if at in group.parts]
     values = [value for part in parts for value in _values(part)]
     first = parts[0]
-    notes = {**first.notes, "align": width}
-    if any(part.notes.get("object") != notes.get("object") for part in parts):
-        notes.pop("object", None)
+    notes = ALIGN.add(first.notes, width)
+    if any(part.get(OBJECT) != first.get(OBJECT) for part in parts):
+        notes = OBJECT.remove(notes)
     address: Operand = Imm(start & 0xFFFFFFFF, "i32")
     code = []
     if type(group.base) is Reg:

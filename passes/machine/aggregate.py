@@ -10,50 +10,59 @@ from __future__ import annotations
 from typing import Final
 
 from gass.ir.function import Function
-from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.logic import A, B
 from gass.isa.operands import NOT_PT, PT, RZ, Imm, Name, Operand, Reg
+from gass.isa.queries import result, set_source, source
 from gass.passes.analysis.uniformity import Uniformity
-from gass.passes.analysis.uses import count_uses
+from gass.passes.analysis.uses import DefUse
 from gass.passes.context import Context
 
-_ATOMICS: Final = frozenset({"ATOMG", "RED", "REDG", "ATOMS"})
 _PLACE: Final = frozenset({"E", "STRONG", "SM", "CTA", "GPU", "SYS"})
-_REDUCTIONS: Final[dict[tuple[str, ...], str]] = {
-    ("ADD",): "REDUX.SUM",
-    ("AND",): "REDUX",
-    **{(op,): f"REDUX.{op}" for op in ("OR", "XOR", "MIN", "MAX")},
-    **{(op, "S32"): f"REDUX.{op}.S32" for op in ("MIN", "MAX")},
+_REDUCTIONS: Final[dict[tuple[str, ...], tuple[str, ...]]] = {
+    ("ADD",): ("SUM",),
+    ("AND",): (),
+    **{(op,): (op,) for op in ("OR", "XOR", "MIN", "MAX")},
+    **{(op, "S32"): (op, "S32") for op in ("MIN", "MAX")},
 }
-_DATA: Final = 3
+"""The warp reduction's modifiers, by the atomic's."""
 _LAST_LANE: Final = Imm(31)
 
 
 def aggregate_atomics(function: Function, context: Context) -> None:
-    if not any(instr.op in _ATOMICS for instr in function.instrs()):
+    atomics = {instr for instr in function.instrs() if instr.opcode.access and _is_plain(instr)}
+    if not atomics:
         return
-    uniformity, uses = Uniformity(function), count_uses(function)
-    can_reduce = codec_for(context.target).has("REDUX")
-    for block in function.blocks:
+    uniformity, uses = function.analysis(Uniformity), function.analysis(DefUse).counts
+
+    def is_uniform(instr: Instr, role: str) -> bool:
+        return all(map(uniformity.is_uniform, source(instr, role).regs))
+
+    atomics = {instr for instr in atomics if is_uniform(instr, "base")}
+    for block in (block for block in function.blocks if not atomics.isdisjoint(block.instrs)):
         code = _Code(function)
+        can_reduce = context.target.has_redux and uniformity.converged(block)
         for instr in block.instrs:
-            kind = tuple(mod for mod in instr.mods if mod not in _PLACE)
-            plain = instr.op in _ATOMICS and instr.guard is None and kind in _REDUCTIONS
-            if not (plain and all(map(uniformity.is_uniform, instr.srcs[0].regs))):
-                code.instrs.append(instr)
-            elif kind == ("ADD",) and all(map(uniformity.is_uniform, instr.srcs[_DATA].regs)):
-                _add_once(code, instr, wanted=any(uses[reg] for reg in instr.written()))
-            elif (
-                can_reduce
-                and uniformity.converged(block)
-                and not any(uses[r] for r in instr.written())
-            ):
-                total = code.emit(_REDUCTIONS[kind], "UR", instr.srcs[_DATA])
-                _leader_alone(code, instr, code.emit("MOV", "R", total))
+            wanted = any(uses[reg] for reg in instr.written())
+            if instr in atomics and _kind(instr) == ("ADD",) and is_uniform(instr, "data"):
+                _add_once(code, instr, wanted)
+            elif instr in atomics and can_reduce and not wanted:
+                _reduce_first(code, instr)
             else:
                 code.instrs.append(instr)
         block.instrs = code.instrs
+        function.invalidate()
+
+
+def _kind(atomic: Instr) -> tuple[str, ...]:
+    return tuple(mod for mod in atomic.mods if mod not in _PLACE)
+
+
+def _is_plain(instr: Instr) -> bool:
+    """Whether it is an unguarded 32-bit atomic in a known space, of a kind that can be combined."""
+    opcode = instr.opcode
+    atomic = opcode.access in ("atomic", "reduction") and opcode.space != "generic"
+    return atomic and instr.guard is None and _kind(instr) in _REDUCTIONS
 
 
 class _Code:
@@ -77,19 +86,28 @@ def _leader_alone(code: _Code, atomic: Instr, data: Reg, lanes: Reg | None = Non
     leader = code.emit("FLO.U32", "R _", lanes or code.active_lanes())
     lane = code.emit("S2R", "R", Name("SR_LANEID"))
     atomic.guard = code.emit("ISETP.EQ.U32.AND", "P _", lane, leader, PT)
-    atomic.srcs[_DATA] = data
+    set_source(atomic, "data", data)
     code.instrs.append(atomic)
     return leader
 
 
+def _reduce_first(code: _Code, atomic: Instr) -> None:
+    total = code.function.new_reg("UR")
+    code.instrs.append(
+        Instr("REDUX", _REDUCTIONS[_kind(atomic)], [total], [source(atomic, "data")])
+    )
+    _leader_alone(code, atomic, code.emit("MOV", "R", total))
+
+
 def _add_once(code: _Code, atomic: Instr, wanted: bool) -> None:
-    amount, lanes = atomic.srcs[_DATA], code.active_lanes()
+    amount, lanes = source(atomic, "data"), code.active_lanes()
     total = code.emit("IMAD", "R", code.emit("POPC", "R", lanes), amount, RZ)
     leader = _leader_alone(code, atomic, total, lanes)
     if not wanted:
         return
-    old, atomic.defs[-1] = atomic.defs[-1], code.function.new_reg("R")
-    start = code.emit("SHFL.IDX", "_ R", atomic.defs[-1], leader, _LAST_LANE)
+    old, fetched = result(atomic), code.function.new_reg("R")
+    atomic.defs[atomic.opcode.result_at["value"]] = fetched
+    start = code.emit("SHFL.IDX", "_ R", fetched, leader, _LAST_LANE)
     below = code.emit("S2R", "R", Name("SR_LTMASK"))
     before = code.emit("LOP3.LUT", "_ R", lanes, below, RZ, Imm(A & B), NOT_PT)
     code.instrs.append(Instr("IMAD", (), [old], [code.emit("POPC", "R", before), amount, start]))

@@ -12,19 +12,14 @@ from gass.ir.function import Function
 from gass.isa.instruction import Instr
 from gass.isa.logic import INPUTS, TRUE, A, B, apply_table
 from gass.isa.operands import NOT_PT, PT, RZ, Imm, Operand, Reg, modified, negated
-from gass.passes.analysis.uses import count_uses
+from gass.isa.queries import number, result, set_source, source
+from gass.isa.rewrites import inverse_relation
+from gass.passes.analysis.uses import DefUse
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
+from gass.passes.machine.predication import is_scalar_compare
 
-_OPPOSITES: Final = {"EQ": "NE", "LT": "GE", "GT": "LE"}
-_INTEGER_INVERSE: Final = _OPPOSITES | {b: a for a, b in _OPPOSITES.items()}
-_FLOAT_INVERSE: Final = {
-    "NUM": "NAN",
-    "NAN": "NUM",
-    **{a: f"{b}U" for a, b in _INTEGER_INVERSE.items()},
-    **{f"{a}U": b for a, b in _INTEGER_INVERSE.items()},
-}
-_INVERSES: Final = {"ISETP": _INTEGER_INVERSE, "FSETP": _FLOAT_INVERSE, "DSETP": _FLOAT_INVERSE}
+_INPUT_ROLES: Final = ("a", "b", "c")
 
 # The two-input tables that a comparison can finish: (operation, invert the first, the second).
 _FINISHES: Final = {
@@ -41,28 +36,26 @@ Logic = tuple[list[Operand], int]
 
 def combine_logic(function: Function, context: Context) -> None:
     """Runs before operand legalisation, since it moves immediates from one place to another."""
-    if _combine(function, ("LOP3", "PLOP3")):
+    if _combine(function, words=True):
         remove_dead_code(function)
 
 
 def combine_predicates(function: Function, context: Context) -> None:
     """Leaves what it absorbs for the pass `remove-dead-code`, which comes next."""
-    _combine(function, ("PLOP3",))
+    _combine(function, words=False)
 
 
-def _combine(function: Function, ops: tuple[str, ...]) -> bool:
-    """Tells whether anything was merged."""
-    uses, changed = count_uses(function), False
+def _combine(function: Function, words: bool) -> bool:
+    """Merge logic on predicates, and on `words` too if asked. Tells whether there was any."""
+    uses, changed = function.analysis(DefUse).counts.copy(), False
     for block in function.blocks:
         local: dict[Operand, Instr] = {}  # this block's unguarded logic and comparisons
         for at, instr in enumerate(block.instrs):
-            if (instr.op not in ops and instr.op not in _INVERSES) or instr.guard is not None:
+            opcode = instr.opcode
+            is_logic = opcode.is_predicate_lut or (words and opcode.is_lut)
+            if not (is_logic or opcode.compares) or instr.guard is not None:
                 continue
-            if (
-                instr.op in ops
-                and _is_plain_logic(instr)
-                and not local.keys().isdisjoint(instr.read())
-            ):
+            if is_logic and _is_plain_logic(instr) and not local.keys().isdisjoint(instr.read()):
                 inputs, _ = _logic(instr)
                 alone = {s: local[s] for s in inputs if s in local and uses[s.regs[0]] == 1}
                 merged = _finish_comparison(instr, alone) or _merge_tables(instr, alone, local)
@@ -73,13 +66,18 @@ def _combine(function: Function, ops: tuple[str, ...]) -> bool:
                     changed = True
             if len(written := instr.written()) == 1:
                 local[written[0]] = instr
+    if changed:
+        function.invalidate()
     return changed
 
 
-def _is_plain_logic(instr: Instr) -> bool:
-    if instr.op == "LOP3":
-        return instr.srcs[4] == NOT_PT
-    return instr.op == "PLOP3" and instr.defs[1] is PT
+def _is_plain_logic(logic: Instr) -> bool:
+    """Whether one table on three ordinary inputs says all that it does."""
+    if logic.opcode.is_uniform:
+        return False
+    if logic.opcode.is_lut:
+        return source(logic, "predicate") == NOT_PT
+    return result(logic, "value2") is PT
 
 
 def _logic(instr: Instr, expand: dict[Operand, Instr] | None = None) -> Logic:
@@ -100,9 +98,8 @@ def _logic(instr: Instr, expand: dict[Operand, Instr] | None = None) -> Logic:
         return INPUTS[inputs.index(operand)] if len(inputs) <= 3 else 0
 
     def result_of(logic: Instr, nested: bool) -> int:
-        table = logic.srcs[3]
-        assert isinstance(table, Imm)
-        return apply_table(table.value, *(table_of(source, nested) for source in logic.srcs[:3]))
+        tables = (table_of(source(logic, role), nested) for role in _INPUT_ROLES)
+        return apply_table(number(logic, "table"), *tables)
 
     return inputs, result_of(instr, nested=False)
 
@@ -112,40 +109,44 @@ def _merge_tables(
 ) -> Instr | None:
     """Absorb the logic that feeds only `instr`, and any plain NOT, while three inputs suffice."""
     absorbed: dict[Operand, Instr] = {}
-    for source in 2 * _logic(instr)[0]:  # twice, since absorbing one can make room for another
-        inner = local.get(source)
+    for value in 2 * _logic(instr)[0]:  # twice, since absorbing one can make room for another
+        inner = local.get(value)
         if inner is None or inner.op != instr.op or not _is_plain_logic(inner):
             continue
-        if source in alone or len(_logic(inner)[0]) == 1:
-            inputs, _ = _logic(instr, absorbed | {source: inner})
+        if value in alone or len(_logic(inner)[0]) == 1:
+            inputs, _ = _logic(instr, absorbed | {value: inner})
             if len(inputs) <= 3 and sum(type(i) is not Reg or i.kind == "UR" for i in inputs) <= 1:
-                absorbed[source] = inner
+                absorbed[value] = inner
     if not absorbed:
         return None
     inputs, table = _logic(instr, absorbed)
     merged = instr.copy()
-    merged.srcs[:4] = [*inputs, *[RZ if instr.op == "LOP3" else PT] * (3 - len(inputs)), Imm(table)]
+    unused = RZ if instr.opcode.is_lut else PT
+    for role, operand in zip(_INPUT_ROLES, [*inputs, unused, unused, unused]):
+        set_source(merged, role, operand)
+    set_source(merged, "table", Imm(table))
     return merged
 
 
 def _finish_comparison(instr: Instr, alone: dict[Operand, Instr]) -> Instr | None:
     """(a < b) & p as one comparison, in the place of the PLOP3."""
     inputs, table = _logic(instr)
-    if instr.op != "PLOP3" or len(inputs) != 2:
+    if not instr.opcode.is_predicate_lut or len(inputs) != 2:
         return None
     for first, other, swapped in ((inputs[1], inputs[0], True), (inputs[0], inputs[1], False)):
         compare = alone.get(first)
         finish = _FINISHES.get(apply_table(table, B, A, 0) if swapped else table)
-        if not (compare and finish and compare.op in _INVERSES and compare.defs[0] is first):
+        if not (compare and finish and is_scalar_compare(compare) and result(compare) is first):
             continue
         name, invert, invert_other = finish
-        relation = _INVERSES[compare.op].get(compare.mods[0]) if invert else compare.mods[0]
-        if compare.srcs[2] is not PT or "AND" not in compare.mods or relation is None:
+        relation = inverse_relation(compare) if invert else compare.mods[0]
+        if source(compare, "predicate") is not PT or "AND" not in compare.mods or relation is None:
             continue
         merged = compare.copy()
         merged.mods = (relation, *(name if mod == "AND" else mod for mod in compare.mods[1:]))
-        merged.defs[0], merged.srcs[2] = instr.defs[0], modified(other, invert_other)
+        merged.defs[merged.opcode.result_at["value"]] = result(instr)
+        set_source(merged, "predicate", modified(other, invert_other))
         if invert and "EX" in compare.mods:  # the low words' verdict flips with the relation
-            merged.srcs[3] = negated(compare.srcs[3])
+            set_source(merged, "low_result", negated(source(compare, "low_result")))
         return merged
     return None

@@ -6,52 +6,80 @@ reads that carry, has taken the same one further on.
 
 from __future__ import annotations
 
-from gass.ir.function import UNDEF, Function
+from collections.abc import Container
+from typing import NamedTuple
+
+from gass.ir.function import UNDEF, Block, Function
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Reg, negated
+from gass.isa.queries import source
 from gass.passes.analysis.liveness import Liveness
-from gass.passes.analysis.uses import count_uses
+from gass.passes.analysis.uses import DefUse
 from gass.passes.context import Context
 
 
 def guard_selects(function: Function, context: Context) -> None:
-    if not any(instr.op == "SEL" for instr in function.instrs()):
+    chains = function.analysis(DefUse)
+    choices = {block: found for block in function.blocks if (found := _choices(block, chains))}
+    if not choices:
         return
-    uses, liveness = count_uses(function), Liveness(function)
-    for block in function.blocks:
-        last_reader = {reg: instr for instr in block.instrs for reg in instr.read()}
-        last_reader |= dict.fromkeys(liveness.live_out[block], block.terminator)
-        guardable = {
-            instr.written()[0]: at
-            for at, instr in enumerate(block.instrs)
-            if _is_guardable(instr) and all(uses[reg] == 1 for reg in instr.written())
-        }
-        absorbed: set[int] = set()
-        read_under: dict[Reg, Operand] = {}
-        for at, instr in reversed(list(enumerate(block.instrs))):
-            if instr.op != "SEL" or instr.guard is not None or instr.srcs[2].regs[0].kind != "P":
+    live_out = function.analysis(Liveness).live_out
+    for block, found in choices.items():
+        _guard(block, found, live_out[block])
+    function.invalidate()
+
+
+class _Choice(NamedTuple):
+    """`select` gives the first result of `definition` where `guard` holds, and else `old`."""
+
+    select: Instr
+    definition: Instr
+    old: Reg
+    guard: Operand
+
+
+def _choices(block: Block, chains: DefUse) -> list[_Choice]:
+    """The selects that alone use a result from this block, last first."""
+    found = []
+    for instr in reversed(block.instrs):
+        if not instr.opcode.is_select or instr.opcode.is_uniform or instr.guard is not None:
+            continue
+        x, y, test = source(instr, "a"), source(instr, "b"), source(instr, "predicate")
+        if type(x) is not Reg or type(y) is not Reg or test.regs[0].kind != "P":
+            continue
+        for new, old, guard in ((x, y, test), (y, x, negated(test))):
+            definition = chains.definitions.get(new)
+            if definition is None or old.kind != "R" or not _is_guardable(definition):
                 continue
-            x, y, condition = instr.srcs
-            for new, old, guard in ((x, y, condition), (y, x, negated(condition))):
-                # If `old` lived on, keeping it would take a copy, and nothing would be gained.
-                dies = type(old) is Reg and old.kind == "R" and last_reader.get(old) is instr
-                if not dies or type(new) is not Reg or new not in guardable:
-                    continue
-                source = block.instrs[guardable[new]]
-                carries = source.written()[1:]
-                if all(read_under.get(carry) == guard for carry in carries):
-                    absorbed.add(guardable[new])
-                    block.instrs[at] = guarded = source.copy()
-                    guarded.rename_defs({new: instr.written()[0]})
-                    guarded.guard, guarded.keep = guard, [old, *[UNDEF] * len(carries)]
-                    read_under |= dict.fromkeys(source.read(), guard)
-                    break
-        block.instrs = [instr for at, instr in enumerate(block.instrs) if at not in absorbed]
+            written = definition.written()
+            alone = new is written[0] and all(chains.counts[reg] == 1 for reg in written)
+            if alone and chains.blocks[definition] is block:
+                found.append(_Choice(instr, definition, old, guard))
+    return found
+
+
+def _guard(block: Block, choices: list[_Choice], live_out: Container[Reg]) -> None:
+    last_reader = {reg: instr for instr in block.instrs for reg in instr.read()}
+    replaced: dict[Instr, list[Instr]] = {}
+    read_under: dict[Reg, Operand] = {}
+    for select, definition, old, guard in choices:
+        # If `old` lived on, keeping it would take a copy, and nothing would be gained.
+        if select in replaced or old in live_out or last_reader.get(old) is not select:
+            continue
+        new, *carries = definition.written()
+        if all(read_under.get(carry) == guard for carry in carries):
+            guarded = definition.copy()
+            guarded.rename_defs({new: select.written()[0]})
+            guarded.guard, guarded.keep = guard, [old, *[UNDEF] * len(carries)]
+            replaced[definition], replaced[select] = [], [guarded]
+            read_under |= dict.fromkeys(definition.read(), guard)
+    block.instrs = [new for old in block.instrs for new in replaced.get(old, (old,))]
 
 
 def _is_guardable(instr: Instr) -> bool:
-    if instr.guard is not None or instr.op.islower() or effects(instr) is not PURE:
+    opcode = instr.opcode
+    if instr.guard is not None or not opcode.is_machine or effects(instr) is not PURE:
         return False
     kinds = [reg.kind for reg in instr.written()]
-    return instr.op != "SEL" and kinds in (["R"], ["R", "P"])
+    return not opcode.is_select and kinds in (["R"], ["R", "P"])

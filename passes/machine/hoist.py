@@ -9,7 +9,6 @@ from __future__ import annotations
 from typing import Final
 
 from gass.ir.function import Block, Function
-from gass.isa import wgmma
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Reg
@@ -28,10 +27,10 @@ _MAX_LIVE_PREDICATES: Final = 4
 
 
 def hoist_invariants(function: Function, context: Context) -> None:
-    loops = Loops(function)
+    loops = function.analysis(Loops)
     if not loops.loops:
         return
-    liveness, frequencies = Liveness(function), loops.frequencies()
+    liveness, frequencies = function.analysis(Liveness), loops.frequencies()
     limits = block_limits(function, context)
     peaks = {file: {b: liveness.peak(b, file) for b in loops.innermost} for file in ("R", "P")}
     for loop in loops.loops:
@@ -48,17 +47,18 @@ def hoist_invariants(function: Function, context: Context) -> None:
             for file in peaks:
                 peaks[file][block] += before[file] - room[file]
         for instr in reversed(hoisted):
-            gather = [Instr("WARPSYNC", srcs=[FULL_MASK])] if instr.op == "SHFL" else []
+            gather = [Instr("WARPSYNC", srcs=[FULL_MASK])] if instr.opcode.is_shuffle else []
             preheader.instrs[-1:-1] = [*gather, instr]
+            function.invalidate()
 
 
 def _broadcasts(header: Block) -> set[Instr]:
     """Shuffles that may leave the loop, since its wgmma shows that the whole
     warp enters together. That is how a program tells that a descriptor is uniform."""
-    if not wgmma.any_wgmma(header.instrs):
+    if not any(instr.opcode.is_wgmma for instr in header.instrs):
         return set()
     shuffles = (sync.collective for sync in warp_syncs(header) if sync.full)
-    return {instr for instr in shuffles if instr.op == "SHFL" and instr.guard is None}
+    return {instr for instr in shuffles if instr.opcode.is_shuffle and instr.guard is None}
 
 
 def _choose(
@@ -68,7 +68,7 @@ def _choose(
     varying = {reg for block in loop.blocks for instr in block.instrs for reg in instr.written()}
     invariant: dict[Instr, None] = {}
     for instr in (instr for block in hot for instr in block.instrs):
-        movable = instr.op.isupper() and instr.guard is None and effects(instr) is PURE
+        movable = instr.opcode.is_machine and instr.guard is None and effects(instr) is PURE
         if (movable or instr in broadcasts) and varying.isdisjoint(instr.read()):
             written = instr.written()
             if all(reg.kind in room for reg in written):

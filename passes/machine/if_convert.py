@@ -20,6 +20,7 @@ from typing import Final
 from gass.ir.edit import remove_unreachable, replace_uses, simplify_cfg
 from gass.ir.function import Block, Function, incoming, phi_sources
 from gass.isa import tma
+from gass.isa.attributes import WATERFALL
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, Operand, Reg, negated
@@ -41,8 +42,6 @@ _SLOW_COST_INSTRS: Final = 3
 _MAX_FAST_ISSUE_CYCLES: Final = 4
 _MAX_ARM_PREDICATES: Final = 4
 """Of the seven, this many may be live in an arm; the rest are for the test and the code around."""
-_NEVER_GUARDED: Final = frozenset({"LDGDEPBAR", "DEPBAR", "FENCE", "UTMACMDFLUSH"})
-"""These act for the whole warp, and ptxas branches round them."""
 
 
 def if_convert(function: Function, context: Context, guards: bool = True) -> None:
@@ -50,15 +49,16 @@ def if_convert(function: Function, context: Context, guards: bool = True) -> Non
     if len(function.blocks) == 1:
         return
     simplify_cfg(function)
-    for block in function.blocks:
-        if block.terminator.op == "jump" and is_bare_exit(block.successors()[0]):
+    jumps = (block for block in function.blocks if block.terminator.op == "jump")
+    if leaving := [block for block in jumps if is_bare_exit(block.successors()[0])]:
+        for block in leaving:
             block.instrs[-1] = Instr("exit")
-    remove_unreachable(function)
+        remove_unreachable(function)
     converter = _Converter(function, context, guards)
     for block in reversed(converter.order):
         while block.terminator.op == "branch" and converter.convert(block):
             pass
-    remove_unreachable(function)
+    function.invalidate()
     replace_uses(function, converter.replaced)
     simplify_cfg(function)
     remove_dead_code(function)
@@ -67,7 +67,7 @@ def if_convert(function: Function, context: Context, guards: bool = True) -> Non
 class _Converter:
     def __init__(self, function: Function, context: Context, guards: bool) -> None:
         self.guards = guards
-        uniformity = Uniformity(function)
+        uniformity = function.analysis(Uniformity)
         self.order = uniformity.cycles.blocks
         self.entries = {
             block: len(found) for block, found in uniformity.cycles.predecessors.items()
@@ -168,7 +168,8 @@ class _Converter:
                 self.divergent.add(block)
         if self.replaced and len(block.instrs) <= _MAX_ARM_INSTRS:
             for instr in block.instrs:
-                instr.rename_uses({r: self._current(r).regs[0] for r in instr.read()})
+                if not self.replaced.keys().isdisjoint(read := instr.read()):
+                    instr.rename_uses({reg: self._current(reg).regs[0] for reg in read})
 
     def _current(self, value: Operand) -> Operand:
         while type(value) is Reg and value in self.replaced:
@@ -188,8 +189,7 @@ class _Converter:
                 return False
             for instr in arm.instrs[:-1]:
                 spent += self._cost(instr)
-                budget += _EXTRA_INSTRS_PER_LOAD if instr.op in ("LDG", "LD", "LDGSTS") else 0
-                budget += _EXTRA_INSTRS_PER_LOAD if tma.is_tma(instr) else 0
+                budget += _EXTRA_INSTRS_PER_LOAD if _is_far_access(instr) else 0
         return spent <= budget
 
     def _cost(self, instr: Instr) -> int:
@@ -197,7 +197,7 @@ class _Converter:
             return 0
         slow = (
             effects(instr) is PURE
-            and instr.op != "LDC"
+            and not instr.opcode.is_constant_load
             and self.timing.unit(instr).issue > _MAX_FAST_ISSUE_CYCLES
         )
         return _SLOW_COST_INSTRS if slow else 1
@@ -207,14 +207,21 @@ def _jump(target: Block) -> Instr:
     return Instr("jump", srcs=[target])
 
 
+def _is_far_access(instr: Instr) -> bool:
+    """Whether it loads or copies from global memory, or may, or gives such work to the TMA unit."""
+    opcode = instr.opcode
+    loads = opcode.access == "load" and opcode.space in ("global", "generic")
+    return loads or opcode.is_async_copy or tma.is_tma(instr)
+
+
 def _can_guard(instr: Instr) -> bool:
     does = effects(instr)
-    if does is PURE:
-        return instr.op != "phi"
-    if instr.op in _NEVER_GUARDED or tma.IN_TURN in instr.notes:
+    if not instr.opcode.may_be_guarded or instr.has(WATERFALL):
         return False
+    if does is PURE:
+        return True
     uniform_result = any(reg.kind in ("UR", "UP") for reg in instr.written())
-    return instr.op == "EXIT" or not (does.convergent or does.pinned or uniform_result)
+    return instr.opcode.is_exit or not (does.convergent or does.pinned or uniform_result)
 
 
 def _predicate_pressure(block: Block) -> int:

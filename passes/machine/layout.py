@@ -18,7 +18,7 @@ from gass.passes.context import Context
 
 def lay_out_blocks(function: Function, context: Context) -> None:
     remove_unreachable(function)
-    cycles = Cycles(function)
+    cycles = function.analysis(Cycles)
     rare = _rare_blocks(cycles)
     order = [block for block in cycles.blocks if block not in rare]
     position = {block: at for at, block in enumerate(order)}

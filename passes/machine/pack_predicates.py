@@ -13,7 +13,7 @@ from typing import Final
 from gass.ir.function import Block, Function
 from gass.isa.instruction import Instr
 from gass.isa.logic import INPUTS
-from gass.isa.operands import FILE_SIZES, NOT_PT, PT, RZ, Imm, Reg, negated
+from gass.isa.operands import NOT_PT, PT, RZ, Imm, Reg, negated
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.loops import Loop, Loops
 from gass.passes.context import Context
@@ -28,11 +28,12 @@ _OR: Final = Imm(INPUTS[0] | INPUTS[1])
 
 
 def pack_predicates(function: Function, context: Context) -> None:
-    loops = Loops(function)
+    loops = function.analysis(Loops)
     innermost = [] if loops.irreducible else [loop for loop in loops.loops if not loop.children]
     if all(len(_invariant_predicates(loop)) < _MIN_PREDICATES for loop in innermost):
         return
-    liveness = Liveness(function)
+    liveness = function.analysis(Liveness)
+    available = context.target.file_sizes["P"]
     packed: set[Reg] = set()
     for loop in innermost:
         unpacked = _invariant_predicates(loop) - packed
@@ -41,7 +42,7 @@ def pack_predicates(function: Function, context: Context) -> None:
             continue
         size = sum(len(block.instrs) for block in loop.blocks)
         short = size < _MAX_INSTRS_PER_PREDICATE * len(values)
-        if short and max(liveness.peak(block, "P") for block in loop.blocks) > FILE_SIZES["P"]:
+        if short and max(liveness.peak(block, "P") for block in loop.blocks) > available:
             packed.update(values)
             word = _pack(function, loop.preheader, values)
             bits = {value: Imm(1 << at) for at, value in enumerate(values)}
@@ -49,6 +50,7 @@ def pack_predicates(function: Function, context: Context) -> None:
                 if loops.dominators.dominates(loop.header, block):
                     _unpack(function, block, word, bits)
     if packed:
+        function.invalidate()
         canonicalise_loops(function)
 
 

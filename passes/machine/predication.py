@@ -15,9 +15,10 @@ from gass.ir.function import UNDEF, Function
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import NOT_PT, PT, RZ, Imm, Operand, Reg, negated
+from gass.isa.queries import result, set_source, source
+from gass.passes.analysis.uses import DefUse
 
-_COMPARES: Final = frozenset({"ISETP", "FSETP", "DSETP"})
-_COMBINED: Final = 2  # the position of a compare's predicate source
+_CONSTANTS: Final[dict[Operand, Operand]] = {RZ: Imm(0), NOT_PT: Imm(0), PT: Imm(1)}
 
 
 class Predicator:
@@ -25,7 +26,7 @@ class Predicator:
 
     def __init__(self, function: Function) -> None:
         self.function = function
-        self.definitions = function.definitions()
+        self.definitions = dict(function.analysis(DefUse).definitions)
 
     def define(self, code: list[Instr], kind: str, instr: Instr) -> Reg:
         """Append `instr` to `code`, with a new value as its first result."""
@@ -37,12 +38,12 @@ class Predicator:
 
     def constant(self, value: Operand) -> Operand:
         """The immediate that `value` is known to hold, or else `value` itself."""
-        source = self.definitions.get(value) if type(value) is Reg else None
-        if source and source.op == "copy" and source.guard is None and not source.read():
-            value = source.srcs[0]
+        instr = self.definitions.get(value) if type(value) is Reg else None
+        if instr and instr.op == "copy" and instr.guard is None and not instr.read():
+            value = source(instr, "a")
         if type(value) is Imm:
             return Imm(value.value)
-        return {RZ: Imm(0), NOT_PT: Imm(0), PT: Imm(1)}.get(value, value)
+        return _CONSTANTS.get(value, value)
 
     def is_constant(self, value: Operand) -> bool:
         return type(self.constant(value)) is Imm
@@ -106,15 +107,15 @@ class Arm:
         """Fold the test into the compare that defines `inner`. Its value only counts in the arm."""
         while inner.regs[0] not in self._narrowed:
             compare = self.definitions.get(inner.regs[0])
-            if not compare or compare.op not in _COMPARES or compare.guard is not None:
+            if not compare or not is_scalar_compare(compare) or compare.guard is not None:
                 return False
-            if compare.defs != [inner.regs[0], PT]:
+            if result(compare) is not inner.regs[0] or result(compare, "complement") is not PT:
                 return False
             combiner = "OR" if inner.neg else "AND"
-            other = compare.srcs[_COMBINED]
+            other = source(compare, "predicate")
             if other is PT and "AND" in compare.mods:
                 compare.mods = tuple(combiner if mod == "AND" else mod for mod in compare.mods)
-                compare.srcs[_COMBINED] = negated(self.test) if inner.neg else self.test
+                set_source(compare, "predicate", negated(self.test) if inner.neg else self.test)
                 self._narrowed.add(inner.regs[0])
                 self._conjunctions[inner] = inner
                 return True
@@ -151,8 +152,12 @@ class Arm:
 
 
 def can_speculate(instr: Instr) -> bool:
-    may_fault = instr.op == "LDC" and bool(instr.read())
-    return effects(instr) is PURE and not may_fault
+    return effects(instr) is PURE
+
+
+def is_scalar_compare(instr: Instr) -> bool:
+    """Whether it compares two values in each lane, and can combine the verdict with a predicate."""
+    return instr.opcode.compares in ("integer", "float") and not instr.opcode.is_uniform
 
 
 def merge_values(

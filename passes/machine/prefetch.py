@@ -22,28 +22,29 @@ from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
 
 _MIN_BODY_INSTRS: Final = 128
-_LATENCY_INSTRS: Final = {"LDS": 48, "LDG": 128}
+_LATENCY_INSTRS: Final = {"shared": 48, "global": 128}
 """A load whose first use is this many instructions into the body has time enough as it is."""
-_MAX_REGISTERS: Final = {"LDS": 16, "LDG": 32}
+_MAX_REGISTERS: Final = {"shared": 16, "global": 32}
 _SPARE_REGISTERS: Final = 16
 
 
 def prefetch_loads(function: Function, context: Context) -> None:
     loops = [
         loop
-        for loop in Loops(function).loops
+        for loop in function.analysis(Loops).loops
         if loop.header is loop.latch
         and loop.header.terminator.op == "branch"
         and len(loop.header.instrs) >= _MIN_BODY_INSTRS
     ]
     if not loops:
         return
-    liveness, limit = Liveness(function), register_limit(function, context)
+    liveness, limit = function.analysis(Liveness), register_limit(function, context)
     for loop in reversed(loops):
         if loads := _exposed_loads(
             loop.header, limit - _SPARE_REGISTERS - liveness.peak(loop.header)
         ):
             _rotate(function, loop.header, loop.preheader, loads)
+    function.invalidate()
     remove_dead_code(function)
 
 
@@ -57,19 +58,20 @@ def _exposed_loads(loop: Block, room: int) -> list[Instr]:
     all_written = {space for instr in body[:-1] for space in effects(instr).writes}
     written: set[str] = set()
     late: set[Reg] = set()
-    budgets = {"LDS": _MAX_REGISTERS["LDS"], "LDG": min(room, _MAX_REGISTERS["LDG"])}
+    budgets = _MAX_REGISTERS | {"global": min(room, _MAX_REGISTERS["global"])}
     loads = []
     for instr in body[:-1]:
         does, results = effects(instr), instr.written()
         if does.pinned:
             break
+        space = instr.opcode.space if instr.opcode.access == "load" else ""
         # Only a read-only global load could rise above the stores and barriers of the trip before.
-        conflicts = all_written if instr.op == "LDG" else written
-        if instr.op in budgets and not does.writes and does.reads.isdisjoint(conflicts):
+        conflicts = all_written if space == "global" else written
+        if space in budgets and not does.writes and does.reads.isdisjoint(conflicts):
             used_at = min(first_use.get(reg, len(body)) for reg in results)
-            fits = len(results) <= budgets[instr.op] and late.isdisjoint(instr.read())
-            if fits and used_at < _LATENCY_INSTRS[instr.op]:
-                budgets[instr.op] -= len(results)
+            fits = len(results) <= budgets[space] and late.isdisjoint(instr.read())
+            if fits and used_at < _LATENCY_INSTRS[space]:
+                budgets[space] -= len(results)
                 loads.append(instr)
         written |= does.writes
         if does is not PURE or not late.isdisjoint(instr.read()):

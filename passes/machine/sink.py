@@ -6,71 +6,85 @@ next value is best computed last: while both it and the old one are live, the lo
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 from gass.ir.edit import replace_uses
 from gass.ir.function import Block, Function, incoming
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, RZ, Imm, Operand, Reg
+from gass.isa.queries import number, result, source
 from gass.passes.analysis.loops import Loop, Loops
+from gass.passes.analysis.uses import DefUse
 from gass.passes.context import Context
 from gass.passes.loop_form import canonicalise_loops
 
-Users = dict[Reg, list[tuple[Block, Instr]]]
+Users = Mapping[Reg, Sequence[Instr]]
+Places = Mapping[Instr, Block]
+"""Where each instruction was before the pass."""
 
 
 def sink_values(function: Function, context: Context) -> None:
-    loops = Loops(function)
+    loops = function.analysis(Loops)
     if not loops.loops:
         return
-    users: Users = {}
-    for block in function.blocks:
-        for instr in block.instrs:
-            for reg in instr.read():
-                users.setdefault(reg, []).append((block, instr))
-    definitions = function.definitions()
+    chains = function.analysis(DefUse)
+    definitions, users, places = chains.definitions, chains.users, chains.blocks
     exit_phis: dict[Reg, Operand] = {}
     for loop in loops.loops:
         counters = _counters(loop, definitions)
-        _sink_steps(loop, counters, users)
+        _sink_steps(loop, counters, users, places)
         if not loop.children and (after := loop.latch_exit()):
-            exit_phis |= _sink_results(function, loop, after, counters, users)
+            exit_phis |= _sink_results(function, loop, after, counters, users, places)
+    function.invalidate()
     if exit_phis:
         replace_uses(function, exit_phis)
         canonicalise_loops(function)
 
 
-def _counters(loop: Loop, definitions: dict[Reg, Instr]) -> dict[Reg, Instr]:
+def _counters(loop: Loop, definitions: Mapping[Reg, Instr]) -> dict[Reg, Instr]:
     """The header's phis that change by a constant, each with the instruction that does it."""
     found = {}
     for phi in loop.header.phis():
         (value,), following = phi.written(), incoming(phi)[loop.latch]
         step = definitions.get(following) if type(following) is Reg else None
-        plain = step and step.name == "IADD3" and step.guard is None and step.defs[1:] == [PT, PT]
-        if step and plain and step.srcs[::2] == [value, RZ] and type(step.srcs[1]) is Imm:
+        if step and _adds_constant(step, value):
             found[value] = step
     return found
 
 
-def _sink_steps(loop: Loop, counters: dict[Reg, Instr], users: Users) -> None:
+def _adds_constant(instr: Instr, value: Reg) -> bool:
+    if not instr.opcode.is_add or instr.opcode.is_uniform or instr.mods or instr.guard is not None:
+        return False
+    a, b, c = (source(instr, role) for role in "abc")
+    return a is value and type(b) is Imm and c is RZ and instr.written() == [result(instr)]
+
+
+def _sink_steps(loop: Loop, counters: dict[Reg, Instr], users: Users, places: Places) -> None:
     for step in counters.values():
-        if all(b is loop.header and i.op == "phi" for b, i in users[step.written()[0]]):
+        if all(places[i] is loop.header and i.op == "phi" for i in users[step.written()[0]]):
             for block in loop.blocks:
                 block.instrs = [instr for instr in block.instrs if instr is not step]
             loop.latch.instrs.insert(-1, step)
 
 
 def _sink_results(
-    function: Function, loop: Loop, after: Block, counters: dict[Reg, Instr], users: Users
+    function: Function,
+    loop: Loop,
+    after: Block,
+    counters: dict[Reg, Instr],
+    users: Users,
+    places: Places,
 ) -> dict[Reg, Operand]:
     """Move what only later code uses to the exit. Gives what stands for the phis that go."""
     # Any other phi's old value would have to outlive its new one.
     stale = {phi.written()[0] for phi in loop.header.phis()}.difference(counters)
     sunk: dict[Instr, None] = {}
     for instr in reversed(loop.latch.instrs):
-        if instr.op.islower() or instr.guard is not None or effects(instr) is not PURE:
+        if not instr.opcode.is_machine or instr.guard is not None or effects(instr) is not PURE:
             continue
         readers = [user for reg in instr.written() for user in users.get(reg, ())]
-        later = readers and all(block is after or user in sunk for block, user in readers)
+        later = readers and all(places[user] is after or user in sunk for user in readers)
         # Lanes that stay in the loop would overwrite a uniform register.
         private = all(reg.kind in ("R", "P") for reg in instr.read())
         if later and private and stale.isdisjoint(instr.read()):
@@ -82,9 +96,7 @@ def _sink_results(
     code, restored = [], {}
     for counter in dict.fromkeys(reg for instr in sunk for reg in instr.read() if reg in counters):
         step, restored[counter] = counters[counter], function.new_reg("R")
-        amount = step.srcs[1]
-        assert isinstance(amount, Imm)
-        sources = [step.defs[0], Imm(-amount.value & 0xFFFFFFFF), RZ]
+        sources = [result(step), Imm(-number(step, "b") & 0xFFFFFFFF), RZ]
         code.append(Instr("IADD3", (), [restored[counter], PT, PT], sources))
     for instr in reversed(sunk):
         instr.rename_uses(restored)

@@ -13,18 +13,19 @@ from gass.passes.context import Context
 
 
 def number_values(function: Function, context: Context) -> None:
-    tree = Dominators(function)
+    tree = function.analysis(Dominators)
     known: dict[Hashable, tuple[Block, Instr]] = {}
     same: dict[Reg, Reg] = {}
+    stale = same.keys()
     for block in tree.preorder:
         kept = []
         for instr in block.instrs:
-            if same:
+            if not stale.isdisjoint(instr.read()):
                 instr.rename_uses(same)
-            if instr.op.islower() or instr.guard is not None or effects(instr) is not PURE:
+            if not instr.opcode.is_machine or instr.guard is not None or effects(instr) is not PURE:
                 kept.append(instr)
                 continue
-            shape = tuple(reg.virtual for result in instr.defs for reg in result.regs)
+            shape = tuple([reg.virtual for result in instr.defs for reg in result.regs])
             key = instr.op, instr.mods, shape, *instr.srcs
             defined_in, twin = known.get(key, (None, instr))
             if (
@@ -40,9 +41,13 @@ def number_values(function: Function, context: Context) -> None:
     for block in function.blocks:
         for phi in block.phis():
             phi.rename_uses(same)
+    function.invalidate()
 
 
 def _worth_keeping(twin: Instr, same_block: bool) -> bool:
     """Predicates are scarce, and constants cheap: neither is held from one block to the next."""
-    constant = twin.op in ("MOV", "LDC") and not twin.read()
+    opcode = twin.opcode
+    constant = (opcode.is_move or opcode.is_constant_load) and not (
+        opcode.is_uniform or twin.read()
+    )
     return same_block or not (constant or any(reg.kind == "P" for reg in twin.written()))

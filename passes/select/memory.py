@@ -6,6 +6,7 @@ from typing import Final
 
 from gass.ir.generic import bit_width, signed, type_of
 from gass.ir.modifiers import choice
+from gass.isa.attributes import BANK, MUST_COMPLETE, VOLATILE
 from gass.isa.instruction import Instr
 from gass.isa.logic import A, B
 from gass.isa.operands import NOT_PT, PT, RZ, URZ, Const, Imm, Name, Operand, ref
@@ -83,11 +84,11 @@ def _coherence(instr: Instr) -> str:
 
 
 def _access(s: Selector, instr: Instr, results: str, name: str, *data: Operand) -> Words:
-    """Emit a memory instruction, with the notes that tell the scheduler what it may pass."""
+    """Emit a memory instruction, with the attributes that tell the scheduler what it may pass."""
     operands = [*address_operands(s, instr.srcs[0]), *data]
     name = spelled(name, _coherence(instr))
     ordered = choice(instr.mods, _ORDERED) or instr.op in ("atomic", "cas")
-    s.notes = {**instr.notes, "volatile": 1} if ordered else instr.notes
+    s.notes = VOLATILE.add(instr.notes) if ordered else instr.notes
     if instr.mods[0] not in _FAR_SPACES:
         return s.emit_first(results, [name], *operands)
     described = [*operands, *descriptor(s)]
@@ -109,11 +110,11 @@ def _load_constant(s: Selector, instr: Instr, words: int) -> Words:
     if instr.mods[0] == "param":
         bank, start = DRIVER_BANK, s.target.params_start(s.size_of("param"))
     else:
-        bank, start = int(instr.notes.get("bank", DATA_BANK)), 0
+        bank, start = DATA_BANK if (stated := instr.get(BANK)) is None else stated, 0
     (index,), offset = _split(s, instr.srcs[0], _MAX_BANK_OFFSET - start)
     if offset < 0:  # the index alone would lie past the data
         index, offset = s.one(instr.srcs[0]), 0
-    if index == ZERO and "bank" not in instr.notes and not _is_readable(s, instr, offset):
+    if index == ZERO and not instr.has(BANK) and not _is_readable(s, instr, offset):
         # It may stand where it never runs, and only a load with an index is sure to stay there.
         index, offset = s.emit("MOV", Imm(offset)), 0
     if index == ZERO and _size(instr, 1) == "":
@@ -149,7 +150,7 @@ def _atomic(s: Selector, instr: Instr) -> Words:
     else:
         type_ = f"S{32 * len(words)}" if kind in ("smin", "smax") else _SIZES[len(words)]
     operation = spelled(_ATOMICS[kind], type_)
-    unused = "awaited" not in instr.notes and not any(s.uses[old] for old in instr.written())
+    unused = not instr.has(MUST_COMPLETE) and not any(s.uses[old] for old in instr.written())
     counts = unused and (space, operation, value_of(value)) == ("shared", "ADD", 1)
     if counts and s.offers("0", count := "ATOMS.POPC.INC.32", RZ, URZ, Imm(0)):
         return _access(s, instr, "0", count)  # one update for all the lanes at an address

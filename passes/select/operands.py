@@ -10,14 +10,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Final
 
-from gass.isa.rewrites import commuted
-
 from gass.errors import CompileError
 from gass.ir.function import Function
 from gass.isa import tma, wgmma
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import RZ, Const, Imm, Operand, Reg, ref, with_regs
+from gass.isa.rewrites import commuted
 from gass.passes.analysis.driver_calls import has_returning_calls
 from gass.passes.context import Context
 from gass.passes.select.selector import MASK, needs_legalising
@@ -39,21 +38,11 @@ def fit_operands(function: Function, context: Context) -> None:
                     break
             block.instrs.append(instr)
     function.blocks[0].instrs[:0] = legaliser.prologue
+    function.invalidate()
 
 
 def _takes_any_constant(instr: Instr) -> bool:
-    return instr.op in ("LDC", "ULDC", "CALL") or tma.is_tma(instr)
-
-
-def _width(instr: Instr, position: int) -> int:
-    """How many registers a source takes."""
-    if instr.op in ("DADD", "DMUL", "DFMA", "DSETP"):
-        return 2
-    if instr.op == "IMAD":
-        return 2 if position == 2 and ("WIDE" in instr.mods or "HI" in instr.mods) else 1
-    if instr.op == "F2F":
-        return 2 if [mod for mod in instr.mods if mod[-1].isdigit()][-1] == "F64" else 1
-    return 2 if instr.op in ("F2I", "FRND") and "F64" in instr.mods else 1
+    return instr.opcode.is_constant_load or instr.opcode.is_call or tma.is_tma(instr)
 
 
 def _choices(instr: Instr) -> Iterator[tuple[Instr, list[int], list[int]]]:
@@ -91,8 +80,8 @@ class _Legaliser:
     def legalise(self, instr: Instr) -> Instr:
         for at, source in enumerate(instr.srcs):
             if type(source) is Imm and source.kind and not source.value:
-                zero = ref([RZ] * _width(instr, at))
-                instr.srcs[at] = source if instr.op == "SHFL" else zero
+                zero = ref([RZ] * self.codec.source_width(instr, at))
+                instr.srcs[at] = source if instr.opcode.is_shuffle else zero
         for variant, constants, kept in _choices(instr):
             trial = self._resolved(variant, constants, kept, trial=True)
             if self.codec.accepts(trial):
@@ -104,7 +93,7 @@ class _Legaliser:
         result = instr.copy()
         for at in constants:
             source = instr.srcs[at]
-            width = _width(instr, at)
+            width = self.codec.source_width(instr, at)
             operand = self._in_place(source, width, trial) if at in kept else None
             if operand is None:
                 regs = self.trial["R"][:width] if trial else self._load(source, width, instr)
@@ -140,7 +129,7 @@ class _Legaliser:
 
     def _load(self, source: Operand, width: int, user: Instr) -> list[Reg]:
         regs = [self.function.new_reg("R") for _ in range(width)]
-        notes = {"line": user.notes["line"]} if "line" in user.notes else {}
+        notes = user.location_notes()
         if isinstance(source, Const) and not self.reads_constants:
             plain = Const(source.bank, source.offset)
             self.out.append(

@@ -69,6 +69,7 @@ def select_instructions(function: Function, context: Context) -> None:
         block.instrs = machine_phis[block] + code[block]
     function.blocks[0].instrs[:0] = selector.prologue
     function.state = "machine"
+    function.invalidate()
     remove_dead_code(function)
 
 
@@ -78,7 +79,7 @@ def _select(selector: Selector, instr: Instr) -> None:
     apply = RULES.get((instr.op, type_)) or RULES.get((instr.op, "*"))
     if apply is None:
         raise CompileError(f"no instruction does `{instr.name}` on {type_ or 'this target'}")
-    selector.notes = {"line": instr.notes["line"]} if "line" in instr.notes else NO_NOTES
+    selector.notes = instr.location_notes()
     if watch(instr):
         start = len(selector.out)
         result = apply(selector, instr)

@@ -13,7 +13,7 @@ from functools import cache, lru_cache
 from typing import Final
 
 from gass.errors import CompileError
-from gass.ir.function import Block, Function, Module, param_bytes
+from gass.ir.function import Function, Module, param_bytes
 from gass.ir.generic import bit_width, type_of
 from gass.isa.codec import codec_for
 from gass.isa.instruction import NO_NOTES, Instr, Notes
@@ -30,7 +30,7 @@ from gass.isa.operands import (
 )
 from gass.isa.target import DRIVER_BANK
 from gass.passes.analysis.loops import Loops
-from gass.passes.analysis.uses import count_uses
+from gass.passes.analysis.uses import DefUse
 from gass.passes.generic.variables import constant_offsets
 
 Words = Sequence[Operand]
@@ -76,8 +76,13 @@ class Selector:
         self._module = module
         self.target = module.target
         self.codec = codec_for(module.target)
-        self.loops = Loops(function)
-        self.uses = count_uses(function)
+        self.loops = function.analysis(Loops)
+        chains = function.analysis(DefUse)
+        self.uses, self._definitions, self._blocks = (
+            chains.counts,
+            chains.definitions,
+            chains.blocks,
+        )
         self.block = function.blocks[0]
         self.out: list[Instr] = []
         self.prologue: list[Instr] = []
@@ -86,12 +91,6 @@ class Selector:
         self._sizes = {"param": param_bytes(function.params)}
         self._placeholders: dict[str, list[Operand]] = {}
         """Results for the instructions that `offers` only asks about."""
-        self._definitions: dict[Operand, tuple[Block, Instr]] = {
-            result: (block, instr)
-            for block in function.blocks
-            for instr in block.instrs
-            for result in instr.defs
-        }
         self._multiplications = {
             (block, instr.op, *instr.srcs)
             for block in function.blocks
@@ -117,8 +116,8 @@ class Selector:
 
     def made_by(self, value: Operand, *ops: str) -> Instr | None:
         """The instruction that defines `value`, if it is one of `ops`."""
-        found = self._definitions.get(value)
-        return found[1] if found and found[1].op in ops else None
+        instr = self._definitions.get(value) if type(value) is Reg else None
+        return instr if instr is not None and instr.op in ops else None
 
     def absorbable(self, value: Operand, *ops: str, shared: bool = False) -> Instr | None:
         """Like `made_by`, if doing that work again here costs nothing: it isn't pulled into a loop,
@@ -126,7 +125,7 @@ class Selector:
         if (instr := self.made_by(value, *ops)) is None:
             return None
         innermost = self.loops.innermost
-        same_loop = innermost.get(self._definitions[value][0]) is innermost.get(self.block)
+        same_loop = innermost.get(self._blocks[instr]) is innermost.get(self.block)
         return instr if same_loop and (shared or self.uses[value.regs[0]] == 1) else None
 
     def words(self, value: Operand) -> Words:

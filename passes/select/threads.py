@@ -9,6 +9,7 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.ir.generic import type_of
+from gass.isa.attributes import ALIGNED, VOLATILE
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, STACK_POINTER, Imm, Name, Operand
 from gass.isa.target import WARP_SIZE
@@ -75,7 +76,7 @@ def _special_register(s: Selector, instr: Instr) -> Operand | Words:
 def _clock(s: Selector, instr: Instr) -> Words:
     words = word_count(instr.defs[0])
     counter = Name("SR_GLOBALTIMERLO" if "global" in instr.mods else "SR_CLOCKLO")
-    s.notes = {**s.notes, "volatile": 1}
+    s.notes = VOLATILE.add(s.notes)
     return s.emit_for("R" * words, "CS2R" if words == 2 else "CS2R.32", counter)
 
 
@@ -95,13 +96,13 @@ def _griddepcontrol_wait(s: Selector, instr: Instr) -> None:
 def _griddepcontrol_launch(s: Selector, instr: Instr) -> None:
     """Without the instruction, the grids behind this one start when it ends."""
     if s.codec.has("PREEXIT"):
-        s.notes = {**s.notes, "volatile": 1}
+        s.notes = VOLATILE.add(s.notes)
         s.emit_for("", "PREEXIT")
 
 
 @rule("event")
 def _event(s: Selector, instr: Instr) -> None:
-    s.notes = {**s.notes, "volatile": 1}
+    s.notes = VOLATILE.add(s.notes)
     s.emit_for("", "PMTRIG", Imm(value_of(instr.srcs[0]) or 0))
 
 
@@ -129,7 +130,7 @@ def _barrier_operands(s: Selector, instr: Instr) -> list[Operand]:
 def _emit_barrier(s: Selector, instr: Instr, names: list[str], *vote: Operand) -> None:
     s.emit_first("", names, *_barrier_operands(s, instr), *vote)
     if "aligned" in instr.mods:
-        s.out[-1].notes = {**s.notes, "aligned": 1}
+        s.out[-1].mark(ALIGNED)
 
 
 @rule("barrier")

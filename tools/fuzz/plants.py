@@ -89,16 +89,16 @@ def _latches_left_apart(right: Any, function: Any, latches: Any, header: Any) ->
     return [] if function.state == "generic" else right(function, latches, header)
 
 
-def _atomics_unseen(right: Any, uniformity: Any) -> Any:
+def _atomics_unseen(right: Any, uniformity: Any, cycle: Any) -> Any:
     """A use after a loop counts only if more than an atomic comes of it."""
-    readers = right.__get__(uniformity)
 
     def counts(user: Any) -> bool:
         if user.op == "phi":
-            return any(later.op == "phi" or counts(later) for _, later in readers[user.defs[0]])
-        return not user.op.startswith(("ATOM", "RED"))
+            later = uniformity._users.get(user.defs[0], ())
+            return any(instr.op == "phi" or counts(instr) for instr in later)
+        return user.opcode.access not in ("atomic", "reduction")
 
-    return {reg: [use for use in uses if counts(use[1])] for reg, uses in list(readers.items())}
+    return [(reg, user) for reg, user in right(uniformity, cycle) if counts(user)]
 
 
 def _meetings_only_in_separate_arms(right: Any, meetings: Any, *sides: int) -> Any:
@@ -150,7 +150,7 @@ PLANTS: Final = {
         "generic.unroll.can_speculate", lambda _, instr: is_movable(instr), "ptx"
     ),
     "uniformity-after-loops": Plant(
-        "analysis.uniformity.Uniformity._readers", _atomics_unseen, "ptx"
+        "analysis.uniformity.Uniformity._uses_after", _atomics_unseen, "ptx"
     ),
     "meetings-across-loops": Plant(
         "analysis.meetings.Meetings._pair_up", _meetings_only_in_separate_arms, "ptx"

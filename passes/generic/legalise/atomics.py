@@ -16,6 +16,7 @@ from gass.ir.builder import Builder
 from gass.ir.function import Block, Function
 from gass.ir.generic import OPERATIONS, bit_width, is_integer, type_of
 from gass.ir.modifiers import choice
+from gass.isa.attributes import ALIGN, MUST_COMPLETE
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand
 from gass.isa.target import Target
@@ -68,7 +69,8 @@ def lower_atomics(function: Function, context: Context) -> None:
             types = map(type_of, instr.defs)
             results = b.emit_many(named(instr.op, *mods), types, *instr.srcs, notes=instr.notes)
         else:
-            instr.notes = {**instr.notes, "awaited": 1} if after else instr.notes
+            if after:
+                instr.mark(MUST_COMPLETE)
             results = _lower_vector(b, instr, scope, context.target, exposes_stack)
         if after and instr.op != "store":
             if instr.mods[0] == "shared" and scope != "cta":
@@ -130,7 +132,7 @@ def _lower_vector(
         return [*b.emit_many(name, map(type_of, values), *instr.srcs, notes=instr.notes)]
     results = []
     for index, (result, value) in enumerate(zip(instr.defs, values)):
-        sources, notes = [b.add(address, index * size), value], {**instr.notes, "align": size}
+        sources, notes = [b.add(address, index * size), value], ALIGN.add(instr.notes, size)
         element = Instr(instr.op, instr.mods, [result], sources, notes=notes)
         results.append(_Atomic(b, element, scope, target).lower(exposes_stack))
     return results
@@ -236,7 +238,7 @@ class _Atomic:
     ) -> Operand:
         """Swap in `update(old)` until nobody else got there first. Some lane always succeeds."""
         b, mods = self.b, f"{space}.relaxed.{self.scope}"
-        notes = {**self.instr.notes, "align": bits // 8}
+        notes = ALIGN.add(self.instr.notes, bits // 8)
 
         def attempt(expected: Operand) -> list[Operand]:
             found = b.emit(f"cas.{mods}", address, expected, update(expected), notes=notes)

@@ -7,14 +7,17 @@ and otherwise one by one, unless transposing the tile in registers will do.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Final
 
 from gass.ir.builder import Builder
 from gass.ir.fragments import LANES_PER_ROW, TILE_ROWS, Corner, Fragment
 from gass.ir.function import Function
 from gass.ir.generic import type_of
+from gass.isa.attributes import ALIGN, Notes
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand, Reg
+from gass.passes.analysis.uses import DefUse
 from gass.passes.context import Context
 from gass.passes.generic.legalise.rewrite import named, rewrite
 
@@ -26,7 +29,7 @@ _MAX_ADDRESS_TERMS: Final = 8
 def expand_fragments(function: Function, context: Context) -> None:
     if not any(instr.op in _OPS for instr in function.instrs()):
         return
-    definitions = function.definitions()
+    definitions = function.analysis(DefUse).definitions
 
     def rule(b: Builder, instr: Instr) -> list[Operand]:
         access = _Access(b, instr, definitions)
@@ -35,7 +38,7 @@ def expand_fragments(function: Function, context: Context) -> None:
     rewrite(function, _OPS, rule)
 
 
-def _is_shared(address: Operand, definitions: dict[Reg, Instr]) -> bool:
+def _is_shared(address: Operand, definitions: Mapping[Reg, Instr]) -> bool:
     """Whether a generic address is an offset from a shared one, on every path."""
     pending, seen = [address], {address}
     while pending:
@@ -56,11 +59,11 @@ def _is_shared(address: Operand, definitions: dict[Reg, Instr]) -> bool:
     return True
 
 
-def _starts_shared(value: Operand, definitions: dict[Reg, Instr]) -> bool:
+def _starts_shared(value: Operand, definitions: Mapping[Reg, Instr]) -> bool:
     return type(value) is Reg and definitions[value].name == "to_generic.shared"
 
 
-def _as_shared(b: Builder, address: Operand, definitions: dict[Reg, Instr]) -> Operand:
+def _as_shared(b: Builder, address: Operand, definitions: Mapping[Reg, Instr]) -> Operand:
     """Redo the sum in 32 bits, from the shared address that it began with."""
     offsets: list[Operand] = []
     while (instr := definitions[address.regs[0]]).op == "add" and len(offsets) < _MAX_ADDRESS_TERMS:
@@ -78,7 +81,7 @@ def _as_shared(b: Builder, address: Operand, definitions: dict[Reg, Instr]) -> O
 class _Access:
     """A *line* is a row or a column, whichever is contiguous in memory."""
 
-    def __init__(self, b: Builder, instr: Instr, definitions: dict[Reg, Instr]) -> None:
+    def __init__(self, b: Builder, instr: Instr, definitions: Mapping[Reg, Instr]) -> None:
         self.b = b
         self.space, self.fragment = instr.mods[0], Fragment.parse(instr.mods[1])
         self.corners = self.fragment.corners(TILE_ROWS if "rows" in instr.mods else 2 * TILE_ROWS)
@@ -136,10 +139,10 @@ class _Access:
             return words
         return [self.b.emit("movmatrix", word, to="i32") for word in words]
 
-    def _piece(self) -> tuple[list[str], dict[str, int | str]]:
+    def _piece(self) -> tuple[list[str], Notes]:
         """The types and the notes of one of a lane's accesses."""
         size = self.fragment.bits // 8 if self.scattered else 4 * self.fragment.tile_words
-        return ["i32"] * (size // 4) or ["i8"], {**self.b.notes, "align": size}
+        return ["i32"] * (size // 4) or ["i8"], ALIGN.add(self.b.notes, size)
 
     def _own_addresses(self, corner: Corner) -> list[Operand]:
         b, fragment = self.b, self.fragment

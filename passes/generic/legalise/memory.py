@@ -17,6 +17,7 @@ from gass.ir.builder import Builder
 from gass.ir.function import Function
 from gass.ir.generic import bit_width, type_of
 from gass.ir.modifiers import choice
+from gass.isa.attributes import ALIGN
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand
 from gass.passes.context import Context
@@ -37,7 +38,7 @@ def _is_one_word(access: Instr) -> bool:
     values = access.defs or access.srcs[1:]
     if len(values) > 1 or (type_ := type_of(values[0])) not in _WORD_TYPES:
         return False
-    aligned = 8 * int(access.notes.get("align", 16)) >= bit_width(type_)
+    aligned = 8 * (access.get(ALIGN) or 16) >= bit_width(type_)
     return aligned and NARROW_ACCESSES.keys().isdisjoint(access.mods)
 
 
@@ -65,9 +66,7 @@ def _split(b: Builder, instr: Instr) -> Results:
 def _pieces(instr: Instr, types: list[str]) -> list[list[str]]:
     """The types of each legal access. None is larger than the one before, so all are aligned."""
     left = sum(map(bit_width, types)) // 8
-    largest = min(
-        int(instr.notes.get("align", 16)), 8 if instr.mods[0] in ("constant", "param") else 16
-    )
+    largest = min(instr.get(ALIGN) or 16, 8 if instr.mods[0] in ("constant", "param") else 16)
     # Keep the values' own types where they can fill the pieces.
     word = _WORD_OF.get(types[0], types[0])
     if word not in _WORD_TYPES or any(bit_width(t) != bit_width(types[0]) for t in types):
@@ -92,7 +91,7 @@ def _access(
         size = sum(map(bit_width, types)) // 8
         address = b.add(base, offset) if offset else base
         data = stored[done : done + len(types)]
-        notes = {**instr.notes, "align": max(size, gcd(int(instr.notes.get("align", 1)), offset))}
+        notes = ALIGN.add(instr.notes, max(size, gcd(instr.get(ALIGN) or 1, offset)))
         loaded += b.emit_many(name, () if data else types, address, *data, notes=notes)
         offset, done = offset + size, done + len(types)
     return loaded

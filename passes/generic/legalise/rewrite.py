@@ -11,7 +11,7 @@ from gass.ir.edit import replace_uses
 from gass.ir.floats import FORMATS, PAIRS
 from gass.ir.function import Function
 from gass.ir.modifiers import require_honoured, watch
-from gass.isa.instruction import NO_NOTES, Instr
+from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Reg
 
 Results = Sequence[Operand] | Operand | None
@@ -52,7 +52,7 @@ def rewrite_chosen(
         for instr in instrs:
             results = None
             if instr in offered:
-                b.notes = {"line": instr.notes["line"]} if "line" in instr.notes else NO_NOTES
+                b.locate(instr)
                 results = _apply(rule, b, instr)
             if results is None:
                 b.block.instrs.append(instr)
@@ -65,6 +65,7 @@ def rewrite_chosen(
         for successor in last.successors():
             successor.rename_predecessor(first, last)
     replace_uses(function, replaced)
+    function.invalidate()
 
 
 def _apply(rule: Rule, b: Builder, instr: Instr) -> Results:
