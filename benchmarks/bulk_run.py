@@ -30,9 +30,9 @@ def main():
     network = Network(OPERATIONS, NARROW)
     cubin = bytes(network.graph().compile(target.name).cubin)
     require_legal([cubin])
-    rival = baseline_from_ptx(network.ptx(), target.name)
+    baseline = baseline_from_ptx(network.ptx(), target.name)
     with Stopwatch(read_cubin(cubin), KERNEL, Launch(*network.launch(THREADS))) as watch:
-        kernels = [watch.load(cubin), watch.load(rival)]
+        kernels = [watch.load(cubin), watch.load(baseline)]
         if not np.array_equal(*(watch.results(kernel)[1] for kernel in kernels)):
             return "the two builds give different results"
         ours, theirs = np.median(watch.milliseconds(kernels), axis=1)

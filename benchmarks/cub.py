@@ -20,8 +20,10 @@ import click
 from benchmarks import pages
 from benchmarks.markdown import table
 from gass.compare.baseline import ptxas_version, tool
+from tools.support.nvidia import for_ptxas, nvcc_ptx
 
 _SOURCE = Path(__file__).with_suffix(".cu")
+_MIXED_WHEELS = "-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK"  # the headers may be newer than nvcc
 _THIS_CHECKOUT = Path(__file__).parents[1]
 _COMPILE = """
 import pathlib, sys, time, gass, gass.compiler
@@ -77,17 +79,18 @@ def _revision(checkout):
 
 @click.command(help=__doc__)
 @click.option("--beside", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--ptx", "given", type=click.File(), help="Time this PTX instead.")
 @click.option("--arch", default="sm_90", show_default=True)
 @click.option("--rounds", type=click.IntRange(1), default=5, show_default=True)
 @click.option("--record", is_flag=True, help="Keep the table, and rewrite its page.")
-def main(beside, arch, rounds, record):
+def main(beside, given, arch, rounds, record):
     compilers = {"gass": partial(_gass, _THIS_CHECKOUT), f"ptxas {ptxas_version()} -O3": _ptxas}
     if beside:
         compilers[f"gass at {_revision(beside)}"] = partial(_gass, beside)
+    text = for_ptxas(given.read() if given else nvcc_ptx(_SOURCE.read_text(), arch, _MIXED_WHEELS))
     with tempfile.TemporaryDirectory() as folder:
         ptx = Path(folder, "cub.ptx")
-        _run(tool("nvcc"), "-ptx", f"-arch={arch}", _SOURCE, "-o", ptx)
-        text = ptx.read_text()
+        ptx.write_text(text)
         _warm_up, *timed = (
             [run(ptx, arch) for run in compilers.values()] for _ in range(rounds + 1)
         )

@@ -1,4 +1,4 @@
-"""Give pytest-benchmark times that were taken elsewhere: by the GPU, or in turns with a rival."""
+"""Give pytest-benchmark times that were taken elsewhere: by the GPU, or interleaved with a baseline."""
 
 import pytest
 

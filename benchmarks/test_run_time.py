@@ -1,4 +1,4 @@
-"""Each case's run time on the GPU, in turns with ptxas's build, once their results agree."""
+"""Each case's run time on the GPU, interleaved with ptxas's build, once their results agree."""
 
 import pytest
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import hashlib
 import os
 import random
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
@@ -26,6 +25,7 @@ from tools.fuzz.coverage import Coverage
 from tools.fuzz.inputs import Bytes, inputs_for
 from tools.fuzz.languages import LANGUAGES
 from tools.fuzz.program import ROW, IllFormedError, Program
+from tools.support.nvidia import for_ptxas
 
 BATCH: Final = 20
 """So many seeds in a row share their settings, and so a module."""
@@ -79,7 +79,7 @@ class Settings:
 
     def cubin(self, text: str, coverage: Coverage) -> bytes:
         if self.compiler == "ptxas":
-            text = re.sub(r"\.version 9\.\d+", ".version 9.0", text)  # nvcc's wheels may be newer
+            text = for_ptxas(text)
             return baseline.build(text.encode(), self._target(text)).cubin
         with coverage.counting_rules():
             module = self.compile(text)

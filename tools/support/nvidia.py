@@ -11,6 +11,7 @@ from gass.compare import baseline as toolchain
 from gass.compare.baseline import emit_ptx as baseline_ptx
 from gass.compare.baseline import tool
 from gass.cubin.reader import read_cubin
+from gass.errors import GassError
 from gass.storage import write_atomically
 
 _CACHE = Path(__file__).resolve().parents[2] / "build" / "baseline"
@@ -45,6 +46,24 @@ def decoding_error(cubins):
 
 def ptxas(ptx, arch, *flags):
     return toolchain.ptxas(ptx, arch, *flags).cubin
+
+
+def nvcc_ptx(source, arch, *flags):
+    """The PTX for CUDA text. It suits `arch`, but uses nothing newer than sm_89."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "k.cu").write_text(source)
+        # For compute_90 nvcc has ptxas check the text, which fails if its wheel is the older.
+        virtual = min(arch, "sm_89").replace("sm", "compute")
+        command = [tool("nvcc"), "-ptx", f"-arch={virtual}", *flags, "k.cu"]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+        if done.returncode:
+            raise GassError(f"nvcc: {' '.join(done.stderr.split())[:300]}")
+        return Path(folder, "k.ptx").read_text()
+
+
+def for_ptxas(ptx):
+    """With a version that the baseline's ptxas reads: nvcc's other wheels may be newer."""
+    return re.sub(r"\.version 9\.\d+", ".version 9.0", ptx)
 
 
 def baseline(ir, arch, fmad=False):

@@ -7,12 +7,10 @@ its name. Nodes are spelled by `Node.lines`.
 from __future__ import annotations
 
 import re
-import subprocess
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Final
 
+from gass.errors import GassError
 from tools.fuzz.cuda.expressions import TYPES
 from tools.fuzz.inputs import CONSTANTS, section_of
 from tools.fuzz.program import (
@@ -26,7 +24,7 @@ from tools.fuzz.program import (
     needed,
 )
 from tools.fuzz.types import I32, I64
-from tools.support.nvidia import tool
+from tools.support.nvidia import nvcc_ptx
 
 _WORDS: Final = ", ".join(map(hex, memoryview(CONSTANTS).cast("I")))
 _HEADER: Final = f"""using u8 = unsigned char; using u32 = unsigned; using u128 = unsigned __int128;
@@ -122,12 +120,7 @@ def _routine(node: Node, program: Program) -> str:
 
 def through_nvcc(source: str, arch: str) -> str:
     """Multiplies and adds that were free to fuse would have more than one right result."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "k.cu").write_text(source)
-        # For compute_90 nvcc has ptxas check the text, which fails if its wheel is the older.
-        virtual = min(arch, "sm_89").replace("sm", "compute")
-        command = [tool("nvcc"), "-ptx", f"-arch={virtual}", "-fmad=false", "-w", "k.cu"]
-        done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
-        if done.returncode:
-            raise IllFormedError(f"nvcc: {' '.join(done.stderr.split())[:300]}")
-        return Path(folder, "k.ptx").read_text()
+    try:
+        return nvcc_ptx(source, arch, "-fmad=false", "-w")
+    except GassError as error:
+        raise IllFormedError(str(error)) from None
