@@ -6,6 +6,7 @@ R20 and R21 hold the absolute address to return to, and R1 the stack pointer.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 
@@ -23,14 +24,32 @@ DRIVER_FUNCTIONS: Final = {
     "__assertfail": Signature((), ("i64", "i64", "i32", "i64", "i64"), returns=False),
 }
 
-FIRST_ARGUMENT: Final = 4
-RETURN_ADDRESS: Final = 20
-LEAST_REGISTERS: Final = 24
-"""The callee assumes that the kernel has this many."""
 
-# What a callee may overwrite, besides every predicate.
-SCRATCH_REGISTERS: Final = (0, *range(3, 16), RETURN_ADDRESS, RETURN_ADDRESS + 1)
-SCRATCH_UNIFORM_REGISTERS: Final = 36
-"""Those below this."""
-SCRATCH_BARRIERS: Final = 6
-"""The convergence barriers below this."""
+@dataclass(frozen=True, slots=True)
+class CallingConvention:
+    """Registers go by their index in their file."""
+
+    callee_address: int
+    """The pair through which gass calls. The arguments follow it."""
+    first_argument: int
+    """The result comes back here too."""
+    return_address: int
+    least_registers: int
+    """The callee assumes that the kernel has this many."""
+    scratch_registers: tuple[int, ...]
+    """What a callee may overwrite, besides every predicate."""
+    scratch_uniform_registers: int
+    """Those below this."""
+    scratch_barriers: int
+    """The convergence barriers below this."""
+
+
+NVIDIA_CONVENTION: Final = CallingConvention(
+    callee_address=2,
+    first_argument=4,
+    return_address=20,
+    least_registers=24,
+    scratch_registers=(0, *range(3, 16), 20, 21),
+    scratch_uniform_registers=36,
+    scratch_barriers=6,
+)

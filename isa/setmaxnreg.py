@@ -10,19 +10,20 @@ from typing import Final
 
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm
+from gass.isa.queries import source
 
 STEP: Final = 8
 COUNTS: Final = range(24, 257, STEP)
 
 
 def new_count(instr: Instr) -> int | None:
-    count = instr.srcs[0] if instr.op == "USETMAXREG" else None
+    count = source(instr, "count") if instr.opcode.is_setmaxnreg else None
     return count.value if isinstance(count, Imm) else None
 
 
 def is_release(instr: Instr) -> bool:
-    return instr.op == "USETMAXREG" and "DEALLOC" in instr.mods
+    return instr.opcode.is_setmaxnreg and "DEALLOC" in instr.mods
 
 
 def any_setmaxnreg(instrs: Iterable[Instr]) -> bool:
-    return any(instr.op == "USETMAXREG" for instr in instrs)
+    return any(instr.opcode.is_setmaxnreg for instr in instrs)

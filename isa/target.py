@@ -8,6 +8,7 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.integers import ceil_div, round_up
+from gass.isa.abi import NVIDIA_CONVENTION, CallingConvention
 from gass.isa.operands import FILE_SIZES, Reg, physical
 
 WARP_SIZE: Final = 32
@@ -98,6 +99,7 @@ class Target:
     """How many registers of each file a thread can name, less the zero register."""
     uniform_budget: int = 48
     """The uniform registers that passes may plan to keep live. The rest leave room for tuples."""
+    abi: CallingConvention = NVIDIA_CONVENTION
     schedulers: int = 4
     """The warp schedulers of a multiprocessor. Each has its own registers and pipes."""
     registers_per_scheduler: int = 16384

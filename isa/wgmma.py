@@ -1,9 +1,8 @@
-"""Warpgroup multiplications (wgmma), and the instructions that order them.
+"""wgmma, the warpgroup's asynchronous matrix multiply, and the instructions that order it.
 
-Such a multiplication runs in the background, and owns its accumulator and any factor in registers
+A wgmma runs in the background, and owns its accumulator and any factor in registers
 until it is waited for. The last one of a *group* names the counter `gsb0`, and a wait lets only so
-many groups stay in flight. A fence comes between any other access to those registers and the
-multiplication.
+many groups stay in flight. A fence comes between any other access to those registers and the wgmma.
 """
 
 from __future__ import annotations
@@ -13,17 +12,18 @@ from typing import Final
 
 from gass.isa.instruction import Instr
 from gass.isa.operands import RZ, UPT, URZ, Imm, Name, Reg, negated, ref
+from gass.isa.queries import number
 
 PRODUCTS: Final = frozenset({"HGMMA", "IGMMA", "QGMMA", "BGMMA"})
 COUNTER: Final = Name("gsb0")
 MOST_GROUPS: Final = 7
 """The greatest number that a wait can leave in flight."""
 LOWEST_REGISTER: Final = 24
-"""ptxas gives a multiplication no register below this one. The hardware accepts them."""
+"""ptxas gives a wgmma no register below this one. The hardware accepts them."""
 DESCRIPTOR_ROOM: Final = 18
-"""The uniform registers to leave free for the descriptors of the next few multiplications."""
+"""The uniform registers to leave free for the descriptors of the next few wgmmas."""
 AFTER_WAIT: Final = "after_wait"
-"""The note on an instruction that reads a multiplication's results."""
+"""The note on an instruction that reads a wgmma's results."""
 LANDMARK: Final = "landmark"
 """The note on an instruction that floating-point arithmetic is not to cross."""
 
@@ -37,27 +37,25 @@ def wait(groups: int) -> Instr:
 
 
 def empty_wgmma() -> Instr:
-    """A multiplication that does nothing but close a group."""
+    """A wgmma that does nothing but close a group."""
     nothing = ref([RZ] * 2)
     sources = [ref([URZ] * 4), nothing, negated(UPT), COUNTER]
     return Instr("HGMMA", ("64x8x16", "F16"), [nothing], sources)
 
 
 def any_wgmma(instrs: Iterable[Instr]) -> bool:
-    return any(instr.op in PRODUCTS for instr in instrs)
+    return any(instr.opcode.is_wgmma for instr in instrs)
 
 
 def is_fence(instr: Instr) -> bool:
-    return instr.op == "WARPGROUP" and instr.mods[0] == "ARRIVE"
+    return instr.opcode.is_wgmma_sync and instr.mods[0] == "ARRIVE"
 
 
 def groups_left(instr: Instr) -> int | None:
     """If it is a wait, how many groups may still be in flight after it."""
-    if instr.op != "WARPGROUP" or is_fence(instr):
+    if not instr.opcode.is_wgmma_sync or is_fence(instr):
         return None
-    count = instr.srcs[1]
-    assert isinstance(count, Imm)
-    return count.value
+    return number(instr, "count")
 
 
 def release_held(instr: Instr) -> None:
@@ -66,18 +64,18 @@ def release_held(instr: Instr) -> None:
 
 
 def closes_group(instr: Instr) -> bool:
-    return instr.op in PRODUCTS and instr.srcs[-1] == COUNTER
+    return instr.opcode.is_wgmma and instr.srcs[-1] == COUNTER
 
 
-def descriptor_position(product: Instr) -> int:
+def descriptor_position(mma: Instr) -> int:
     """The sources are A if it is in registers, the descriptors, the addend, and a predicate."""
-    return len(product.srcs) - closes_group(product) - 3
+    return len(mma.srcs) - closes_group(mma) - 3
 
 
-def register_factor(product: Instr) -> list[Reg]:
+def register_factor(mma: Instr) -> list[Reg]:
     """The registers that hold A, unless it is in shared memory."""
-    return [*product.srcs[0].regs] if descriptor_position(product) else []
+    return [*mma.srcs[0].regs] if descriptor_position(mma) else []
 
 
-def owned(product: Instr) -> list[Reg]:
-    return product.written() + register_factor(product)
+def owned(mma: Instr) -> list[Reg]:
+    return mma.written() + register_factor(mma)

@@ -9,7 +9,6 @@ from typing import Final
 from gass.cubin.container import Code, Format
 from gass.cubin.image import Image, Kernel
 from gass.ir.function import Function, Module, Variable
-from gass.isa.abi import LEAST_REGISTERS
 from gass.isa.codec import codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
 from gass.isa.operands import PT, Const, Imm, Label, Name
@@ -104,7 +103,7 @@ def describe_code(kernel: Kernel, instrs: Sequence[Instr], target: Target) -> No
             kernel.exits.append(index * INSTRUCTION_BYTES)
         elif opcode.is_call and "ABS" in instr.mods:
             kernel.syscalls.append(index * INSTRUCTION_BYTES)
-            kernel.registers = max(kernel.registers, LEAST_REGISTERS)
+            kernel.registers = max(kernel.registers, target.abi.least_registers)
         elif opcode.is_barrier:
             number = source(instr, "barrier")
             needed = number.value + 1 if isinstance(number, Imm) else _BARRIERS

@@ -43,7 +43,7 @@ def flatten(
         code.move([(STACK_POINTER, Imm(STACK_TOP - layout.frame_bytes))])
     if flattener.generic:
         flattener.generic.load_constants(function)
-    if Property.BRANCHES_LOWERED in properties:
+    if Property.TRAMPOLINES_BUILT in properties:
         flattener.follow([*function.blocks])
     else:
         flattener.follow(ordered_blocks(function, choices.reverses))

@@ -25,7 +25,12 @@ from gass.sim.memory import Memory
 from gass.sim.scheduler import Scheduler
 from gass.sim.simulator import execute
 
-MEANINGFUL: Final = (Property.RECONVERGED, Property.WGMMA_FENCED, Property.BRANCHES_LOWERED)
+MEANINGFUL: Final = (
+    Property.RECONVERGED,
+    Property.WGMMA_FENCED,
+    Property.TRAMPOLINES_BUILT,
+    Property.BRANCHES_LOWERED,
+)
 """The properties with which the same text means something else."""
 _BARRIERS: Final = 16
 

@@ -42,7 +42,7 @@ class MachineLowering:
     ) -> None:
         self.code, self.choices = code, choices
         self._physical = function.state == "physical"
-        self._has_trampolines = Property.BRANCHES_LOWERED in properties
+        self._has_trampolines = Property.TRAMPOLINES_BUILT in properties
         self._fenced = Property.WGMMA_FENCED in properties
         self._sync: Instr | None = None
         """A WARPSYNC that is kept back until its collective comes."""

@@ -26,7 +26,10 @@ class Property(Enum):
     WGMMA_LIVENESS_EXTENDED = "each wgmma's registers are live until its wait", False
     WGMMA_FENCED = "each wgmma has its fence, and nothing touches its registers in flight", False
     TMA_LOWERED = "TMA instructions have their operands in uniform registers", False
+    INSTRUCTIONS_ISOLATED = "what nothing may overlap has its own control code", False
     LDGSTS_SPACED = "no asynchronous copy can overtake an earlier access to shared memory", False
+    TRAMPOLINES_BUILT = "lanes that wait at different collectives go to one instruction", False
+    REDUCTIONS_LOWERED = "every reduction writes a uniform register", False
     BRANCHES_LOWERED = "blocks end in machine branches, or fall through to the next", False
     CALLS_LOWERED = "calls to the driver follow its calling convention", False
     CONTROL_ASSIGNED = "each instruction has its control code, and there is no hazard", True

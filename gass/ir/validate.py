@@ -59,7 +59,8 @@ def _check_blocks(function: Function) -> None:
         last = block.terminator
         if len(last.srcs) != _CONTROL_SOURCES.get(last.op, len(last.srcs)):
             fail(block, "wrong number of operands", last)
-        if last.op in ("jump", "branch") and len(block.successors()) != min(len(last.srcs), 2):
+        targets = {source for source in last.srcs if type(source) is Block}
+        if last.op in ("jump", "branch") and len(targets) != min(len(last.srcs), 2):
             fail(block, "the targets must be different blocks", last)
         for successor in block.successors():
             if successor not in listed:

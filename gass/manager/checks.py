@@ -78,7 +78,7 @@ def _completed_by(instr: Instr) -> Property | None:
         return Property.WGMMA_FENCED
     return {
         "WARPSYNC": Property.RECONVERGED,
-        "REDUX": Property.BRANCHES_LOWERED,
+        "REDUX": Property.REDUCTIONS_LOWERED,
         "CALL": Property.CALLS_LOWERED,
     }.get(instr.op)
 

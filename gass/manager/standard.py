@@ -14,6 +14,8 @@ from gass.manager.passes import CODE_MOTION, CONTROL_FLOW, STATES, Pass, State
 from gass.passes.baselines import drain_scoreboards, schedule_critical_path, speculate
 from gass.passes.context import Context
 from gass.passes.convergence.reconverge import reconverge
+from gass.passes.convergence.reductions import lower_reductions
+from gass.passes.convergence.trampolines import build_trampolines
 from gass.passes.convergence.waterfall import serialise_lanes
 from gass.passes.dead_code import remove_dead_code
 from gass.passes.generic.addresses import fold_addresses
@@ -28,6 +30,7 @@ from gass.passes.hazards.assign import assign_control
 from gass.passes.hazards.ldgsts import fix_ldgsts_hazard
 from gass.passes.lower.branches import lower_branches
 from gass.passes.lower.calls import link_returns, lower_calls
+from gass.passes.lower.isolate import isolate_instructions
 from gass.passes.lower.tma import lower_tma
 from gass.passes.machine.aggregate import aggregate_atomics
 from gass.passes.machine.balance import balance_pipes
@@ -407,6 +410,14 @@ PASSES: Final = (
         establishes=(Property.TMA_LOWERED,),
     ),
     Pass(
+        "isolate-instructions",
+        "physical",
+        isolate_instructions,
+        level=0,
+        job="Let nothing overlap a release of registers, or an mbarrier's invalidation",
+        establishes=(Property.INSTRUCTIONS_ISOLATED,),
+    ),
+    Pass(
         "fix-ldgsts-hazard",
         "physical",
         fix_ldgsts_hazard,
@@ -415,12 +426,29 @@ PASSES: Final = (
         establishes=(Property.LDGSTS_SPACED,),
     ),
     Pass(
+        "build-trampolines",
+        "physical",
+        build_trampolines,
+        level=0,
+        job="Let lanes that wait at different collectives meet at one instruction",
+        establishes=(Property.TRAMPOLINES_BUILT,),
+    ),
+    Pass(
+        "lower-reductions",
+        "physical",
+        lower_reductions,
+        level=0,
+        job="Pass the result of a divergent reduction through a uniform register",
+        requires=(Property.TRAMPOLINES_BUILT,),
+        establishes=(Property.REDUCTIONS_LOWERED,),
+    ),
+    Pass(
         "lower-branches",
         "physical",
         lower_branches,
         level=0,
         job="Turn terminators into machine branches",
-        requires=(Property.WGMMA_FENCED,),
+        requires=(Property.WGMMA_FENCED, Property.REDUCTIONS_LOWERED),
         establishes=(Property.BRANCHES_LOWERED,),
     ),
     Pass(
@@ -438,7 +466,7 @@ PASSES: Final = (
         assign_control,
         level=0,
         job="Set scoreboards, stalls, yields and reuse flags",
-        requires=(Property.CALLS_LOWERED, Property.LDGSTS_SPACED),
+        requires=(Property.CALLS_LOWERED, Property.LDGSTS_SPACED, Property.INSTRUCTIONS_ISOLATED),
         establishes=(Property.CONTROL_ASSIGNED,),
         invalidates=(Property.RETURNS_LINKED,),
     ),

@@ -13,7 +13,6 @@ from typing import Final
 import numpy as np
 
 from gass.integers import round_up
-from gass.isa import abi
 from gass.isa.target import WARP_SIZE
 from gass.sim.binding import join_words
 from gass.sim.faults import Fault, unmodelled
@@ -152,16 +151,16 @@ def call_driver(machine: Machine, name: str, thread: int, arguments: Array) -> i
 
 def call_external(machine: Machine, name: str, lanes: Lanes) -> Array:
     """Run the function in each thread, and return the addresses to go back to."""
-    registers = machine.files["R"]
-    if len(registers) < abi.RETURN_ADDRESS + 2:
+    registers, abi = machine.files["R"], machine.launch.target.abi
+    if len(registers) < abi.return_address + 2:
         raise Fault(f"the kernel has too few registers to call {name}")
-    back = join_words(*registers[abi.RETURN_ADDRESS :][:2, lanes.ids])
+    back = join_words(*registers[abi.return_address :][:2, lanes.ids])
     for thread in lanes.ids.tolist():
-        arguments = registers[abi.FIRST_ARGUMENT :, thread]
+        arguments = registers[abi.first_argument :, thread]
         high, low = divmod(call_driver(machine, name, thread, arguments), 1 << 32)
         warp = slice(thread - thread % WARP_SIZE, thread - thread % WARP_SIZE + WARP_SIZE)
-        machine.files["UR"][: abi.SCRATCH_UNIFORM_REGISTERS, warp] = _JUNK
+        machine.files["UR"][: abi.scratch_uniform_registers, warp] = _JUNK
         machine.files["P"][:, thread] ^= True
-        registers[list(abi.SCRATCH_REGISTERS), thread] = _JUNK
-        registers[abi.FIRST_ARGUMENT :][:2, thread] = low, high
+        registers[list(abi.scratch_registers), thread] = _JUNK
+        registers[abi.first_argument :][:2, thread] = low, high
     return back

@@ -9,10 +9,12 @@ from math import prod
 from typing import Final
 
 from gass.errors import CompileError
+from gass.integers import ceil_div
 from gass.ir.function import Block, Function
-from gass.isa import abi, setmaxnreg, tma
+from gass.isa import setmaxnreg, tma
+from gass.isa.attributes import TRAMPOLINE
 from gass.isa.operands import FILE_SIZES
-from gass.isa.target import MAX_BLOCK_THREADS, MAX_REGISTERS, WARP_SIZE
+from gass.isa.target import MAX_BLOCK_THREADS, MAX_REGISTERS, WARP_SIZE, Target
 from gass.passes.analysis.driver_calls import has_returning_calls
 from gass.passes.context import Context
 
@@ -20,12 +22,10 @@ MIN_REGISTERS: Final = 16
 """The lowest cap that leaves room for the stack pointer and a wide instruction's operands."""
 RAISED_CAP: Final = 24
 """What a kernel gets in place of a lower cap that it cannot keep, as from ptxas."""
-TRAMPOLINE: Final = "funnel"
-"""The note on a collective that may meet others through a funnel."""
 TRAMPOLINE_REGISTERS: Final = 7
-"""Funnels are built after allocation, from registers that it has left."""
+"""Trampolines are built after allocation, from registers that it has left."""
 _SPARE_UNIFORM_REGISTERS: Final = 2
-"""For funnels, and for reductions in divergent code."""
+"""For trampolines, and for reductions in divergent code."""
 
 
 def register_limit(function: Function, context: Context) -> int:
@@ -52,19 +52,21 @@ def cap_if_unbounded(function: Function, context: Context, cap: int) -> None:
         function.max_registers = cap
 
 
-def uniform_limit(function: Function) -> int:
+def uniform_limit(function: Function, target: Target) -> int:
     """How many uniform registers, from the first on, the passes after allocation leave to it."""
     end = tma.OPERANDS[0].index if tma.any_tma(function.instrs()) else FILE_SIZES["UR"]
-    shift = abi.SCRATCH_UNIFORM_REGISTERS if has_returning_calls(function) else 0
+    shift = target.abi.scratch_uniform_registers if has_returning_calls(function) else 0
     return end - shift - _SPARE_UNIFORM_REGISTERS
 
 
-def _has_funnels(function: Function) -> bool:
-    return any(TRAMPOLINE in instr.notes for instr in function.instrs())
+def _has_trampolines(function: Function) -> bool:
+    return any(instr.has(TRAMPOLINE) for instr in function.instrs())
 
 
 def _set_aside(function: Function) -> int:
-    return TRAMPOLINE_REGISTERS if function.state != "physical" and _has_funnels(function) else 0
+    return (
+        TRAMPOLINE_REGISTERS if function.state != "physical" and _has_trampolines(function) else 0
+    )
 
 
 def counts_at_entry(function: Function, start: int) -> dict[Block, frozenset[int]]:
@@ -89,7 +91,7 @@ def launch_limit(function: Function, context: Context) -> int:
         raise CompileError(f"a cap of {users} registers is too low: the least is {MIN_REGISTERS}")
     own = own if own >= MIN_REGISTERS else RAISED_CAP
     limit = min(MAX_REGISTERS, _limit_from_bounds(function, context), own, users or own)
-    if limit < MIN_REGISTERS + TRAMPOLINE_REGISTERS and _has_funnels(function):
+    if limit < MIN_REGISTERS + TRAMPOLINE_REGISTERS and _has_trampolines(function):
         return RAISED_CAP
     return limit
 
@@ -100,7 +102,7 @@ def _limit_from_bounds(function: Function, context: Context) -> int:
     if shape is None:
         return MAX_REGISTERS
     target = context.target
-    warps = -(-min(prod(shape), MAX_BLOCK_THREADS) // WARP_SIZE)
+    warps = ceil_div(min(prod(shape), MAX_BLOCK_THREADS), WARP_SIZE)
     blocks = function.min_blocks or 1
     if blocks > target.max_blocks or blocks * warps > target.max_warps:
         blocks = 1  # No register count makes so many fit: the hint was meant for another GPU.

@@ -20,7 +20,7 @@ NORETURN: Final = ("NORETURN",)
 
 def is_returning_call(instr: Instr) -> bool:
     """The lanes that make one may come back apart."""
-    return instr.op == "CALL" and instr.mods != NORETURN
+    return instr.opcode.is_call and instr.mods != NORETURN
 
 
 def has_returning_calls(function: Function) -> bool:

@@ -20,7 +20,6 @@ from typing import Final
 
 from gass.ir.edit import merge_edges, remove_unreachable, split_edge
 from gass.ir.function import Block, Function
-from gass.isa.abi import SCRATCH_BARRIERS
 from gass.isa.effects import effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, Operand, Reg, negated, physical
@@ -46,7 +45,10 @@ def reconverge(function: Function, context: Context) -> None:
     note_claims(function, uniformity)
     _mark_uniform_branches(function, uniformity)
     mask_results(function, uniformity)
-    first, last = SCRATCH_BARRIERS if calls else 0, group_barrier(context.target).index
+    first, last = (
+        context.target.abi.scratch_barriers if calls else 0,
+        group_barrier(context.target).index,
+    )
     barriers = _choose_barriers(uniformity, range(first, last))
     guaranteed = {region.join for region in barriers if _is_certain(region, uniformity)}
     promised = [

@@ -10,6 +10,8 @@ from gass.errors import CompileError
 from gass.ir.function import Function
 from gass.isa.instruction import Instr
 from gass.isa.operands import FILE_SIZES, STACK_POINTER, Reg, physical
+from gass.isa.queries import result
+from gass.passes.context import Context
 
 
 def first_unused(function: Function, file: str) -> int:
@@ -28,8 +30,10 @@ def spare_uniform_register(function: Function) -> Reg:
     raise CompileError("no uniform register is left for a reduction in divergent code")
 
 
-def lower_reductions(function: Function) -> None:
-    private = {i for i in function.instrs() if i.op == "REDUX" and i.defs[0].regs[0].kind == "R"}
+def lower_reductions(function: Function, context: Context) -> None:
+    private = {
+        i for i in function.instrs() if i.opcode.is_warp_reduction and result(i).regs[0].kind == "R"
+    }
     if not private:
         return
     spare = spare_uniform_register(function)

@@ -1,9 +1,10 @@
-"""Let lanes that wait at different collectives meet, by sending them through one instruction.
+"""Convergence trampolines: let lanes that wait at different collectives meet at one instruction.
 
-Each set of rivals gets a funnel, a little subroutine of plain branches. A site moves its operands
-and its own number into registers that are free at every site, and jumps. The funnel syncs, runs the
-collective, and branches back by number. But first a site tests with BRA.DIV whether the lanes that
-it needs are all there already, as they nearly always are, and if so runs its own instruction.
+Collectives whose lanes may have to meet share a trampoline, a little subroutine of plain branches.
+A site moves its operands and its own number into registers that are free at every site, and jumps.
+The trampoline syncs, runs the collective, and branches back by number. But first a site tests with
+BRA.DIV whether the lanes that it needs are all there already, as they nearly always are, and if so
+runs its own instruction.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ from itertools import pairwise
 from typing import Final
 
 from gass.ir.function import Block, Function
+from gass.isa import queries
+from gass.isa.attributes import TRAMPOLINE
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import (
@@ -29,7 +32,6 @@ from gass.isa.operands import (
     ref,
 )
 from gass.passes.analysis.blocking import FULL_MASK
-from gass.passes.analysis.budget import TRAMPOLINE
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.context import Context
 from gass.passes.convergence.reductions import first_unused
@@ -51,28 +53,28 @@ class _Registers:
 class _Site:
     collective: Instr
     leave: Block
-    """Jumps to the funnel, once it has been filled in."""
+    """Jumps to the trampoline, once it has been filled in."""
     resume: Block
 
 
 def build_trampolines(function: Function, context: Context) -> None:
-    if not any(TRAMPOLINE in instr.notes for instr in function.instrs()):
+    if not any(instr.has(TRAMPOLINE) for instr in function.instrs()):
         return
     registers = _free_registers(function)
     spare = physical("UR", first_unused(function, "UR"))
     for sites in _cut_out_sites(function, registers, spare, context).values():
-        function.blocks += _funnel(function, sites, registers)
+        function.blocks += _trampoline(function, sites, registers)
 
 
 def _free_registers(function: Function) -> _Registers:
     """The lowest that hold nothing at any site. At worst, those that the allocator had to leave."""
     busy = {STACK_POINTER}
-    for block, live_out in Liveness(function).live_out.items():
+    for block, live_out in function.analysis(Liveness).live_out.items():
         live, at_site = set(live_out), False
         for instr in reversed(block.instrs):
-            if at_site or TRAMPOLINE in instr.notes:
+            if at_site or instr.has(TRAMPOLINE):
                 busy.update(live, instr.written(), instr.read())
-                at_site = not (TRAMPOLINE in instr.notes and instr.op == "WARPSYNC")
+                at_site = not (instr.has(TRAMPOLINE) and instr.opcode.is_warp_sync)
             live.difference_update(() if instr.guard else instr.written())
             live.update(instr.read())
     free = [reg for index in range(FILE_SIZES["R"]) if (reg := physical("R", index)) not in busy]
@@ -88,41 +90,42 @@ def _branch_if_missing(mask: Operand, spare: Reg, target: Block, context: Contex
         return [Instr("BRA", ("DIV",), srcs=[PT, target])]
     if spare.fixed:
         return []
-    op, mods = ("UMOV", ()) if type(mask) is Imm else ("REDUX", ("OR",))
-    return [Instr(op, mods, [spare], [mask]), branch]
+    if type(mask) is Imm:
+        return [Instr("UMOV", (), [spare], [mask]), branch]
+    return [Instr("REDUX", ("OR",), [spare], [mask]), branch]
 
 
 def _cut_out_sites(
     function: Function, registers: _Registers, spare: Reg, context: Context
-) -> dict[int | str, list[_Site]]:
-    sites: dict[int | str, list[_Site]] = defaultdict(list)
+) -> dict[int | str | None, list[_Site]]:
+    sites: dict[int | str | None, list[_Site]] = defaultdict(list)
     blocks: list[Block] = []
     for block in function.blocks:
         instrs, block.instrs = block.instrs, []
         blocks.append(block)
         for instr in instrs:
             code = blocks[-1].instrs
-            if TRAMPOLINE not in instr.notes:
+            if not instr.has(TRAMPOLINE):
                 code.append(instr)
-            elif instr.op == "WARPSYNC":
-                leave, in_turn = function.new_block(), "EXCLUSIVE" in instr.mods
-                mask = instr.srcs[0] if instr.srcs else FULL_MASK
+            elif instr.opcode.is_warp_sync:
+                leave, exclusive = function.new_block(), "EXCLUSIVE" in instr.mods
+                mask = queries.source(instr, "mask") if instr.srcs else FULL_MASK
                 (code if mask.regs else leave.instrs).append(_move(registers.mask, mask))
                 mask = registers.mask if mask.regs else mask
-                test = [] if in_turn else _branch_if_missing(mask, spare, leave, context)
+                test = [] if exclusive else _branch_if_missing(mask, spare, leave, context)
             else:
                 direct, resume = function.new_block(), function.new_block()
                 direct.instrs = [instr, Instr("jump", srcs=[resume])]
                 code += [*test, Instr("jump", srcs=[direct if test else leave])]
                 blocks += [direct, resume] if test else [resume]
-                sites[instr.notes[TRAMPOLINE]].append(_Site(instr, leave, resume))
+                sites[instr.get(TRAMPOLINE)].append(_Site(instr, leave, resume))
     function.blocks = blocks
     return sites
 
 
-def _funnel(function: Function, sites: list[_Site], registers: _Registers) -> list[Block]:
+def _trampoline(function: Function, sites: list[_Site], registers: _Registers) -> list[Block]:
     entry = function.new_block()
-    mods = ("EXCLUSIVE",) if sites[0].collective.op == "REDUX" else ()
+    mods = ("EXCLUSIVE",) if sites[0].collective.opcode.is_warp_reduction else ()
     entry.instrs = [Instr("WARPSYNC", mods, srcs=[registers.mask])]
     entry.instrs += _shared_collective([site.collective for site in sites], registers)
     blocks, returns = [entry], []
@@ -154,7 +157,7 @@ def _funnel(function: Function, sites: list[_Site], registers: _Registers) -> li
 def _carriers(collective: Instr, registers: _Registers) -> list[tuple[Reg, ...]]:
     """For each source, the registers that bring it. A barrier has its number and count in one."""
     operands = registers.operands
-    if collective.op == "BAR":
+    if collective.opcode.is_barrier:
         return [(operands[_is_predicate(s)],) if s.regs else () for s in collective.srcs]
     free = iter(operands)
     return [tuple(next(free) for _ in source.regs or (source,)) for source in collective.srcs]
@@ -173,10 +176,10 @@ def _take_results(collective: Instr, registers: _Registers) -> list[Instr]:
     return [_move(result.regs[0], reg) for result, reg in pairs if not result.regs[0].fixed]
 
 
-def _shared_collective(rivals: list[Instr], registers: _Registers) -> list[Instr]:
-    """The collective on the funnel's registers. Predicates come and go through the scratch one."""
-    model = rivals[0]
-    shared = Instr(model.op, model.mods, notes={TRAMPOLINE: model.notes[TRAMPOLINE]})
+def _shared_collective(collectives: list[Instr], registers: _Registers) -> list[Instr]:
+    """The collective on the trampoline's registers. Predicates go through the scratch one."""
+    model = collectives[0]
+    shared = Instr(model.op, model.mods, notes=TRAMPOLINE.add({}, model.get(TRAMPOLINE) or 0))
     before: list[Instr] = []
     after: list[Instr] = []
     for source, carriers in zip(model.srcs, _carriers(model, registers)):

@@ -1,40 +1,42 @@
-"""Let lanes take turns at an instruction that serves only one of them at a time.
+"""Waterfall loops: run, lane by lane, an instruction that serves only one of them at a time.
 
     again:  p = ELECT
             @p the instruction
             branch p, done, again
 
-Selection has noted where more than one lane may come. A command whose guard is itself the election
-is noted too, since the lanes need not vote on it.
+Selection has marked where more than one lane may come. A TMA instruction whose guard is itself the
+election is marked too, since the lanes need not vote on it.
 """
 
 from __future__ import annotations
 
 from gass.ir.function import Block, Function
 from gass.isa import tma
+from gass.isa.attributes import ELECTED, WATERFALL
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, URZ, Operand
+from gass.isa.queries import result, source
 from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.context import Context
 
 
 def serialise_lanes(function: Function, context: Context) -> None:
-    if crowded := {instr for instr in function.instrs() if tma.IN_TURN in instr.notes}:
-        uniformity = Uniformity(function)
-        for instr in crowded.copy():
-            instr.notes = {key: x for key, x in instr.notes.items() if key != tma.IN_TURN}
+    if serial := {instr for instr in function.instrs() if instr.has(WATERFALL)}:
+        uniformity = function.analysis(Uniformity)
+        for instr in serial.copy():
+            instr.discard(WATERFALL)
             if tma.is_repeatable(instr) and all(map(uniformity.is_uniform, instr.read())):
-                crowded.remove(instr)
-        function.blocks = [new for old in function.blocks for new in _cut(function, old, crowded)]
+                serial.remove(instr)
+        function.blocks = [new for old in function.blocks for new in _cut(function, old, serial)]
     for block in function.blocks:
-        _note_elected(block)
+        _mark_elected(block)
 
 
-def _cut(function: Function, block: Block, crowded: set[Instr]) -> list[Block]:
+def _cut(function: Function, block: Block, serial: set[Instr]) -> list[Block]:
     successors, instrs, block.instrs = block.successors(), block.instrs, []
     blocks = [block]
     for instr in instrs:
-        if instr not in crowded:
+        if instr not in serial:
             blocks[-1].instrs.append(instr)
             continue
         again, done, instr.guard = function.new_block(), function.new_block(), function.new_reg("P")
@@ -51,12 +53,13 @@ def _cut(function: Function, block: Block, crowded: set[Instr]) -> list[Block]:
     return blocks
 
 
-def _note_elected(block: Block) -> None:
+def _mark_elected(block: Block) -> None:
     leaders: set[Operand | None] = set()
     for instr in block.instrs:
-        if instr.op == "ELECT" and instr.guard is None and instr.srcs == [PT]:
-            leaders.add(instr.defs[0])
-        elif instr.op in ("EXIT", "WARPSYNC", "CALL", "NANOSLEEP"):  # other lanes may be active now
+        opcode = instr.opcode
+        if opcode.is_elect and instr.guard is None and source(instr, "mask") is PT:
+            leaders.add(result(instr, "predicate"))
+        elif opcode.is_transfer or opcode.yields:  # other lanes may be active now
             leaders.clear()
         elif instr.guard in leaders and tma.is_tma(instr):
-            instr.notes = {**instr.notes, tma.ELECTED: 1}
+            instr.mark(ELECTED)

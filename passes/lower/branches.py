@@ -8,19 +8,15 @@ from __future__ import annotations
 
 from gass.ir.cfg import reverse_postorder
 from gass.ir.function import Block, Function
-from gass.isa.effects import effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, Operand, negated
+from gass.isa.queries import source
 from gass.passes.analysis.claims import pass_on_claims
 from gass.passes.analysis.divergence import is_bare_exit
 from gass.passes.context import Context
-from gass.passes.convergence.reductions import lower_reductions
-from gass.passes.convergence.trampolines import build_trampolines
 
 
 def lower_branches(function: Function, context: Context) -> None:
-    build_trampolines(function, context)
-    lower_reductions(function)
     _thread_jumps(function)
     _label_barrier_ends(function)
     exits = {block for block in function.blocks[1:] if is_bare_exit(block)}
@@ -58,15 +54,15 @@ def _thread_jumps(function: Function) -> None:
 
 def _label_barrier_ends(function: Function) -> None:
     """BSSY names the block that holds its BSYNC, but must name the instruction after that."""
-    starts = [instr for instr in function.instrs() if instr.op == "BSSY"]
+    starts = [instr for instr in function.instrs() if instr.opcode.starts_convergence]
     ends: dict[Operand, Block] = {}
-    meetings = {instr.srcs[0] for instr in starts}
+    meetings = {source(instr, "target") for instr in starts}
     blocks: list[Block] = []
     for block, following in zip(function.blocks, [*function.blocks[1:], None]):
         blocks.append(block)
         if block not in meetings:
             continue
-        at = 1 + [instr.op for instr in block.instrs].index("BSYNC")
+        at = 1 + [instr.opcode.awaits_convergence for instr in block.instrs].index(True)
         falls = block.instrs[at].op == "jump" and block.successors() == [following]
         if falls and following and not is_bare_exit(following):
             ends[block] = following
@@ -77,7 +73,7 @@ def _label_barrier_ends(function: Function) -> None:
             blocks.append(rest)
     function.blocks = blocks
     for instr in starts:
-        instr.srcs = [ends[instr.srcs[0]]]
+        instr.srcs = [ends[source(instr, "target")]]
 
 
 def _blocks_before_collectives(function: Function) -> set[Block]:
@@ -92,7 +88,9 @@ def _blocks_before_collectives(function: Function) -> set[Block]:
 
 
 def _is_collective(instr: Instr) -> bool:
-    return effects(instr).convergent and instr.op not in ("BSSY", "BSYNC", "BREAK")
+    opcode = instr.opcode
+    is_barrier = opcode.starts_convergence or opcode.awaits_convergence or opcode.leaves_convergence
+    return opcode.effects.convergent and not is_barrier
 
 
 def _lowered(

@@ -11,7 +11,8 @@ from typing import Final
 
 from gass.errors import CompileError
 from gass.ir.function import Block, Function
-from gass.isa import abi
+from gass.isa.abi import NVIDIA_CONVENTION as abi
+from gass.isa.attributes import RETURN_OFFSET
 from gass.isa.codec import codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES, MAX_STALL, Control, Instr
 from gass.isa.operands import (
@@ -27,6 +28,7 @@ from gass.isa.operands import (
     physical,
     ref,
 )
+from gass.isa.queries import set_source
 from gass.isa.target import DRIVER_BANK, Target
 from gass.passes.analysis.driver_calls import has_returning_calls, is_returning_call
 from gass.passes.analysis.liveness import Liveness
@@ -41,14 +43,14 @@ def _registers(first: int, count: int) -> list[Reg]:
     return [physical("R", first + offset) for offset in range(count)]
 
 
-_CALLEE: Final = _registers(abi.FIRST_ARGUMENT - 2, 2)
-_RETURN_ADDRESS: Final = _registers(abi.RETURN_ADDRESS, 2)
+_CALLEE: Final = _registers(abi.first_argument - 2, 2)
+_RETURN_ADDRESS: Final = _registers(abi.return_address, 2)
 _TEMPORARY: Final = physical("R", 0)
-_OVERWRITTEN: Final = {*_CALLEE, *(physical("R", index) for index in abi.SCRATCH_REGISTERS)}
+_OVERWRITTEN: Final = {*_CALLEE, *(physical("R", index) for index in abi.scratch_registers)}
 
 
 def lower_calls(function: Function, context: Context) -> None:
-    if all(instr.op != "CALL" for instr in function.instrs()):
+    if all(not instr.opcode.is_call for instr in function.instrs()):
         return
     _shift_uniform_registers(function)
     live_after = _live_after_calls(function)
@@ -58,14 +60,14 @@ def lower_calls(function: Function, context: Context) -> None:
         blocks.append(block)
         instrs, block.instrs = block.instrs, []
         for instr in instrs:
-            if instr.op != "CALL":
+            if not instr.opcode.is_call:
                 blocks[-1].instrs.append(instr)
                 continue
             site, resume = _Site(instr, live_after[instr], context.target), function.new_block()
             code = site.before(has_stack=function.frame_bytes > 0) + _jump(resume, context.target)
             resume.instrs = site.after()
             for new in (*code, *resume.instrs):
-                new.notes = instr.notes
+                new.notes = {**instr.notes, **new.notes}
             blocks[-1].instrs += [*code, Instr("fallthrough", srcs=[resume])]
             blocks.append(resume)
             pushed = max(pushed, site.pushed)
@@ -78,7 +80,7 @@ def _shift_uniform_registers(function: Function) -> None:
 
     Those of commands are there already.
     """
-    shift = abi.SCRATCH_UNIFORM_REGISTERS
+    shift = abi.scratch_uniform_registers
     used = {r for i in function.instrs() for r in (*i.written(), *i.read()) if r.kind == "UR"}
     low = [reg for reg in used if reg.index < shift]
     names = {r: physical("UR", r.index + shift) for r in low if r.index + shift < FILE_SIZES["UR"]}
@@ -96,7 +98,7 @@ def _live_after_calls(function: Function) -> dict[Instr, set[Reg]]:
         live = set(live_out)
         for instr in reversed(block.instrs):
             live.difference_update(() if instr.guard else instr.written())
-            if instr.op == "CALL":
+            if instr.opcode.is_call:
                 found[instr] = set(live) if is_returning_call(instr) else set()
             live.update(instr.read())
     return found
@@ -132,7 +134,7 @@ class _Site:
         code = _move_stack_pointer(self.pushed)
         for predicate in self.predicates:
             code += self._through_temporary(predicate, self.slots[predicate])
-        results = zip(self.call.defs, _registers(abi.FIRST_ARGUMENT, len(self.call.defs)))
+        results = zip(self.call.defs, _registers(abi.first_argument, len(self.call.defs)))
         code += self.move({to.regs[0]: source for to, source in results if to is not RZ})
         return code + self.move({reg: self.slots[reg] for reg in self.registers})
 
@@ -154,7 +156,7 @@ def _jump(resume: Block, target: Target) -> list[Instr]:
         code = [
             Instr("LEPC", (), [ref(_RETURN_ADDRESS)]),
             _pause(),
-            Instr("IADD3", (), [low, carry, PT], [low, Imm(0), RZ]),
+            Instr("IADD3", (), [low, carry, PT], [low, Imm(0), RZ], notes=RETURN_OFFSET.add({})),
             Instr("IADD3", ("X",), [high, PT, PT], [high, RZ, RZ, carry, NOT_PT]),
         ]
     return [*code, _pause(), Instr("CALL", ("ABS", "NOINC"), srcs=[PT, ref(_CALLEE)])]
@@ -168,8 +170,7 @@ def _pause() -> Instr:
 def link_returns(function: Function, context: Context) -> None:
     """Measure from each bare LEPC to the end of its call, once no more NOPs can come between."""
     for block in function.blocks:
-        for at, instr in enumerate(block.instrs):
-            if instr.op == "LEPC" and not instr.srcs:
-                rest = [each for each in block.instrs[at:] if each.op != "fallthrough"]
-                addition = next(each for each in rest if each.op == "IADD3")
-                addition.srcs[1] = Imm(len(rest) * INSTRUCTION_BYTES)
+        if addition := next((i for i in block.instrs if i.has(RETURN_OFFSET)), None):
+            code = [instr for instr in block.instrs if not instr.opcode.is_pseudo]
+            start = max(at for at, instr in enumerate(code) if instr.opcode.reads_pc)
+            set_source(addition, "b", Imm((len(code) - start) * INSTRUCTION_BYTES))

@@ -2,43 +2,26 @@
 
 The allocator has left those registers alone, so any lane may fill them, even while others stand on
 another path. A command has no guard of each lane's own: the lanes vote on it.
-
-Two more things are done here as ptxas does them. Nothing overlaps a release of registers. And the
-invalidation of an mbarrier is waited for, since its bytes may be put to any use next.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Final
 
 from gass.ir.function import Function
-from gass.isa import setmaxnreg, tma
-from gass.isa.instruction import Control, Instr
+from gass.isa import tma
+from gass.isa.attributes import ELECTED
+from gass.isa.instruction import Instr
+from gass.isa.moves import machine_move
 from gass.isa.operands import RZ, URZ, Imm, Operand, Reg, ref
 from gass.isa.target import Target
-from gass.isa.timing import matches
 from gass.passes.context import Context
-from gass.passes.regalloc.moves import machine_move
-
-_SCOREBOARD: Final = 1
 
 
 def lower_tma(function: Function, context: Context) -> None:
     for block in function.blocks:
         if tma.any_tma(block.instrs):
             block.instrs = list(_lowered(block.instrs, context.target))
-        if any(instr.op in ("USETMAXREG", "SYNCS") for instr in block.instrs):
-            block.instrs = [new for instr in block.instrs for new in _isolated(instr)]
-
-
-def _isolated(instr: Instr) -> list[Instr]:
-    releases = setmaxnreg.is_release(instr)
-    if instr.control or not (releases or matches(instr, "SYNCS.CCTL")):
-        return [instr]
-    instr.control = Control(stall=0 if releases else 3, yields=releases, write=_SCOREBOARD)
-    before = Instr("NOP", control=Control(stall=15, yields=True))
-    return [before, instr, Instr("NOP", control=Control(stall=1, wait=1 << _SCOREBOARD))]
 
 
 def _lowered(instrs: list[Instr], target: Target) -> Iterator[Instr]:
@@ -56,7 +39,7 @@ def _lowered(instrs: list[Instr], target: Target) -> Iterator[Instr]:
             yield instr
             continue
         guard = None
-        if instr.guard is not None and tma.ELECTED not in instr.notes:
+        if instr.guard is not None and not instr.has(ELECTED):
             guard = tma.GUARD
             if held.get(guard) != (instr.guard, None):
                 held[guard] = instr.guard, None

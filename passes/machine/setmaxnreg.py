@@ -13,10 +13,12 @@ from gass.errors import CompileError
 from gass.ir.function import Block, Function
 from gass.isa import setmaxnreg
 from gass.isa.instruction import Instr
+from gass.isa.moves import machine_move
+from gass.isa.operands import Imm
+from gass.isa.queries import result
 from gass.passes.analysis.budget import counts_at_entry, launch_limit
 from gass.passes.analysis.driver_calls import has_returning_calls
 from gass.passes.context import Context
-from gass.passes.regalloc.concessions import ignore_resizes
 
 
 def delimit_register_counts(function: Function, context: Context) -> None:
@@ -25,7 +27,7 @@ def delimit_register_counts(function: Function, context: Context) -> None:
     has_cap = function.max_registers or context.max_registers
     has_bounds = function.required_threads or function.max_threads
     if not (has_cap or has_bounds) or has_returning_calls(function):
-        ignore_resizes(function, context)
+        ignore_setmaxnreg(function, context)
         return
     start = launch_limit(function, context) // setmaxnreg.STEP * setmaxnreg.STEP
     function.blocks = [new for old in function.blocks for new in _cut(function, old)]
@@ -39,9 +41,22 @@ def delimit_register_counts(function: Function, context: Context) -> None:
             if not setmaxnreg.is_release(instr) and wanted < least:
                 if has_cap or least != start:
                     raise CompileError(f"setmaxnreg.inc cannot lower {least} registers to {wanted}")
-                ignore_resizes(function, context)  # the bounds give each warp more than it claims
+                ignore_setmaxnreg(
+                    function, context
+                )  # the bounds give each warp more than it claims
                 return
     function.max_registers = start
+
+
+def ignore_setmaxnreg(function: Function, context: Context) -> None:
+    """Release no registers, and take each claim as granted."""
+    for block in function.blocks:
+        block.instrs = [instr for instr in block.instrs if not setmaxnreg.is_release(instr)]
+        for at, claim in enumerate(block.instrs):
+            if setmaxnreg.new_count(claim):
+                granted = machine_move(result(claim, "predicate").regs[0], Imm(1), context.target)
+                assert granted is not None
+                block.instrs[at] = granted
 
 
 def _cut(function: Function, block: Block) -> list[Block]:
@@ -51,7 +66,7 @@ def _cut(function: Function, block: Block) -> list[Block]:
         if setmaxnreg.is_release(instr):
             before = blocks[-1].instrs
             blocks.append(function.new_block())
-            if before and before[-1].op == "WARPSYNC":
+            if before and before[-1].opcode.is_warp_sync:
                 blocks[-1].instrs.append(before.pop())
             before.append(Instr("jump", srcs=[blocks[-1]]))
         blocks[-1].instrs.append(instr)

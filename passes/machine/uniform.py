@@ -1,4 +1,4 @@
-"""Move values that all lanes share onto the uniform datapath.
+"""Scalarisation: move values that all lanes share onto the uniform datapath.
 
 A uniform register holds one value for the whole warp. That frees an ordinary register in every
 thread, and the arithmetic runs beside the vector pipes. An ordinary instruction can take one
@@ -15,38 +15,32 @@ a broadcast moves too.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from itertools import count, islice
 from typing import Final
 
+from gass.integers import ceil_div
 from gass.ir.function import Block, Function
 from gass.isa import tma, wgmma
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
+from gass.isa.moves import is_ordinary_move
 from gass.isa.operands import PT, RZ, UPT, URZ, Const, Operand, Reg, with_regs
+from gass.isa.queries import set_source, source
+from gass.isa.rewrites import commuted
 from gass.passes.analysis.driver_calls import has_returning_calls
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.loops import Loops
 from gass.passes.analysis.uniformity import Uniformity
-from gass.passes.analysis.uses import count_uses
+from gass.passes.analysis.uses import DefUse
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
-from gass.passes.select.operands import commuted
 
-_TWINS: Final = {
-    **{op: f"U{op}" for op in ("IADD3", "IMAD", "LOP3", "SHF", "LEA", "PRMT", "SGXT", "MOV")},
-    "LDC": "ULDC",
-    "S2R": "S2UR",
-    "phi": "phi",
-    "ISETP": "UISETP",
-    "SEL": "USEL",
-}
-_ONLY_EAGERLY: Final = ("ISETP", "SEL")
 _UNIFORM_FILE: Final = {"R": "UR", "P": "UP"}
 _ROOM: Final = {"UR": 50, "UP": 4}
 """Fewer than there are: the allocator cannot spill these, and must be able to align pairs."""
-_PATIENT_ROUNDS: Final = 16
+_SINGLE_STEP_ROUNDS: Final = 16
 """One withdrawal may cure other overflows too, so at first they are taken one at a time."""
 
 
@@ -56,59 +50,58 @@ def use_uniform_registers(function: Function, context: Context) -> None:
     eager = tma.is_pipelined(function.instrs())
     if eager:
         _move_broadcasts(function)
-    mover = _Mover(function, context, eager)
-    mover.settle()
-    mover.limit_pressure()
-    mover.apply()
+    scalariser = _Scalariser(function, context, eager)
+    scalariser.settle()
+    scalariser.limit_pressure()
+    scalariser.apply()
     if eager:
         remove_dead_code(function)
 
 
 def _move_broadcasts(function: Function) -> None:
-    uniformity = Uniformity(function)
+    uniformity, moved_any = function.analysis(Uniformity), False
     for block in filter(uniformity.converged, function.blocks):
         instrs, block.instrs = block.instrs, []
         for instr in instrs:
             block.instrs.append(instr)
-            results = instr.written() if instr.op == "SHFL" and instr.guard is None else []
+            results = instr.written() if instr.opcode.is_shuffle and instr.guard is None else []
             for value in (r for r in results if r.kind == "R" and uniformity.is_uniform(r)):
                 raw, moved = function.new_reg("R"), function.new_reg("UR")
                 instr.rename_defs({value: raw})
                 block.instrs.append(Instr("R2UR", (), [PT, moved], [raw]))
                 block.instrs.append(Instr("MOV", (), [value], [moved]))
+                moved_any = True
+    if moved_any:
+        function.invalidate()
 
 
-class _Mover:
+class _Scalariser:
     def __init__(self, function: Function, context: Context, eager: bool) -> None:
         self.function = function
         self.eager = eager
         self.codec = codec_for(context.target)
-        self.definitions = function.definitions()
+        self.chains = function.analysis(DefUse)
+        self.definitions, self.users = self.chains.definitions, self.chains.users
+        self.loops = function.analysis(Loops)
         self.room = dict(_ROOM)
         if wgmma.any_wgmma(function.instrs()):
             self.room = {"UR": _ROOM["UR"] - wgmma.DESCRIPTOR_ROOM, "UP": _ROOM["UP"] - 1}
         if tma.any_tma(function.instrs()):
             self.room["UR"] -= len(tma.OPERANDS)
-        self.users: dict[Reg, list[Instr]] = defaultdict(list)
         self.moving: dict[Instr, None] = {}
         self.names: dict[Reg, Reg] = {}
         """The uniform value that stands for each result of a moving instruction."""
-        self.depths: dict[Instr, int] = {}
-        uniformity, loops = Uniformity(function), Loops(function)
+        uniformity = function.analysis(Uniformity)
         whole = {block for block in function.blocks if uniformity.converged(block)}
         descriptors = _descriptor_words(function) if eager else set()
-        for block in function.blocks:
-            predecessors = loops.dominators.predecessors[block]
+        for block in filter(whole.__contains__, function.blocks):
+            predecessors = self.loops.dominators.predecessors[block]
             smooth = all(p in whole and not uniformity.diverges(p) for p in predecessors)
             for instr in block.instrs:
-                self.depths[instr] = loops.depth(block)
-                for reg in instr.read():
-                    self.users[reg].append(instr)
                 if (
-                    block in whole
-                    and (smooth or instr.op != "phi")
+                    (smooth or instr.op != "phi")
                     and _has_twin(instr, uniformity)
-                    and (eager or instr.op not in _ONLY_EAGERLY)
+                    and (eager or not (instr.opcode.compares or instr.opcode.is_select))
                     and descriptors.isdisjoint(instr.written())
                 ):
                     self.moving[instr] = None
@@ -117,7 +110,7 @@ class _Mover:
 
     def settle(self) -> None:
         pending = list(self.moving)
-        pending += {user: None for reg in self.names for user in self.users[reg]}
+        pending += {user: None for reg in self.names for user in self.users.get(reg, ())}
         while pending:
             instr = pending.pop()
             if instr in self.moving:
@@ -126,8 +119,8 @@ class _Mover:
             elif not self._takes_copies(instr) and self._with_uniform_sources(instr) is None:
                 # Of several uniform sources, the one that is used least gives way.
                 sources = [reg for reg in instr.read() if reg in self.names]
-                source = min(sources, key=lambda reg: len(self.users[reg]))
-                pending += self._withdraw(self.definitions[source])
+                rarest = min(sources, key=lambda reg: len(self.users[reg]))
+                pending += self._withdraw(self.definitions[rarest])
 
     def _takes_copies(self, user: Instr) -> bool:
         return self.eager and user.op != "phi" and all(r.kind != "P" for r in self._moved(user))
@@ -140,12 +133,12 @@ class _Mover:
         del self.moving[instr]
         for reg in instr.written():
             del self.names[reg]
-        return [instr, *(user for reg in instr.written() for user in self.users[reg])]
+        return [instr, *(user for reg in instr.written() for user in self.users.get(reg, ()))]
 
     def limit_pressure(self) -> None:
         """Withdraw values, those that serve loops least first, until the rest fit."""
         for round_ in count():
-            batches = islice(self._surplus(), 1 if round_ < _PATIENT_ROUNDS else None)
+            batches = islice(self._surplus(), 1 if round_ < _SINGLE_STEP_ROUNDS else None)
             if not (surplus := [reg for batch in batches for reg in batch]):
                 break
             for reg in surplus:
@@ -159,7 +152,7 @@ class _Mover:
         files |= {reg: name.kind for reg, name in self.names.items()}
         if all(size <= self.room[file] for file, size in Counter(files.values()).items()):
             return
-        liveness = Liveness(self.function)
+        liveness = self.function.analysis(Liveness)
         for block in self.function.blocks:
             yield from self._surplus_in(block, liveness, files)
 
@@ -173,9 +166,11 @@ class _Mover:
                 if reg in files:
                     live[files[reg]][reg] = None
             for file, regs in live.items():
-                if len(regs) > self.room[file] and (crowd := [r for r in regs if r in self.names]):
-                    crowd.sort(key=lambda reg: max(self.depths[user] for user in self.users[reg]))
-                    yield (batch := crowd[: -(-len(crowd) // 4)])
+                if len(regs) > self.room[file] and (
+                    candidates := [r for r in regs if r in self.names]
+                ):
+                    candidates.sort(key=self._deepest_use)
+                    yield (batch := candidates[: ceil_div(len(candidates), 4)])
                     for reg in batch:
                         del regs[reg], files[reg]
             if instr.op == "phi":
@@ -184,6 +179,9 @@ class _Mover:
                 if reg in files:
                     live[files[reg]].pop(reg, None)
             arriving = instr.read()
+
+    def _deepest_use(self, value: Reg) -> int:
+        return max(self.loops.depth(self.chains.blocks[user]) for user in self.users[value])
 
     def apply(self) -> None:
         for block in self.function.blocks:
@@ -213,23 +211,25 @@ class _Mover:
         """`instr` on the uniform datapath, if all its sources are there."""
         if any(reg not in self.names and reg.kind not in _ROOM for reg in instr.read()):
             return None
-        twin = instr.copy()
-        twin.op = _TWINS[instr.op]
+        twin, opcode = instr.copy(), instr.opcode
         twin.defs = [self._uniform(operand) for operand in instr.defs]
         twin.srcs = [self._uniform(operand) for operand in instr.srcs]
         if instr.op == "phi":
             return twin
-        if self._gathers(instr) or (instr.op == "LDC" and instr.read()):
+        if self._gathers(instr) or (opcode.is_constant_load and instr.read()):
             return None
-        if instr.op == "LDC" or (instr.op == "MOV" and type(instr.srcs[0]) is Const):
-            twin.op, twin.srcs = "ULDC", twin.srcs[:1]
+        twin.op = opcode.uniform_twin
+        if opcode.is_constant_load or (opcode.is_move and type(source(instr, "a")) is Const):
+            twin = Instr("ULDC", twin.mods, twin.defs, twin.srcs[:1], notes=twin.notes)
         return twin if self.codec.accepts(twin) else None
 
     def _gathers(self, instr: Instr) -> bool:
         """Whether it reads a pair of moving values that were made apart, and need copies."""
         pairs = (src.regs for src in instr.srcs if not self.names.keys().isdisjoint(src.regs))
         makers = ({self.definitions.get(reg) for reg in pair} for pair in pairs)
-        return any(len(each) > 1 and not all(i and i.op == "MOV" for i in each) for each in makers)
+        return any(
+            len(each) > 1 and not all(i and is_ordinary_move(i) for i in each) for each in makers
+        )
 
     def _uniform(self, operand: Operand) -> Operand:
         if not operand.regs:
@@ -244,29 +244,38 @@ class _Mover:
         as_is = [reg for operand in (instr.guard, *instr.keep) if operand for reg in operand.regs]
         if self.eager and any(reg.kind == "P" for reg in self._moved(instr)):
             return None
-        if instr.op.islower() or self._gathers(instr) or not self.names.keys().isdisjoint(as_is):
+        if (
+            not instr.opcode.is_machine
+            or self._gathers(instr)
+            or not self.names.keys().isdisjoint(as_is)
+        ):
             return None
         renamed = instr.copy()
         renamed.rename_uses(self.names)
         if tma.is_tma(instr):
             return renamed
-        if instr.op in ("LDS", "STS", "SYNCS") and renamed.srcs[0].regs[0].kind == "UR":
-            renamed.srcs[:2] = RZ, renamed.srcs[0]
+        opcode = instr.opcode
+        is_shared = opcode.is_mbarrier or (opcode.is_plain_access and opcode.space == "shared")
+        if is_shared and (base := source(renamed, "base")).regs[0].kind == "UR":
+            set_source(renamed, "uniform", base)
+            set_source(renamed, "base", RZ)
         return next((v for v in commuted(renamed) if self.codec.accepts(v)), None)
 
 
 def _is_constant(instr: Instr) -> bool:
-    return instr.op in ("MOV", "LDC") and not instr.read()
+    opcode = instr.opcode
+    copies = opcode.is_move or opcode.is_constant_load
+    return copies and not opcode.is_uniform and not instr.read()
 
 
 def _descriptor_words(function: Function) -> set[Reg]:
     """These, and the steps in their block that serve nothing else, are `place_descriptors`'s."""
-    uses, words = count_uses(function), set[Reg]()
+    uses, words = function.analysis(DefUse).counts, set[Reg]()
     for block in function.blocks:
         served: Counter[Reg] = Counter()
         for instr in reversed(block.instrs[len(block.phis()) :]):
             results = instr.written()
-            if instr.op in wgmma.PRODUCTS:
+            if instr.opcode.is_wgmma:
                 words.update(regs := instr.srcs[wgmma.descriptor_position(instr)].regs)
                 served.update(regs)
             elif results and all(served[reg] >= uses[reg] > 0 for reg in results):
@@ -276,7 +285,7 @@ def _descriptor_words(function: Function) -> set[Reg]:
 
 
 def _has_twin(instr: Instr, uniformity: Uniformity) -> bool:
-    written = instr.written()
-    if instr.op not in _TWINS or instr.guard is not None:
+    if not (instr.opcode.uniform_twin or instr.op == "phi") or instr.guard is not None:
         return False
+    written = instr.written()
     return all(reg.kind in _UNIFORM_FILE and uniformity.is_uniform(reg) for reg in written)

@@ -1,10 +1,10 @@
 """Register allocation: from machine SSA to physical registers.
 
     prepare     name every operand that needs a register, and drop plain copies
-    spill       bring the number of live values down to the budget (spill_plan, spill_code, slide)
+    spill       bring the number of live values down to the budget (spill_plan, spill_code)
     coalesce    bundle the values that tuples, ties and phis want together
-    assign      give each bundle a home, minding banks and scoreboards
-    repair      move the few values that found none from gap to gap
+    assign      give each bundle its registers, minding banks and scoreboards
+    split       move the few values that found none from gap to gap
     lower       turn phis and copies into moves, loads and stores
     check       prove that every instruction still gets its values
 
@@ -21,11 +21,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Final
 
+from gass.integers import round_up
 from gass.ir.edit import remove_unreachable
 from gass.ir.function import Block, Function
 from gass.isa import setmaxnreg, tma, wgmma
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
+from gass.isa.moves import machine_move
 from gass.isa.operands import FILE_SIZES, PT, RZ, STACK_POINTER, Const, Imm, Reg, physical
 from gass.isa.target import DRIVER_BANK, RESERVED_REGISTERS, Target
 from gass.isa.timing import timing_for
@@ -35,24 +37,24 @@ from gass.passes.analysis.driver_calls import has_returning_calls, is_returning_
 from gass.passes.analysis.loops import Loops
 from gass.passes.analysis.occupancy import occupancy_steps
 from gass.passes.context import Context
-from gass.passes.regalloc.assign import Assigner, find_shadows
-from gass.passes.regalloc.banks import find_rivals
+from gass.passes.regalloc.assign import Assigner, find_late_accesses
+from gass.passes.regalloc.banks import bank_conflicts
 from gass.passes.regalloc.check import check_allocation, check_block_limits
 from gass.passes.regalloc.coalesce import coalesce
 from gass.passes.regalloc.concessions import Concessions
 from gass.passes.regalloc.files import MEMORY, UNIFORM_FILES, WORD_BYTES, OutOfRegisters, rename
 from gass.passes.regalloc.lower import balance_moves, lower_copies, lower_phis
-from gass.passes.regalloc.moves import Mover, machine_move
+from gass.passes.regalloc.moves import Mover
 from gass.passes.regalloc.prepare import lower_computing_copies, prepare
 from gass.passes.regalloc.ranges import Ranges
 from gass.passes.regalloc.snapshot import Snapshot
 from gass.passes.regalloc.spill_code import SpillCode
 from gass.passes.regalloc.spill_placement import slide_spill_code
-from gass.passes.regalloc.spill_plan import SpillPlan, find_recipes
-from gass.passes.regalloc.splitting import Places, Repair
+from gass.passes.regalloc.spill_plan import SpillPlan, find_remat_sources
+from gass.passes.regalloc.splitting import Places, Splitter
 
 _FRAME_ALIGNMENT: Final = 16
-_HEADROOM: Final = 2
+_SLACK_REGISTERS: Final = 2
 """Registers to allow for copies and alignment, where the allocator picks the budget itself."""
 
 
@@ -80,7 +82,7 @@ def allocate_registers(function: Function, context: Context) -> None:
 def _allocate(function: Function, context: Context) -> None:
     """If no attempt fits, the function is left as it was."""
     limit, limits = register_limit(function, context), block_limits(function, context)
-    snapshot, loops, room = Snapshot(function), Loops(function), _Room()
+    snapshot, loops, room = Snapshot(function), function.analysis(Loops), _Room()
     while True:
         try:
             _Attempt(function, context.target, loops, snapshot, limits, room).run()
@@ -128,11 +130,11 @@ class _Attempt:
             self._reserve(STACK_POINTER)
         if tma.any_tma(function.instrs()):
             self._reserve(tma.GUARD)
-        self.usable["UR"] = (1 << uniform_limit(function)) - 1
+        self.usable["UR"] = (1 << uniform_limit(function, target)) - 1
         self.names: dict[Reg, Reg] = {}
         self.entry_places: dict[str, dict[Block, Places]] = {}
-        """For the files that needed repair, where each value is at the top of each block."""
-        self.products = [instr for instr in function.instrs() if instr.op in wgmma.PRODUCTS]
+        """For the files that needed splitting, where each value is at the top of each block."""
+        self.wgmmas = [instr for instr in function.instrs() if instr.opcode.is_wgmma]
         prepare(function)
         self.ranges = self._measure()
 
@@ -176,14 +178,16 @@ class _Attempt:
         spare = self.room.registers
         peak = max(self.ranges.pressure("R")) + spare
         goal = self.function.register_goal
-        count = min(goal, self.limit) if goal else self._step_for(peak + _HEADROOM)
-        for product in self.products:
-            top = wgmma.LOWEST_REGISTER + len(wgmma.owned(product))
-            count = max(count, self._step_for(top + _HEADROOM))
+        count = min(goal, self.limit) if goal else self._step_for(peak + _SLACK_REGISTERS)
+        for mma in self.wgmmas:
+            top = wgmma.LOWEST_REGISTER + len(wgmma.owned(mma))
+            count = max(count, self._step_for(top + _SLACK_REGISTERS))
         if min(self.limits.values()) < self.limit:
             count = self.limit
         if self._excess(self.ranges.pressure("R"), count) + spare > 0:
-            pressure = self.ranges.pressure("R", without=find_recipes(self.function, self.ranges))
+            pressure = self.ranges.pressure(
+                "R", without=find_remat_sources(self.function, self.ranges)
+            )
             # After a first failure, see what rematerialising does before giving up occupancy.
             margin = spare if spare > 1 else 0
             if max(pressure) + margin > self._capacity(count):
@@ -217,21 +221,21 @@ class _Attempt:
         self, file: str, target: dict[Block, int], ceiling: dict[Block, int], backing: str | None
     ) -> None:
         """Evict down to `target` values, then slide the new code up to `ceiling`."""
-        recipes = find_recipes(self.function, self.ranges)
-        plan = SpillPlan(self.loops, self.ranges, file, target, recipes, backing is not None)
+        remat = find_remat_sources(self.function, self.ranges)
+        plan = SpillPlan(self.loops, self.ranges, file, target, remat, backing is not None)
         SpillCode(self.function, plan, backing or MEMORY).insert()
         slide_spill_code(self.function, self.original, file, ceiling)
         self.ranges = self._measure()
 
     def _assign(self) -> None:
         function, ranges = self.function, self.ranges
-        rivals = find_rivals(function, self.frequencies, self.timing)
-        shadows = find_shadows(function, ranges, self.timing)
-        bundles = coalesce(function, ranges, rivals)
-        owned = (reg for product in self.products for reg in wgmma.owned(product))
-        floors = dict.fromkeys(owned, wgmma.LOWEST_REGISTER)
-        assigner = Assigner(bundles, ranges, rivals, shadows, floors)
-        slots = sum(len(bundle.lanes) for bundle in assigner.by_file.get(MEMORY, ()))
+        conflicts = bank_conflicts(function, self.frequencies, self.timing)
+        late_accesses = find_late_accesses(function, ranges, self.timing)
+        bundles = coalesce(function, ranges, conflicts)
+        owned = (reg for mma in self.wgmmas for reg in wgmma.owned(mma))
+        lowest_registers = dict.fromkeys(owned, wgmma.LOWEST_REGISTER)
+        assigner = Assigner(bundles, ranges, conflicts, late_accesses, lowest_registers)
+        slots = sum(len(bundle.slots) for bundle in assigner.by_file.get(MEMORY, ()))
         self.usable[MEMORY] = (1 << 4 * slots) - 1
         barred = {
             block: self.usable["R"] & -1 << limit - RESERVED_REGISTERS
@@ -240,15 +244,17 @@ class _Attempt:
         }
         for file in assigner.by_file:
             bans = barred if file == "R" else {}
-            homes, complete = assigner.assign(file, self.usable[file], bans, file in UNIFORM_FILES)
+            assigned, complete = assigner.assign(
+                file, self.usable[file], bans, file in UNIFORM_FILES
+            )
             if complete:
-                self.names |= {value: physical(file, index) for value, index in homes.items()}
+                self.names |= {value: physical(file, index) for value, index in assigned.items()}
             elif file in UNIFORM_FILES:
                 raise OutOfRegisters(file)
             else:
-                repair = Repair(self._measure(), bundles, file, self.usable[file], homes)
-                repair.run(function, self.loops.dominators, bans)
-                self.entry_places[file] = repair.at_entry
+                splitter = Splitter(self._measure(), bundles, file, self.usable[file], assigned)
+                splitter.run(function, self.loops.dominators, bans)
+                self.entry_places[file] = splitter.at_entry
         for instr in function.instrs():
             instr.keep = []
             rename(instr, self.names)
@@ -261,7 +267,7 @@ class _Attempt:
     def _lower(self) -> None:
         function = self.function
         has_stack = not self.usable["R"] >> STACK_POINTER.index & 1
-        spills_at = _round_up(function.frame_bytes, _FRAME_ALIGNMENT)
+        spills_at = round_up(function.frame_bytes, _FRAME_ALIGNMENT)
         slots = max((r.index + 1 for r in self.names.values() if r.kind == MEMORY), default=0)
         mover = Mover(self.target, spills_at if has_stack else None, slots)
         for block in function.blocks:
@@ -269,7 +275,7 @@ class _Attempt:
         lower_phis(function, mover, self.frequencies, self._live_into)
         function.spill_bytes = WORD_BYTES * mover.slots
         align = max([_FRAME_ALIGNMENT, *(variable.align for variable in function.stack)])
-        function.frame_bytes = _round_up(spills_at + function.spill_bytes, align)
+        function.frame_bytes = round_up(spills_at + function.spill_bytes, align)
         if function.frame_bytes:
             function.blocks[0].instrs[:0] = _prologue(function.frame_bytes, self.target)
         for block in function.blocks:
@@ -283,7 +289,3 @@ def _prologue(frame_bytes: int, target: Target) -> list[Instr]:
     assert load is not None
     size = Imm(-frame_bytes & 0xFFFFFFFF)
     return [load, Instr("IADD3", (), [STACK_POINTER, PT, PT], [STACK_POINTER, size, RZ])]
-
-
-def _round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple

@@ -1,12 +1,12 @@
-"""Give each bundle a home: registers that are free at all of its points.
+"""Assign each bundle registers that are free at all of its points: priority-based colouring.
 
 Bundles that reach across blocks go first, the hottest, widest and longest before the others, and so
-lie packed together. Then come the tuples within blocks, and last the lone values, each from top to
-bottom: for intervals, that order wastes no register. Among the registers that fit, a bundle takes
-the lowest that is in its better bank and that no slow instruction may still be using.
+lie packed together. Then come the tuples within blocks, and last the lone values, by linear scan:
+for intervals, that order wastes no register. Among the registers that fit, a bundle takes the
+lowest that is in its better bank and has no write-after-read hazard with a slow instruction.
 
-A bundle may find no home although there are enough registers at every point. It then goes with the
-first group in another round, which also packs more tightly. What is still left goes to `repair`.
+A bundle may stay unassigned although there are enough registers at every point. It then goes with
+the first group in another round, which also packs more tightly. What is left goes to `splitting`.
 """
 
 from __future__ import annotations
@@ -19,62 +19,69 @@ from typing import Final
 from gass.ir.function import Block, Function
 from gass.isa.operands import Reg
 from gass.isa.timing import Timing
-from gass.passes.regalloc.banks import Rivals, bank_pull, choose_banks
+from gass.passes.regalloc.banks import BankConflicts, bank_pull, choose_banks
 from gass.passes.regalloc.bundles import Bundle, Bundles
 from gass.passes.regalloc.files import MEMORY, aligned_starts, lowest
-from gass.passes.regalloc.interference import Occupancy
+from gass.passes.regalloc.interference import InterferenceMasks
 from gass.passes.regalloc.ranges import Ranges
 
-Homes = dict[Reg, int]
-Shadows = dict[int, list[Reg]]
+Assignment = dict[Reg, int]
+LateAccesses = dict[int, list[Reg]]
 """By the point at which their ranges end: values that a slow instruction may yet read or write."""
 _Extent = tuple[int, int, int, bool]
-"""An unbroken stretch of a bundle: start, end, lane, and whether a shadow follows."""
+"""An unbroken interval of a bundle: start, end, slot, and whether a late access follows."""
 
 _END: Final = itemgetter(1)
-_SHADOW_POINTS: Final = 20
+_HAZARD_POINTS: Final = 20
 _FIT_WINDOWS: Final = (2, 8, 32)
 _ROUNDS: Final = 4
-_NEGLIGIBLE: Final = 0.002
-"""The share of the running time that repairs may take without being worth another round."""
-_WIDEST_ORDINARY: Final = 4
+_NEGLIGIBLE_TIME_SHARE: Final = 0.002
+"""The share of the running time that splitting may cost without being worth another round."""
+_WIDEST_ORDINARY_TUPLE: Final = 4
 
 
-def find_shadows(function: Function, ranges: Ranges, timing: Timing) -> Shadows:
+def find_late_accesses(function: Function, ranges: Ranges, timing: Timing) -> LateAccesses:
     """Whoever takes the register of one of these values too soon has to wait for a scoreboard."""
-    shadows: Shadows = {}
+    late_accesses: LateAccesses = {}
     for block in function.blocks:
         for point, instr in ranges.numbered(block):
             is_store = instr.op == "copy" and instr.defs[0].regs[0].kind == MEMORY
             if is_store or timing.unit(instr).variable:
-                shadows.setdefault(point, []).extend(instr.read())
-                shadows[point + 1] = instr.written()
-    return shadows
+                late_accesses.setdefault(point, []).extend(instr.read())
+                late_accesses[point + 1] = instr.written()
+    return late_accesses
 
 
 class Assigner:
     def __init__(
-        self, bundles: Bundles, ranges: Ranges, rivals: Rivals, shadows: Shadows, floors: Homes
+        self,
+        bundles: Bundles,
+        ranges: Ranges,
+        conflicts: BankConflicts,
+        late_accesses: LateAccesses,
+        lowest_registers: Assignment,
     ) -> None:
-        """`floors` has the lowest register that some values should get."""
+        """`lowest_registers` has the lowest register that some values should get."""
         self.bundles = bundles
-        self.floors = {bundles.of[value]: floor for value, floor in floors.items()}
+        self.lowest_registers = {
+            bundles.of[value]: floor for value, floor in lowest_registers.items()
+        }
         self.ranges = ranges
-        self.rivals = rivals
-        self.banks = choose_banks(bundles, rivals)
-        self.points = ranges.points + max(_SHADOW_POINTS, *_FIT_WINDOWS)
+        self.conflicts = conflicts
+        self.banks = choose_banks(bundles, conflicts)
+        self.points = ranges.points + max(_HAZARD_POINTS, *_FIT_WINDOWS)
         work = sum(ranges.frequencies[block] * len(block.instrs) for block in ranges.top)
-        self.negligible = work * _NEGLIGIBLE
+        self.negligible = work * _NEGLIGIBLE_TIME_SHARE
         self.by_file: dict[str, list[Bundle]] = {}
         self.extents: dict[Bundle, list[_Extent]] = {}
         for bundle in bundles.all():
             self.by_file.setdefault(bundle.file, []).append(bundle)
-            self.extents[bundle] = _extents(bundle, shadows)
+            self.extents[bundle] = _extents(bundle, late_accesses)
 
     def assign(
         self, file: str, usable: int, barred: dict[Block, int], must_fit: bool
-    ) -> tuple[Homes, bool]:
-        """Homes among the registers in the mask `usable`, and whether every value has one.
+    ) -> tuple[Assignment, bool]:
+        """An assignment to the registers in the mask `usable`, and whether it has every value.
 
         `barred` has a mask of those that some blocks may not use.
         """
@@ -92,26 +99,26 @@ class Assigner:
             for bundle in sorted(early, key=lambda b: self._urgency(b, early[b], room.get(b, 0))):
                 trial.place(bundle, zone)
             local = [bundle for bundle in bundles if bundle not in early]
-            for bundle in sorted((b for b in local if len(b.lanes) > 1), key=lambda b: -b.align):
+            for bundle in sorted((b for b in local if len(b.slots) > 1), key=lambda b: -b.align):
                 trial.place(bundle)
-            trial.sweep([bundle for bundle in local if len(bundle.lanes) == 1])
-            cost = sum(bundle.heat * len(bundle.lanes) for bundle in trial.homeless)
-            results.append((cost, trial.homes))
+            trial.sweep([bundle for bundle in local if len(bundle.slots) == 1])
+            cost = sum(bundle.frequency * len(bundle.slots) for bundle in trial.unassigned)
+            results.append((cost, trial.assigned))
             if cost <= (0 if must_fit else self.negligible):
                 break
-            for bundle in trial.homeless:
+            for bundle in trial.unassigned:
                 early[bundle] = early.get(bundle, -1) + 1
-        cost, homes = min(results, key=lambda result: result[0])
-        return homes, cost == 0
+        cost, assigned = min(results, key=lambda result: result[0])
+        return assigned, cost == 0
 
-    def _bans(self, barred: dict[Block, int]) -> Occupancy:
-        bans = Occupancy(self.points)
+    def _bans(self, barred: dict[Block, int]) -> InterferenceMasks:
+        bans = InterferenceMasks(self.points)
         for block, mask in barred.items():
             points = self.ranges.points_of(block)
             bans.take(points.start, points.stop, mask)
         return bans
 
-    def _room(self, bundle: Bundle, usable: int, bans: Occupancy) -> int:
+    def _room(self, bundle: Bundle, usable: int, bans: InterferenceMasks) -> int:
         """How many registers it can choose from."""
         extents = self.extents[bundle]
         return min((usable & ~bans.used(start, end)).bit_count() for start, end, _, _ in extents)
@@ -126,25 +133,33 @@ class Assigner:
 
     def _goes_early(self, bundle: Bundle) -> bool:
         extents = self.extents[bundle]
-        if len(extents) > 1 and len(bundle.lanes) == 1:
+        if len(extents) > 1 and len(bundle.slots) == 1:
             return True
         return self.ranges.crosses_blocks(extents[0][0], max(map(_END, extents)))
 
     def _urgency(self, bundle: Bundle, failures: int, room: int) -> tuple[float, ...]:
-        width = len(bundle.lanes)
+        width = len(bundle.slots)
         length = sum(end - start for start, end, _, _ in self.extents[bundle])
         is_easy = bundle not in self.banks
-        return width <= _WIDEST_ORDINARY, room, -bundle.heat, -width, -failures, is_easy, -length
+        return (
+            width <= _WIDEST_ORDINARY_TUPLE,
+            room,
+            -bundle.frequency,
+            -width,
+            -failures,
+            is_easy,
+            -length,
+        )
 
 
-def _extents(bundle: Bundle, shadows: Shadows) -> list[_Extent]:
+def _extents(bundle: Bundle, late_accesses: LateAccesses) -> list[_Extent]:
     extents: list[_Extent] = []
-    for lane, spans in enumerate(bundle.lanes):
+    for slot, spans in enumerate(bundle.slots):
         previous_end = -1
         for start, end, value in spans:
             if start == previous_end:
                 start = extents.pop()[0]
-            extents.append((start, end, lane, value in shadows.get(end, ())))
+            extents.append((start, end, slot, value in late_accesses.get(end, ())))
             previous_end = end
     extents.sort()
     return extents
@@ -158,10 +173,10 @@ class _Round:
         self.usable = usable
         self.even = aligned_starts(usable, 2)
         self.tight = tight
-        self.live = Occupancy(assigner.points)
-        self.shaded = Occupancy(assigner.points)
-        self.homes: Homes = {}
-        self.homeless: list[Bundle] = []
+        self.live = InterferenceMasks(assigner.points)
+        self.hazards = InterferenceMasks(assigner.points)
+        self.assigned: Assignment = {}
+        self.unassigned: list[Bundle] = []
         self.banks = dict(assigner.banks)
         """As planned, or as they have turned out."""
 
@@ -169,32 +184,34 @@ class _Round:
         """A lone value keeps within the mask `zone` if it can, whatever it would prefer."""
         extents = self.assigner.extents[bundle]
         free, busy = -1, 0
-        for start, end, lane, has_shadow in extents:
-            free &= (self.usable & ~self.live.used(start, end)) >> lane
+        for start, end, slot, has_hazard in extents:
+            free &= (self.usable & ~self.live.used(start, end)) >> slot
             if not self.tight:
-                busy |= self._disturbed(start, end, has_shadow) >> lane
-        if len(bundle.lanes) > 1:
-            free = aligned_starts(free & -1 << self.assigner.floors.get(bundle, 0), bundle.align)
+                busy |= self._disturbed(start, end, has_hazard) >> slot
+        if len(bundle.slots) > 1:
+            free = aligned_starts(
+                free & -1 << self.assigner.lowest_registers.get(bundle, 0), bundle.align
+            )
         else:
             free = self._better_bank(bundle, free & zone or free)
         base = self._settle(bundle, free, ~busy)
-        for start, end, lane, has_shadow in extents if base >= 0 else ():
-            self.live.take(start, end, 1 << base + lane)
-            if has_shadow:
-                self.shaded.take(end, end + _SHADOW_POINTS, 1 << base + lane)
+        for start, end, slot, has_hazard in extents if base >= 0 else ():
+            self.live.take(start, end, 1 << base + slot)
+            if has_hazard:
+                self.hazards.take(end, end + _HAZARD_POINTS, 1 << base + slot)
 
     def sweep(self, bundles: list[Bundle]) -> None:
         """Place single intervals in the order of their starts, as linear scan does."""
         released, cleared = [0] * self.assigner.points, [0] * (self.assigner.points + 1)
-        taken = shaded = now = 0
+        taken = hazards = now = 0
         for bundle in bundles:
-            ((start, end, _, has_shadow),) = self.assigner.extents[bundle]
+            ((start, end, _, has_hazard),) = self.assigner.extents[bundle]
             while now < start:
                 now += 1
                 taken ^= released[now]
-                shaded &= ~cleared[now]
+                hazards &= ~cleared[now]
             free = self.usable & ~(taken | self.live.used(start, end))
-            quiet = ~(shaded | self._disturbed(start, end, has_shadow))
+            quiet = ~(hazards | self._disturbed(start, end, has_hazard))
             free = self._better_bank(bundle, free)
             if self.tight:
                 free = self._closest_fit(free, end)
@@ -202,14 +219,14 @@ class _Round:
             if index >= 0:
                 taken |= 1 << index
                 released[end] |= 1 << index
-                if has_shadow:
-                    shaded |= 1 << index
-                    cleared[end + _SHADOW_POINTS] |= 1 << index
+                if has_hazard:
+                    hazards |= 1 << index
+                    cleared[end + _HAZARD_POINTS] |= 1 << index
 
-    def _disturbed(self, start: int, end: int, has_shadow: bool) -> int:
+    def _disturbed(self, start: int, end: int, has_hazard: bool) -> int:
         """The registers in which this span would wait for another, or make another wait."""
-        waits = self.shaded.used(start, start + 1)
-        return waits | self.live.used(end, end + _SHADOW_POINTS) if has_shadow else waits
+        waits = self.hazards.used(start, start + 1)
+        return waits | self.live.used(end, end + _HAZARD_POINTS) if has_hazard else waits
 
     def _closest_fit(self, free: int, end: int) -> int:
         """Prefer a gap that closes soon after `end`, and leave the long ones to others."""
@@ -221,17 +238,17 @@ class _Round:
     def _settle(self, bundle: Bundle, free: int, quiet: int) -> int:
         """Choose among the free registers. The result is -1 if there is none."""
         if not free:
-            self.homeless.append(bundle)
+            self.unassigned.append(bundle)
             return -1
         base = lowest(free & quiet or free)
         if bundle in self.banks:
             self.banks[bundle] = base & 1
         for value in bundle.values:
-            self.homes[value] = base + self.assigner.bundles.lane[value]
+            self.assigned[value] = base + self.assigner.bundles.slot[value]
         return base
 
     def _better_bank(self, bundle: Bundle, free: int) -> int:
         if bundle not in self.banks:
             return free
-        pull = bank_pull(bundle, self.assigner.bundles, self.assigner.rivals, self.banks)
+        pull = bank_pull(bundle, self.assigner.bundles, self.assigner.conflicts, self.banks)
         return free & (self.even if pull > 0 else ~self.even) or free if pull else free

@@ -1,11 +1,11 @@
-"""Which values should sit in different register banks.
+"""Bank conflicts: which values should sit in different register banks.
 
 There are two banks, even and odd, and each delivers one operand a cycle. An instruction that issues
 every cycle therefore wants its two operands in different banks; a slower one suffers only when
 three share a bank. An operand that the previous instruction of the pipe read in the same position
 comes from the reuse cache, and does not count.
 
-Choosing banks is then a maximum cut. A tuple's lanes are fixed in theirs; the other bundles choose
+Choosing banks is then a maximum cut. A tuple's slots are fixed in theirs; the other bundles choose
 greedily, the one under the strongest pull first, and may change their minds once.
 """
 
@@ -21,16 +21,16 @@ from gass.isa.timing import Timing
 from gass.passes.regalloc.bundles import Bundle, Bundles
 from gass.passes.regalloc.ranges import Frequencies
 
-Rivals = dict[Reg, list[tuple[Reg, float]]]
-"""For each value: others, with the cycles lost if they share its bank."""
+BankConflicts = dict[Reg, list[tuple[Reg, float]]]
+"""The bank-conflict graph. For each value: others, with the cycles lost if they share its bank."""
 
 _COST_PER_PAIR: Final = {(1, 2): 1.0, (1, 3): 0.4, (2, 3): 0.25}
 """By the instruction's issue interval and the number of operands that it fetches."""
-_UNSURE: Final = 0.25
+_CACHED_PAIR_WEIGHT: Final = 0.25
 
 
-def find_rivals(function: Function, frequencies: Frequencies, timing: Timing) -> Rivals:
-    rivals: Rivals = {}
+def bank_conflicts(function: Function, frequencies: Frequencies, timing: Timing) -> BankConflicts:
+    conflicts: BankConflicts = {}
     for block in function.blocks:
         previous: dict[str, list[tuple[Reg, ...]]] = {}
         for instr in block.instrs:
@@ -47,29 +47,33 @@ def find_rivals(function: Function, frequencies: Frequencies, timing: Timing) ->
                     if regs[0] not in fetched and not (slot < len(cached) and cached[slot] == regs):
                         fetched += regs
             # A stall clears the cache, so a lone pair is better apart even so.
-            operands, weight = (fetched, 1.0) if len(fetched) > 1 else (list(named), _UNSURE)
+            operands, weight = (
+                (fetched, 1.0) if len(fetched) > 1 else (list(named), _CACHED_PAIR_WEIGHT)
+            )
             if cost := _COST_PER_PAIR.get((unit.issue, len(operands))):
                 cost *= weight * frequencies[block]
                 for one, other in combinations(operands, 2):
-                    rivals.setdefault(one, []).append((other, cost))
-                    rivals.setdefault(other, []).append((one, cost))
-    return rivals
+                    conflicts.setdefault(one, []).append((other, cost))
+                    conflicts.setdefault(other, []).append((one, cost))
+    return conflicts
 
 
-def choose_banks(bundles: Bundles, rivals: Rivals, least_heat: float = 0) -> dict[Bundle, int]:
-    """The best parity for each bundle of one lane that has rivals, and at least this heat."""
+def choose_banks(
+    bundles: Bundles, conflicts: BankConflicts, least_frequency: float = 0
+) -> dict[Bundle, int]:
+    """The best parity for each bundle of one slot that has conflicts and runs this often."""
     edges: dict[Bundle, dict[Bundle, float]] = {}
     odd_is_worse: dict[Bundle, float] = {}
-    for value, others in rivals.items():
+    for value, others in conflicts.items():
         bundle = bundles.of[value]
-        if len(bundle.lanes) > 1 or bundle.heat < least_heat:
+        if len(bundle.slots) > 1 or bundle.frequency < least_frequency:
             continue
         mine, pull = edges.setdefault(bundle, {}), odd_is_worse.get(bundle, 0)
-        for rival, cycles in others:
-            other = bundles.of[rival]
-            if len(other.lanes) > 1:
-                pull += cycles if bundles.lane[rival] & 1 else -cycles
-            elif other.heat >= least_heat:
+        for neighbour, cycles in others:
+            other = bundles.of[neighbour]
+            if len(other.slots) > 1:
+                pull += cycles if bundles.slot[neighbour] & 1 else -cycles
+            elif other.frequency >= least_frequency:
                 mine[other] = mine.get(other, 0) + cycles
         odd_is_worse[bundle] = pull
 
@@ -94,13 +98,15 @@ def choose_banks(bundles: Bundles, rivals: Rivals, least_heat: float = 0) -> dic
     return banks
 
 
-def bank_pull(bundle: Bundle, bundles: Bundles, rivals: Rivals, banks: dict[Bundle, int]) -> float:
-    """How many more cycles a bundle of one lane loses in the odd bank than in the even one."""
+def bank_pull(
+    bundle: Bundle, bundles: Bundles, conflicts: BankConflicts, banks: dict[Bundle, int]
+) -> float:
+    """How many more cycles a bundle of one slot loses in the odd bank than in the even one."""
     pull = 0.0
     for value in bundle.values:
-        for rival, cycles in rivals.get(value, ()):
-            other = bundles.of[rival]
-            bank = bundles.lane[rival] & 1 if len(other.lanes) > 1 else banks.get(other)
+        for neighbour, cycles in conflicts.get(value, ()):
+            other = bundles.of[neighbour]
+            bank = bundles.slot[neighbour] & 1 if len(other.slots) > 1 else banks.get(other)
             if bank is not None:
                 pull += cycles if bank else -cycles
     return pull

@@ -1,10 +1,10 @@
-"""Bundles: sets of values whose registers are fixed relative to each other.
+"""Bundles: sets of coalesced values whose registers are fixed relative to each other.
 
-A bundle is a few adjacent *lanes*, each to become one register. Values share a lane when their live
+A bundle is a few adjacent *slots*, each to become one register. Values share a slot when their live
 ranges are disjoint.
 
-Where an instruction demands that a value be in a certain lane, a *stand-in* first reserves that
-lane for the moment of the use. If the value itself joins the lane later, the stand-in vanishes.
+Where an instruction demands that a value be in a certain slot, a *placeholder* first reserves that
+slot for the moment of the use. If the value itself joins the slot later, the placeholder vanishes.
 Otherwise it becomes a copy of the value, for which there is sure to be room.
 """
 
@@ -21,16 +21,18 @@ _START = itemgetter(0)
 
 
 class Bundle:
-    __slots__ = ("align", "file", "heat", "lanes", "values")
+    __slots__ = ("align", "file", "frequency", "slots", "values")
 
-    def __init__(self, file: str, heat: float, lanes: list[list[Span]], values: list[Reg]) -> None:
+    def __init__(
+        self, file: str, frequency: float, slots: list[list[Span]], values: list[Reg]
+    ) -> None:
         self.file = file
-        self.heat = heat
-        self.lanes = lanes
+        self.frequency = frequency
+        self.slots = slots
         """Each is sorted."""
         self.values = values
         self.align = 1
-        """The first lane's register is a multiple of this."""
+        """The first slot's register is a multiple of this."""
 
 
 class Bundles:
@@ -38,12 +40,14 @@ class Bundles:
 
     def __init__(self, ranges: Ranges) -> None:
         self.of = {
-            reg: Bundle(reg.kind, ranges.heat[reg], [[(s, e, reg) for s, e in spans]], [reg])
+            reg: Bundle(
+                reg.kind, ranges.peak_frequency[reg], [[(s, e, reg) for s, e in spans]], [reg]
+            )
             for reg, spans in ranges.spans.items()
         }
-        self.lane = dict.fromkeys(self.of, 0)
-        self.stands_for: dict[Reg, Reg] = {}
-        """The stand-ins that are still needed, and their values."""
+        self.slot = dict.fromkeys(self.of, 0)
+        self.placeholders: dict[Reg, Reg] = {}
+        """The placeholders that are still needed, and their values."""
 
     def all(self) -> list[Bundle]:
         return list(dict.fromkeys(self.of.values()))
@@ -51,61 +55,65 @@ class Bundles:
     def join_as_tuple(self, regs: tuple[Reg, ...], align: int) -> None:
         """Put values that are still alone side by side."""
         parts = [self.of[reg] for reg in regs]
-        heat = max(part.heat for part in parts)
-        bundle = Bundle(regs[0].kind, heat, [part.lanes[0] for part in parts], list(regs))
+        frequency = max(part.frequency for part in parts)
+        bundle = Bundle(regs[0].kind, frequency, [part.slots[0] for part in parts], list(regs))
         bundle.align = align
-        for lane, reg in enumerate(regs):
+        for slot, reg in enumerate(regs):
             self.of[reg] = bundle
-            self.lane[reg] = lane
+            self.slot[reg] = slot
 
-    def add_stand_in(self, stand_in: Reg, value: Reg, start: int, end: int, heat: float) -> None:
-        self.of[stand_in] = Bundle(value.kind, heat, [[(start, end, stand_in)]], [stand_in])
-        self.lane[stand_in] = 0
-        self.stands_for[stand_in] = value
+    def add_placeholder(
+        self, placeholder: Reg, value: Reg, start: int, end: int, frequency: float
+    ) -> None:
+        self.of[placeholder] = Bundle(
+            value.kind, frequency, [[(start, end, placeholder)]], [placeholder]
+        )
+        self.slot[placeholder] = 0
+        self.placeholders[placeholder] = value
 
     def is_tuple(self, regs: tuple[Reg, ...], align: int) -> bool:
         """Whether these are bound to get consecutive, aligned registers."""
-        bundle, first = self.of[regs[0]], self.lane[regs[0]]
+        bundle, first = self.of[regs[0]], self.slot[regs[0]]
         return first % align == bundle.align % align == 0 and all(
-            self.of[reg] is bundle and self.lane[reg] == lane
-            for lane, reg in enumerate(regs, first)
+            self.of[reg] is bundle and self.slot[reg] == slot
+            for slot, reg in enumerate(regs, first)
         )
 
     def merge(self, one: Reg, other: Reg) -> bool:
         """Give two values the same register, if their bundles fit together."""
         host, guest = self.of[one], self.of[other]
-        shift = self.lane[one] - self.lane[other]
+        shift = self.slot[one] - self.slot[other]
         if host is guest:
             return shift == 0
-        if (len(host.lanes), len(host.values)) < (len(guest.lanes), len(guest.values)):
+        if (len(host.slots), len(host.values)) < (len(guest.slots), len(guest.values)):
             host, guest, shift = guest, host, -shift
-        if shift < 0 or shift % guest.align or shift + len(guest.lanes) > len(host.lanes):
+        if shift < 0 or shift % guest.align or shift + len(guest.slots) > len(host.slots):
             return False
         needless: set[Reg] = set()
-        pairs = list(zip(host.lanes[shift:], guest.lanes))
-        if not all(self._fits(lane, spans, needless) for lane, spans in pairs):
+        pairs = list(zip(host.slots[shift:], guest.slots))
+        if not all(self._fits(slot, spans, needless) for slot, spans in pairs):
             return False
-        for lane, spans in pairs:
-            _unite(lane, spans, needless)
+        for slot, spans in pairs:
+            _unite(slot, spans, needless)
         for reg in guest.values:
             self.of[reg] = host
-            self.lane[reg] += shift
+            self.slot[reg] += shift
         for reg in needless:
-            del self.stands_for[reg]
+            del self.placeholders[reg]
         host.values += guest.values
-        host.heat = max(host.heat, guest.heat)
+        host.frequency = max(host.frequency, guest.frequency)
         host.align = max(host.align, guest.align)
         return True
 
-    def _fits(self, lane: list[Span], spans: list[Span], needless: set[Reg]) -> bool:
-        """Whether only stand-ins overlap their own values. Those are added to `needless`."""
+    def _fits(self, slot: list[Span], spans: list[Span], needless: set[Reg]) -> bool:
+        """Whether only placeholders overlap their own values. Those are added to `needless`."""
         for start, end, reg in spans:
-            at = bisect_left(lane, end, key=_START) - 1
-            while at >= 0 and lane[at][1] > start:
-                other = lane[at][2]
-                if self.stands_for.get(reg) is other:
+            at = bisect_left(slot, end, key=_START) - 1
+            while at >= 0 and slot[at][1] > start:
+                other = slot[at][2]
+                if self.placeholders.get(reg) is other:
                     needless.add(reg)
-                elif self.stands_for.get(other) is reg:
+                elif self.placeholders.get(other) is reg:
                     needless.add(other)
                 else:
                     return False
@@ -113,13 +121,13 @@ class Bundles:
         return True
 
 
-def _unite(lane: list[Span], spans: list[Span], needless: set[Reg]) -> None:
+def _unite(slot: list[Span], spans: list[Span], needless: set[Reg]) -> None:
     for span in spans:
         if span[2] in needless:
             continue
         if needless:
-            last = first = bisect_left(lane, span[1], key=_START)
-            while first and lane[first - 1][1] > span[0]:
+            last = first = bisect_left(slot, span[1], key=_START)
+            while first and slot[first - 1][1] > span[0]:
                 first -= 1
-            del lane[first:last]
-        insort(lane, span, key=_START)
+            del slot[first:last]
+        insort(slot, span, key=_START)

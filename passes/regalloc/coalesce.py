@@ -1,7 +1,8 @@
-"""Gather values into bundles, so that tuples, ties and phis need as few copies as possible.
+"""Coalescing: gather values into bundles, so that tuples, ties and phis need few copies.
 
-Wide results start as bundles. Every other wish that two values share a register is then tried in
-turn, the most frequently executed first, so that the copies that remain fall in cold code:
+Wide results start as bundles. Every other *affinity*, a reason for two values to share a register,
+is then tried in turn, the most frequently executed first, so that the copies that remain fall in
+cold code:
 
 - a guarded result and the value that it keeps, or a result and a source that it may only replace;
 - a phi and each of its sources;
@@ -9,7 +10,7 @@ turn, the most frequently executed first, so that the copies that remain fall in
 - the steps of an accumulator, from its phi round the loop. No copy hangs on this, but it makes the
   accumulator one long range, where other values would have nested in its gaps.
 
-A wish is also refused when it would fix a value in a bank that costs more than the copy does.
+A merge is also refused when it would fix a value in a bank that costs more than the copy does.
 """
 
 from __future__ import annotations
@@ -24,13 +25,13 @@ from typing import Final
 from gass.ir.function import UNDEF, Block, Function, incoming
 from gass.isa.instruction import Instr
 from gass.isa.operands import Reg, with_regs
-from gass.passes.regalloc.banks import Rivals, bank_pull, choose_banks
+from gass.passes.regalloc.banks import BankConflicts, bank_pull, choose_banks
 from gass.passes.regalloc.bundles import Bundle, Bundles
 from gass.passes.regalloc.files import MEMORY, UNIFORM_FILES, writes_uniform
 from gass.passes.regalloc.ranges import Ranges
 
 _COPY_CYCLES: Final = 2
-_SHARING_REACH: Final = 48
+_SHARING_INSTRUCTIONS: Final = 48
 """Uses of one tuple that are at most this many instructions apart share their copies."""
 _TIE, _PHI, _TUPLE, _ACCUMULATOR = range(4)
 
@@ -46,32 +47,32 @@ class _TupleUse:
     users: list[Instr] = field(default_factory=list)
 
 
-def coalesce(function: Function, ranges: Ranges, rivals: Rivals) -> Bundles:
+def coalesce(function: Function, ranges: Ranges, conflicts: BankConflicts) -> Bundles:
     """The bundles, once the function has the copies that they need."""
-    coalescer = _Coalescer(function, ranges, rivals)
+    coalescer = _Coalescer(function, ranges, conflicts)
     for block in function.blocks:
         coalescer.collect(block)
-    wishes = sorted(coalescer.wishes, key=lambda wish: wish[:2])
+    affinities = sorted(coalescer.affinities, key=lambda affinity: affinity[:2])
     hottest = max(ranges.frequencies.values())
-    for _, _, grant in (wish for wish in wishes if -wish[0] >= hottest):
-        grant()
+    for _, _, merge in (affinity for affinity in affinities if -affinity[0] >= hottest):
+        merge()
     if hottest > 1:  # Colder code must now respect the banks that the hottest would like.
-        coalescer.banks = choose_banks(coalescer.bundles, rivals, hottest)
-    for _, _, grant in (wish for wish in wishes if -wish[0] < hottest):
-        grant()
+        coalescer.banks = choose_banks(coalescer.bundles, conflicts, hottest)
+    for _, _, merge in (affinity for affinity in affinities if -affinity[0] < hottest):
+        merge()
     coalescer.insert_copies()
     return coalescer.bundles
 
 
 class _Coalescer:
-    def __init__(self, function: Function, ranges: Ranges, rivals: Rivals) -> None:
+    def __init__(self, function: Function, ranges: Ranges, conflicts: BankConflicts) -> None:
         self.function = function
         self.ranges = ranges
-        self.rivals = rivals
+        self.conflicts = conflicts
         self.codec = ranges.codec
         self.bundles = Bundles(ranges)
         self.banks: dict[Bundle, int] = {}
-        self.wishes: list[tuple[float, int, Callable[[], object]]] = []
+        self.affinities: list[tuple[float, int, Callable[[], object]]] = []
         self.instr_before: dict[int, Instr] = {}
         """By point."""
         self.ties: list[tuple[Instr, int, Reg]] = []
@@ -96,7 +97,7 @@ class _Coalescer:
             for source in instr.srcs:
                 if len(regs := source.regs) > 1 and regs[0].virtual:
                     use = recent.get(regs)
-                    if use is None or point - use.end > _SHARING_REACH:
+                    if use is None or point - use.end > _SHARING_INSTRUCTIONS:
                         uses.append(use := _TupleUse(regs, point - 1, point))
                         recent[regs] = use
                     use.end = point + (regs in outlasting)
@@ -106,26 +107,28 @@ class _Coalescer:
         for use in uses:
             file = use.regs[0].kind
             vital = file == MEMORY or (file in UNIFORM_FILES and not may_copy_uniform)
-            grant = partial(self._form_tuple, use, frequency)
-            self.wishes.append((-inf if vital else -frequency, _TUPLE, grant))
+            merge = partial(self._form_tuple, use, frequency)
+            self.affinities.append((-inf if vital else -frequency, _TUPLE, merge))
 
     def _collect_phi(self, block: Block, phi: Instr) -> None:
         result = phi.defs[0].regs[0]
         for predecessor, source in incoming(phi).items():
             if type(source) is Reg and source.virtual and source.kind == result.kind:
                 weight = self.ranges.edge_frequency(predecessor, block)
-                self.wishes.append((-weight, _PHI, partial(self._merge, result, source, weight)))
+                self.affinities.append(
+                    (-weight, _PHI, partial(self._merge, result, source, weight))
+                )
         if (frequency := self.ranges.frequencies[block]) > 1:
-            self.wishes.append((-frequency, _ACCUMULATOR, partial(self._close_cycle, result)))
+            self.affinities.append((-frequency, _ACCUMULATOR, partial(self._close_cycle, result)))
 
     def _collect_ties(self, instr: Instr, point: int, frequency: float) -> None:
         for at, (result, kept) in enumerate(zip(instr.written(), instr.keep)):
             if kept is not UNDEF:
-                stand_in = self._stand_in(kept.regs[0], point - 1, point, frequency)
-                self.bundles.merge(result, stand_in)
-                self.ties.append((instr, at, stand_in))
-                grant = partial(self._merge, result, kept.regs[0], frequency)
-                self.wishes.append((-frequency, _TIE, grant))
+                placeholder = self._placeholder(kept.regs[0], point - 1, point, frequency)
+                self.bundles.merge(result, placeholder)
+                self.ties.append((instr, at, placeholder))
+                merge = partial(self._merge, result, kept.regs[0], frequency)
+                self.affinities.append((-frequency, _TIE, merge))
 
     def _collect_protected(self, instr: Instr, frequency: float) -> list[tuple[Reg, ...]]:
         """Gives the sources that must outlast the instruction."""
@@ -133,10 +136,10 @@ class _Coalescer:
             return []
         for regs in self.codec.protected_sources(instr, "exact"):
             for result, source in zip(instr.written(), regs):
-                self.wishes.append((-inf, _TIE, partial(self.bundles.merge, result, source)))
+                self.affinities.append((-inf, _TIE, partial(self.bundles.merge, result, source)))
         return self.codec.protected_sources(instr, "none")
 
-    def _heir(self, value: Reg) -> Reg | None:
+    def _successor(self, value: Reg) -> Reg | None:
         """The result that corresponds to a value, in an instruction at which the value dies."""
         for _, end in self.ranges.spans[value]:
             if (instr := self.instr_before.get(end)) is None:
@@ -147,32 +150,34 @@ class _Coalescer:
                         return new[old.index(value)]
         return None
 
-    def _stand_in(self, value: Reg, start: int, end: int, frequency: float) -> Reg:
-        stand_in = self.function.new_reg(value.kind)
-        self.bundles.add_stand_in(stand_in, value, start, end, frequency)
-        return stand_in
+    def _placeholder(self, value: Reg, start: int, end: int, frequency: float) -> Reg:
+        placeholder = self.function.new_reg(value.kind)
+        self.bundles.add_placeholder(placeholder, value, start, end, frequency)
+        return placeholder
 
     def _form_tuple(self, use: _TupleUse, frequency: float) -> None:
         bundles = self.bundles
         if bundles.is_tuple(use.regs, use.align):
             return
-        stand_ins = tuple(self._stand_in(reg, use.start, use.end, frequency) for reg in use.regs)
-        bundles.join_as_tuple(stand_ins, use.align)
-        self.tuples.append((use, stand_ins))
+        placeholders = tuple(
+            self._placeholder(reg, use.start, use.end, frequency) for reg in use.regs
+        )
+        bundles.join_as_tuple(placeholders, use.align)
+        self.tuples.append((use, placeholders))
         # Elements that already lie right relative to each other come in together: start with those.
-        places = [(bundles.of[reg], bundles.lane[reg] - at) for at, reg in enumerate(use.regs)]
+        places = [(bundles.of[reg], bundles.slot[reg] - at) for at, reg in enumerate(use.regs)]
         votes = Counter(places)
         for at in sorted(range(len(places)), key=lambda at: -votes[places[at]]):
-            self._merge(stand_ins[at], use.regs[at], frequency)
+            self._merge(placeholders[at], use.regs[at], frequency)
 
     def _close_cycle(self, start: Reg) -> None:
-        """If the heirs of a phi lead back into its own bundle, take in all of them."""
-        home = self.bundles.of[start], self.bundles.lane[start]
+        """If the successors of a phi lead back into its own bundle, take in all of them."""
+        origin = self.bundles.of[start], self.bundles.slot[start]
         steps: list[Reg] = []
         value = start
-        while (heir := self._heir(value)) is not None:
-            steps.append(value := heir)
-            if (self.bundles.of[heir], self.bundles.lane[heir]) == home:
+        while (successor := self._successor(value)) is not None:
+            steps.append(value := successor)
+            if (self.bundles.of[successor], self.bundles.slot[successor]) == origin:
                 while steps:
                     self._merge(start, steps.pop(), 0)
 
@@ -181,25 +186,25 @@ class _Coalescer:
             self.bundles.merge(one, other)
 
     def _bank_cost(self, free: Reg, bound: Reg) -> float:
-        """The cycles lost if `free`, which might have had either bank, joins a tuple's lane."""
-        of, lane = self.bundles.of, self.bundles.lane
-        if len(of[free].lanes) > 1 or len(of[bound].lanes) == 1:
+        """The cycles lost if `free`, which might have had either bank, joins a tuple's slot."""
+        of, slot = self.bundles.of, self.bundles.slot
+        if len(of[free].slots) > 1 or len(of[bound].slots) == 1:
             return 0
-        pull = bank_pull(of[free], self.bundles, self.rivals, self.banks)
-        return max(0, pull if lane[bound] & 1 else -pull)
+        pull = bank_pull(of[free], self.bundles, self.conflicts, self.banks)
+        return max(0, pull if slot[bound] & 1 else -pull)
 
     def insert_copies(self) -> None:
-        """Turn the stand-ins that are left into real values."""
-        needed = self.bundles.stands_for
+        """Turn the placeholders that are left into real values."""
+        needed = self.bundles.placeholders
         copies: dict[Instr, list[Reg]] = {}
-        for instr, at, stand_in in self.ties:
-            if stand_in in needed:
-                instr.keep = [*instr.keep[:at], stand_in, *instr.keep[at + 1 :]]
-                copies.setdefault(instr, []).append(stand_in)
-        for use, stand_ins in self.tuples:
-            if left := [reg for reg in stand_ins if reg in needed]:
+        for instr, at, placeholder in self.ties:
+            if placeholder in needed:
+                instr.keep = [*instr.keep[:at], placeholder, *instr.keep[at + 1 :]]
+                copies.setdefault(instr, []).append(placeholder)
+        for use, placeholders in self.tuples:
+            if left := [reg for reg in placeholders if reg in needed]:
                 copies.setdefault(use.users[0], []).extend(left)
-                regs = [new if new in needed else old for new, old in zip(stand_ins, use.regs)]
+                regs = [new if new in needed else old for new, old in zip(placeholders, use.regs)]
                 for user in use.users:
                     user.srcs = [with_regs(s, regs) if s.regs == use.regs else s for s in user.srcs]
         for block in self.function.blocks if copies else ():

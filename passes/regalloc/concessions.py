@@ -13,13 +13,12 @@ from gass.errors import CompileError
 from gass.ir.function import Function
 from gass.isa import setmaxnreg, wgmma
 from gass.isa.codec import codec_for
-from gass.isa.operands import Imm
 from gass.isa.target import RESERVED_REGISTERS
 from gass.passes.analysis.budget import RAISED_CAP, block_limits, launch_limit
 from gass.passes.context import Context
+from gass.passes.machine.setmaxnreg import ignore_setmaxnreg
 from gass.passes.regalloc.demote import demote_uniform_values
 from gass.passes.regalloc.files import UNIFORM_FILES
-from gass.passes.regalloc.moves import machine_move
 
 
 class Concessions:
@@ -34,9 +33,9 @@ class Concessions:
         for block, limit in block_limits(function, context).items():
             room, most = limit - RESERVED_REGISTERS, max(limit, start) - RESERVED_REGISTERS
             for instr in block.instrs:
-                if instr.op == "WARPGROUP" and len(set(instr.read())) > room:
+                if instr.opcode.is_wgmma_sync and len(set(instr.read())) > room:
                     wgmma.release_held(instr)
-                elif instr.op in wgmma.PRODUCTS and len(wgmma.owned(instr)) > most:
+                elif instr.opcode.is_wgmma and len(wgmma.owned(instr)) > most:
                     raise _refusal(limit)
 
     def make(self, file: str) -> None:
@@ -47,26 +46,15 @@ class Concessions:
             demote_uniform_values(function, file, codec_for(self.context.target))
         elif file != "R":
             raise CompileError(f"too many values have to be in {file} registers at once")
-        elif holders := [i for i in function.instrs() if i.op == "WARPGROUP" and i.read()]:
+        elif holders := [i for i in function.instrs() if i.opcode.is_wgmma_sync and i.read()]:
             for instr in holders:
                 wgmma.release_held(instr)
         elif setmaxnreg.any_setmaxnreg(function.instrs()):
-            ignore_resizes(function, self.context)
+            ignore_setmaxnreg(function, self.context)
         elif function.max_registers and function.max_registers < RAISED_CAP:
             function.max_registers = RAISED_CAP
         else:
             raise _refusal(launch_limit(function, self.context))
-
-
-def ignore_resizes(function: Function, context: Context) -> None:
-    """Release no registers, and take each claim as granted."""
-    for block in function.blocks:
-        block.instrs = [instr for instr in block.instrs if not setmaxnreg.is_release(instr)]
-        for at, claim in enumerate(block.instrs):
-            if setmaxnreg.new_count(claim):
-                granted = machine_move(claim.defs[0].regs[0], Imm(1), context.target)
-                assert granted is not None
-                block.instrs[at] = granted
 
 
 def _refusal(limit: int) -> CompileError:

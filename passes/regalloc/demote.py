@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Final
 
 from gass.ir.function import Function
-from gass.isa import tma, wgmma
+from gass.isa import tma
 from gass.isa.codec import Codec
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, URZ, Reg
@@ -47,7 +47,7 @@ def demote_uniform_values(function: Function, file: str, codec: Codec) -> None:
 
 def _is_uniform(instr: Instr) -> bool:
     writes_uniform = any(reg.kind in UNIFORM_FILES for reg in instr.written())
-    return instr.op in wgmma.PRODUCTS or (writes_uniform and instr.op != "phi")
+    return instr.opcode.is_wgmma or (writes_uniform and instr.op != "phi")
 
 
 def _takes(user: Instr, value: Reg, homes: dict[Reg, Reg], codec: Codec) -> bool:

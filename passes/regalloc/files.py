@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Final
 
+from gass.integers import ceil_div
 from gass.ir.function import Block
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Ref, Reg
@@ -12,7 +13,6 @@ from gass.isa.operands import Operand, Ref, Reg
 MEMORY: Final = "M"
 """Spill slots, treated as one more register file: the same code coalesces and assigns them."""
 UNIFORM_FILES: Final = ("UR", "UP")
-PREDICATE_FILES: Final = ("P", "UP")
 WORD_BYTES: Final = 4
 
 
@@ -25,7 +25,7 @@ class OutOfRegisters(Exception):
 
 def aligned_starts(free: int, align: int) -> int:
     """The bits of the mask `free` whose index is a multiple of `align`."""
-    groups = -(-free.bit_length() // align)
+    groups = ceil_div(free.bit_length(), align)
     return free & ((1 << groups * align) - 1) // ((1 << align) - 1)
 
 

@@ -1,4 +1,4 @@
-"""Which registers are taken at each point, as bit masks."""
+"""Interference masks: which registers are taken at each point, as bit masks."""
 
 from __future__ import annotations
 
@@ -6,38 +6,40 @@ from functools import reduce
 from operator import or_
 from typing import Final
 
-_CHUNK: Final = 16
+from gass.integers import ceil_div
+
+_CHUNK_POINTS: Final = 16
 
 
-class Occupancy:
+class InterferenceMasks:
     """Each chunk of points has two summaries, which keep long spans cheap."""
 
     def __init__(self, points: int) -> None:
-        chunks = points // _CHUNK + 1
-        self.at_point = [0] * (chunks * _CHUNK)
+        chunks = points // _CHUNK_POINTS + 1
+        self.at_point = [0] * (chunks * _CHUNK_POINTS)
         self.throughout = [0] * chunks
         self.somewhere = [0] * chunks
 
     def used(self, start: int, end: int) -> int:
         """The registers that are taken at any point of a span."""
-        first, last = start // _CHUNK, (end - 1) // _CHUNK
+        first, last = start // _CHUNK_POINTS, (end - 1) // _CHUNK_POINTS
         mask = self.throughout[first] | self.throughout[last]
         if last - first < 2:
             return reduce(or_, self.at_point[start:end], mask)
-        mask = reduce(or_, self.at_point[start : (first + 1) * _CHUNK], mask)
+        mask = reduce(or_, self.at_point[start : (first + 1) * _CHUNK_POINTS], mask)
         mask = reduce(or_, self.somewhere[first + 1 : last], mask)
-        return reduce(or_, self.at_point[last * _CHUNK : end], mask)
+        return reduce(or_, self.at_point[last * _CHUNK_POINTS : end], mask)
 
     def take(self, start: int, end: int, mask: int) -> None:
-        for chunk in range(start // _CHUNK, (end - 1) // _CHUNK + 1):
+        for chunk in range(start // _CHUNK_POINTS, (end - 1) // _CHUNK_POINTS + 1):
             self.somewhere[chunk] |= mask
-        first, last = -(-start // _CHUNK), end // _CHUNK
+        first, last = ceil_div(start, _CHUNK_POINTS), end // _CHUNK_POINTS
         if first >= last:
             self._take_points(start, end, mask)
             return
-        self._take_points(start, first * _CHUNK, mask)
+        self._take_points(start, first * _CHUNK_POINTS, mask)
         self.throughout[first:last] = [used | mask for used in self.throughout[first:last]]
-        self._take_points(last * _CHUNK, end, mask)
+        self._take_points(last * _CHUNK_POINTS, end, mask)
 
     def _take_points(self, start: int, end: int, mask: int) -> None:
         self.at_point[start:end] = [used | mask for used in self.at_point[start:end]]

@@ -14,33 +14,34 @@ from typing import Final
 from gass.ir.edit import split_edge
 from gass.ir.function import Block, Function, incoming
 from gass.isa.instruction import Instr
+from gass.isa.moves import is_ordinary_move
 from gass.isa.operands import RZ, Operand, Reg, negated
 from gass.isa.timing import Timing
 from gass.passes.regalloc.files import UNIFORM_FILES, writes_uniform
 from gass.passes.regalloc.moves import Mover, ParallelCopy
 from gass.passes.regalloc.ranges import Frequencies
 
-_MOST_HOISTED: Final = 6
+_MOST_HOISTED_MOVES: Final = 6
 """More moves than this before a forward branch cost more than a block of their own."""
 
 
 def lower_copies(block: Block, mover: Mover) -> None:
     """Neighbouring copies are lowered together, so that they may share wide instructions."""
     instrs: list[Instr] = []
-    run: ParallelCopy = {}
+    pending: ParallelCopy = {}
     for instr in block.instrs:
         if instr.op != "copy":
-            if run:
-                instrs += mover.sequence(run)
-                run = {}
+            if pending:
+                instrs += mover.sequence(pending)
+                pending = {}
             instrs.append(instr)
             continue
         sources = [part for source in instr.srcs for part in source.regs or (source,)]
         copy = dict(zip(instr.written(), sources))
-        if any(place in run for place in (*copy, *sources)):
-            instrs += mover.sequence(run)
-            run = {}
-        run |= copy
+        if any(place in pending for place in (*copy, *sources)):
+            instrs += mover.sequence(pending)
+            pending = {}
+        pending |= copy
     block.instrs = instrs
 
 
@@ -74,7 +75,7 @@ def lower_phis(
         theirs = copies.get((source, other), {})
         needed = {*live_into(other), *theirs, *theirs.values()}
         worthwhile = frequencies[target] >= frequencies[source] and (
-            position[target] <= position[source] or len(code) <= _MOST_HOISTED
+            position[target] <= position[source] or len(code) <= _MOST_HOISTED_MOVES
         )
         written = [place for place, value in copy.items() if place is not value]
         if not (worthwhile and _hoist(source, target, code, written, needed)):
@@ -112,7 +113,9 @@ def _split_edges(
         middle = split_edge(function, source, target)
         middle.instrs[:0] = code
         at = max(position[target] - 1, position[source])
-        while at > position[source] and any(i.op == "BSYNC" for i in function.blocks[at].instrs):
+        while at > position[source] and any(
+            i.opcode.awaits_convergence for i in function.blocks[at].instrs
+        ):
             at -= 1  # What follows a BSYNC is where its BSSY points.
         neighbours = following.setdefault(function.blocks[at], [])
         neighbours.insert(len(neighbours) if position[target] == at + 1 else 0, middle)
@@ -121,16 +124,16 @@ def _split_edges(
 
 def balance_moves(block: Block, original: set[Instr], timing: Timing) -> None:
     """A move can also be a multiply-add by zero: send each new one to the less busy pipe."""
-    moves = dict.fromkeys(i for i in block.instrs if i.op == "MOV" and i not in original)
+    moves = dict.fromkeys(i for i in block.instrs if i not in original and is_ordinary_move(i))
     if not moves:
         return
     alu, multiplier = timing.unit(Instr("MOV")), timing.unit(Instr("IMAD"))
-    rivals = {multiplier.pipe, timing.unit(Instr("FFMA")).pipe}
+    shared_pipes = {multiplier.pipe, timing.unit(Instr("FFMA")).pipe}
     excess = 0
     for instr in block.instrs:
         if instr not in moves:
             unit = timing.unit(instr)
-            excess += unit.issue * ((unit.pipe == alu.pipe) - (unit.pipe in rivals))
+            excess += unit.issue * ((unit.pipe == alu.pipe) - (unit.pipe in shared_pipes))
     for move in moves:
         if excess > 0:
             move.op, move.mods, move.srcs = "IMAD", ("U32",), [RZ, RZ, *move.srcs]

@@ -16,78 +16,27 @@ from typing import Final
 from gass.errors import InternalError
 from gass.ir.function import UNDEF
 from gass.isa.instruction import Instr
+from gass.isa.moves import exclusive_or, machine_move
 from gass.isa.operands import (
-    FILE_SIZES,
-    NOT_PT,
-    PT,
     RZ,
     STACK_POINTER,
-    UPT,
     URZ,
     Const,
     Imm,
     Name,
     Operand,
     Reg,
-    negated,
     physical,
     ref,
 )
 from gass.isa.target import Target
-from gass.passes.regalloc.files import MEMORY, PREDICATE_FILES, WORD_BYTES, OutOfRegisters
+from gass.passes.regalloc.files import MEMORY, WORD_BYTES, OutOfRegisters
 
 ParallelCopy = dict[Reg, Operand]
 """The source of each destination."""
 
-_A, _B, _C = 0xF0, 0xCC, 0xAA  # truth tables of LOP3's inputs
 _WIDTH_MODS: Final = {1: (), 2: ("64",), 4: ("128",)}
 _BORROWED: Final = physical("R", 0)
-
-
-def machine_move(to: Reg, source: Operand, target: Target) -> Instr | None:
-    """The instruction that copies a register or a constant, if the machine has one."""
-    file = source.regs[0].kind if source.regs else ""
-    if to.kind in PREDICATE_FILES:
-        return _predicate_move(to, source, file)
-    if isinstance(source, Imm):
-        zero = RZ if to.kind == "R" else URZ
-        source = Imm(source.value & 0xFFFFFFFF) if source.value else zero
-    if isinstance(source, Const) and to.kind == "UR":
-        return Instr("ULDC", (), [to], [source])
-    if isinstance(source, Const) and not target.alu_reads_constants:
-        return Instr("LDC", (), [to], [source, RZ])
-    if (to.kind, file) == ("R", "P"):
-        return Instr("SEL", (), [to], [RZ, Imm(1), negated(source)])
-    if (to.kind, file) == ("UR", "R"):
-        return Instr("R2UR", (), [PT, to], [source])
-    if file in ("", "R", "UR"):
-        return Instr("MOV" if to.kind == "R" else "UMOV", (), [to], [source])
-    return None
-
-
-def _predicate_move(to: Reg, source: Operand, file: str) -> Instr | None:
-    op, true = ("PLOP3", PT) if to.kind == "P" else ("UPLOP3", UPT)
-    if isinstance(source, Imm):
-        operand, table = true, 0xFF if source.value else 0
-    elif file == to.kind or file == "UP":
-        operand, table = source.regs[0], _C ^ 0xFF if source.neg else _C
-    elif (to.kind, file) == ("P", "R"):
-        return Instr("ISETP", ("NE", "U32", "AND"), [to, PT], [source, RZ, PT])
-    elif source.regs == (PT,):
-        operand, table = true, 0 if source.neg else 0xFF
-    else:
-        return None
-    return Instr(op, ("LUT",), [to, true], [true, true, operand, Imm(table), Imm(0)])
-
-
-def _exclusive_or(to: Reg, other: Reg) -> Instr:
-    prefix = "U" if to.kind.startswith("U") else ""
-    constant = physical(to.kind, FILE_SIZES[to.kind])
-    operands = [to, other, constant, Imm(_A ^ _B)]
-    if to.kind in PREDICATE_FILES:
-        return Instr(prefix + "PLOP3", ("LUT",), [to, constant], [*operands, Imm(0)])
-    true, false = (UPT, negated(UPT)) if prefix else (PT, NOT_PT)
-    return Instr(prefix + "LOP3", ("LUT",), [true, to], [*operands, false])
 
 
 class Mover:
@@ -123,9 +72,8 @@ class Mover:
             cycle.append(source)
         if all(place.kind == cycle[0].kind != MEMORY for place in cycle):
             for one, other in pairwise(cycle):
-                code += [
-                    _exclusive_or(*pair) for pair in ((one, other), (other, one), (one, other))
-                ]
+                swap = (one, other), (other, one), (one, other)
+                code += [exclusive_or(to, source, self.target) for to, source in swap]
             for place in cycle:
                 del pending[place]
             return []

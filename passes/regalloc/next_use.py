@@ -13,7 +13,7 @@ from gass.ir.function import Block, incoming
 from gass.isa.operands import Reg
 from gass.passes.analysis.loops import Loops, rare_successor
 
-_LOOP_EXIT: Final = 1 << 20
+_LOOP_EXIT_DISTANCE: Final = 1 << 20
 _NEVER: Final = 1 << 40
 Distances = dict[Reg, int]
 
@@ -52,8 +52,8 @@ class NextUses:
         out: Distances = {}
         deepest = max(map(self.loops.depth, (block, *block.successors())))
         for successor in block.successors():
-            extra = _LOOP_EXIT * (deepest - self.loops.depth(successor))
-            extra += _LOOP_EXIT * (successor is rare_successor(block))
+            extra = _LOOP_EXIT_DISTANCE * (deepest - self.loops.depth(successor))
+            extra += _LOOP_EXIT_DISTANCE * (successor is rare_successor(block))
             ahead, phis = self.at_entry[successor], self._phis[successor]
             uses = [(value, distance) for value, distance in ahead.items() if value not in phis]
             for result, sources in phis.items():

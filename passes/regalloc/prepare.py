@@ -14,10 +14,10 @@ from gass.ir.edit import replace_uses
 from gass.ir.function import UNDEF, Block, Function
 from gass.isa.fields import natural_alignment
 from gass.isa.instruction import Instr
+from gass.isa.moves import machine_move
 from gass.isa.operands import Operand, Ref, Reg, with_regs
 from gass.isa.target import Target
 from gass.passes.regalloc.files import UNIFORM_FILES, writes_uniform
-from gass.passes.regalloc.moves import machine_move
 
 _IS_VIRTUAL: Final = attrgetter("virtual")
 

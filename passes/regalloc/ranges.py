@@ -30,7 +30,7 @@ class Ranges:
         self.top: dict[Block, int] = {}
         self.spans: dict[Reg, list[tuple[int, int]]] = {}
         """Each value's points, as sorted half-open intervals."""
-        self.heat: dict[Reg, float] = {}
+        self.peak_frequency: dict[Reg, float] = {}
         """The frequency of the busiest block in which each value is live."""
         self.points = 0
         for block in function.blocks:
@@ -62,13 +62,13 @@ class Ranges:
             spans = self.spans.get(reg)
             if spans is None:
                 self.spans[reg] = [(start, ends[reg])]
-                self.heat[reg] = frequency
+                self.peak_frequency[reg] = frequency
                 continue
             if spans[-1][1] == start:
                 start = spans.pop()[0]
             spans.append((start, ends[reg]))
-            if frequency > self.heat[reg]:
-                self.heat[reg] = frequency
+            if frequency > self.peak_frequency[reg]:
+                self.peak_frequency[reg] = frequency
 
     def numbered(self, block: Block) -> Iterator[tuple[int, Instr]]:
         """The block's instructions other than phis, each with the point that follows it."""

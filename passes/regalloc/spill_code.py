@@ -52,7 +52,7 @@ class SpillCode:
             sources = incoming(phi).items()
             phi.srcs = phi_sources({p: self._at_end(p, v, wants_slot) for p, v in sources})
         self._remove_trivial_joins()
-        _remove_dead_copies(self.function, self.plan.recipes.__contains__)
+        _remove_dead_copies(self.function, self.plan.remat.__contains__)
 
     def _best_stored_once(self) -> list[Reg]:
         ranges = self.plan.ranges
@@ -132,7 +132,7 @@ class SpillCode:
         return self._backing(value, self.stored_names[block])
 
     def _backing(self, value: Reg, stored: _Names) -> Operand:
-        return self.plan.recipes.get(value) or self.stored_once.get(value) or stored[value]
+        return self.plan.remat.get(value) or self.stored_once.get(value) or stored[value]
 
     def _reloads(self, user: Instr, values: list[Reg], held: _Names, stored: _Names) -> list[Instr]:
         sources = {value: self._backing(value, stored) for value in values}
@@ -188,13 +188,13 @@ class SpillCode:
         replace_uses(self.function, same)
 
 
-def _remove_dead_copies(function: Function, has_recipe: Callable[[Reg], bool]) -> None:
+def _remove_dead_copies(function: Function, is_rematerialised: Callable[[Reg], bool]) -> None:
     """Drop the phis, copies and constants that no real instruction depends on any more."""
     optional: dict[Reg, Instr] = {}
     pending: list[Instr] = []
     for instr in function.instrs():
         results = instr.written()
-        if instr.op in ("phi", "copy") or (results and all(map(has_recipe, results))):
+        if instr.op in ("phi", "copy") or (results and all(map(is_rematerialised, results))):
             optional |= dict.fromkeys(results, instr)
         else:
             pending.append(instr)

@@ -1,4 +1,4 @@
-"""Move reloads up and stores down, so that neither waits, as far as there are registers to spare.
+"""Spill placement: move reloads up and stores down, as far as there are registers to spare.
 
 The spiller puts a reload just before its use and a store just after its definition. That takes the
 fewest registers, but each would stall for the full latency of the instruction before it.

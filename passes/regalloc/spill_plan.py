@@ -16,52 +16,41 @@ from gass.ir.function import UNDEF, Block, Function, incoming
 from gass.isa.instruction import Instr
 from gass.isa.operands import Const, Imm, Operand, Reg
 from gass.passes.analysis.loops import Loop, Loops
-from gass.passes.regalloc.files import WORD_BYTES
+from gass.passes.analysis.remat import copy_sources
+from gass.passes.regalloc.files import UNIFORM_FILES
 from gass.passes.regalloc.next_use import Distances, NextUses
 from gass.passes.regalloc.ranges import Ranges
 
-Recipes = dict[Reg, Operand]
+RematSources = dict[Reg, Operand]
 """Values that need no storing, each with the operand from which a copy makes it again."""
 
 # A value that is cheaper to evict is treated as if its next use were this many times as far.
-_RECIPE_BIAS: Final = 8
-_STORED_BIAS: Final = 2
+_REMAT_DISTANCE_FACTOR: Final = 8
+_STORED_DISTANCE_FACTOR: Final = 2
 _SPARE_UNIFORM_REGISTERS: Final = 48
-_LOOP_ELBOW_ROOM: Final = 3
+_LOOP_SLACK_REGISTERS: Final = 3
 """A few more values spilled around a loop cost less than the moves of a tight fit within it."""
 # A value stays in a register across a join unless it is missing more often than this.
-_RARELY, _OFTEN = 0.1, 0.5
+_RARE_SHARE, _FREQUENT_SHARE = 0.1, 0.5
 
 
-def find_recipes(function: Function, ranges: Ranges) -> Recipes:
+def find_remat_sources(function: Function, ranges: Ranges) -> RematSources:
     """Constants, and copies of uniform registers that are written once and can live longer."""
     room = _SPARE_UNIFORM_REGISTERS - max(ranges.pressure("UR"))
     lasting = [reg for i in function.blocks[0].instrs for reg in i.written() if reg.kind == "UR"]
     available = set(lasting)
     extended: set[Operand] = set()
-    recipes: Recipes = {}
+    remat: RematSources = {}
     for instr in function.instrs():
-        for value, source in _copied(instr):
+        for value, source in copy_sources(instr).items():
+            if value.kind in UNIFORM_FILES:
+                continue
             if source in available and len(extended) < room:
                 extended.add(source)
             is_constant = isinstance(source, Imm | Const) or source is UNDEF
             if is_constant or source in extended or (type(source) is Reg and source.fixed):
-                recipes[value] = source
-    return recipes
-
-
-def _copied(instr: Instr) -> list[tuple[Reg, Operand]]:
-    if instr.guard is not None or instr.op not in ("copy", "MOV", "LDC"):
-        return []
-    results, source = instr.defs[0].regs, instr.srcs[0]
-    if not all(reg.virtual for reg in results):
-        return []
-    if instr.op != "LDC":
-        return [(results[0], source)] if len(results) == 1 else []
-    if instr.mods not in ((), ("64",)) or instr.read() or not isinstance(source, Const):
-        return []
-    offsets = range(source.offset, source.offset + WORD_BYTES * len(results), WORD_BYTES)
-    return [(value, Const(source.bank, offset)) for value, offset in zip(results, offsets)]
+                remat[value] = source
+    return remat
 
 
 @dataclass(slots=True)
@@ -80,7 +69,7 @@ class BlockPlan:
 
 
 class SpillPlan:
-    """Unless it `may_store`, it evicts only values with a recipe, and may miss the limits."""
+    """Unless it `may_store`, it evicts only what can be rematerialised, and may miss the limits."""
 
     def __init__(
         self,
@@ -88,13 +77,13 @@ class SpillPlan:
         ranges: Ranges,
         file: str,
         limits: dict[Block, int],
-        recipes: Recipes,
+        remat: RematSources,
         may_store: bool,
     ) -> None:
         self.loops = loops
         self.ranges = ranges
         self.file = file
-        self.recipes = recipes
+        self.remat = remat
         self.may_store = may_store
         self.next_uses = NextUses(loops, file)
         self.pressure = ranges.pressure(file)
@@ -118,19 +107,23 @@ class SpillPlan:
             share = 0.0
             for p, weight in weights.items():
                 source = phis[value][p] if value in phis else value
-                if source is not value and source in self.recipes:
+                if source is not value and source in self.remat:
                     continue  # A phi of a constant needs its move in any case.
                 if source in self.next_uses.at_exit[p] and source not in self.blocks[p].held_out:
                     share += weight / total
             return share
 
         shares = {value: missing(value) for value in distances}
-        held = [v for v, s in shares.items() if s <= (_RARELY if v in self.recipes else _OFTEN)]
+        held = [
+            v
+            for v, s in shares.items()
+            if s <= (_RARE_SHARE if v in self.remat else _FREQUENT_SHARE)
+        ]
         loop = self.loops.innermost.get(block)
         if loop and loop.header is block:
             held = self._enter_loop(loop, held)
         else:
-            held.sort(key=lambda v: (self._evictable(v), shares[v] > _RARELY, distances[v]))
+            held.sort(key=lambda v: (self._evictable(v), shares[v] > _RARE_SHARE, distances[v]))
         held = [v for at, v in enumerate(held) if at < self.limit or not self._evictable(v)]
         in_registers = set(held)
         stored = [
@@ -139,16 +132,16 @@ class SpillPlan:
             if value not in in_registers
             or (value not in phis and all(value in self.blocks[p].stored_out for p in earlier))
         ]
-        return BlockPlan(held, dict.fromkeys(v for v in stored if v not in self.recipes))
+        return BlockPlan(held, dict.fromkeys(v for v in stored if v not in self.remat))
 
     def _evictable(self, value: Reg) -> bool:
-        return self.may_store or value in self.recipes
+        return self.may_store or value in self.remat
 
     def _enter_loop(self, loop: Loop, arriving: list[Reg]) -> list[Reg]:
         distances = self.next_uses.at_entry[loop.header]
 
         def order(value: Reg) -> tuple[bool, int]:
-            bias = _RECIPE_BIAS if value in self.recipes else 1
+            bias = _REMAT_DISTANCE_FACTOR if value in self.remat else 1
             return self._evictable(value), (distances[value] + 1) * bias
 
         inside = [instr for block in loop.blocks for instr in block.instrs]
@@ -158,7 +151,7 @@ class SpillPlan:
         peak = max(max(self.pressure[self.ranges.points_of(block)]) for block in loop.blocks)
         room = self.limit - (peak - (len(distances) - len(used)))
         if room < len(passing) and self.file == "R":
-            room -= _LOOP_ELBOW_ROOM
+            room -= _LOOP_SLACK_REGISTERS
         passing = [v for at, v in enumerate(passing) if at < room or not self._evictable(v)]
         return sorted(used + passing, key=self._evictable)
 
@@ -171,15 +164,15 @@ class SpillPlan:
 
         def make_room(at: int, room: int, protected: Container[Reg]) -> None:
             def remoteness(value: Reg) -> int:
-                if value in self.recipes:
-                    return (held[value] - at) * _RECIPE_BIAS
-                return (held[value] - at) * (_STORED_BIAS if value in stored else 1)
+                if value in self.remat:
+                    return (held[value] - at) * _REMAT_DISTANCE_FACTOR
+                return (held[value] - at) * (_STORED_DISTANCE_FACTOR if value in stored else 1)
 
-            pool = held if self.may_store else filter(self.recipes.__contains__, held)
+            pool = held if self.may_store else filter(self.remat.__contains__, held)
             candidates = [value for value in pool if value not in protected]
             for value in nlargest(len(held) + room - self.limit, candidates, remoteness):
                 del held[value]
-                if value not in stored and value not in self.recipes:
+                if value not in stored and value not in self.remat:
                     stored.add(value)
                     plan.stores.setdefault(idle_from.get(value, 0), []).append(value)
 

@@ -1,11 +1,11 @@
-"""Find room for values without a home, at the price of a few moves.
+"""Live-range splitting: find room for the unassigned values, at the price of a few moves.
 
-This walks the code and tracks where every live value is. A homeless value squats in a register that
-will stay free long enough. If the owner arrives after all, and is a lone value within one block, it
-squats somewhere in its turn; for any other, the squatter moves on. When an instruction needs a
-tuple, or a result tied to its kept value, whatever is in the way moves aside. All the moves for one
-instruction form a parallel copy before it. At a join everything returns home, and a phi carries
-each value that arrives from somewhere else.
+This walks the code and tracks where every live value is. An unassigned value borrows a register
+that will stay free long enough. If the value that was assigned that register arrives after all, and
+is a lone value within one block, it borrows one in its turn; for any other, the borrower moves on.
+When an instruction needs a tuple, or a result tied to its kept value, whatever is in the way moves
+aside. All the moves for one instruction form a parallel copy before it. At a join every value
+returns to its assigned register, and a phi carries each that arrives from somewhere else.
 
 So the walk needs no more registers than there are live values, unless alignment keeps an
 instruction's results from overlapping its dying sources.
@@ -23,7 +23,7 @@ from gass.ir.function import UNDEF, Block, Function, incoming, phi_sources
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Reg, physical
 from gass.passes.analysis.dominators import Dominators
-from gass.passes.regalloc.assign import Homes
+from gass.passes.regalloc.assign import Assignment
 from gass.passes.regalloc.bundles import Bundle, Bundles
 from gass.passes.regalloc.files import OutOfRegisters, aligned_starts, lowest, members, rename
 from gass.passes.regalloc.ranges import Ranges
@@ -44,7 +44,7 @@ class _Group:
     """Operands of one instruction whose registers are fixed relative to each other."""
 
     start: int
-    """Its first lane in their bundle."""
+    """Its first slot in their bundle."""
     end: int
     align: int
     values: list[Reg]
@@ -70,21 +70,22 @@ class _Step:
             self.after |= 1 << index
 
 
-class Repair:
+class Splitter:
     """Rewrites one register file to physical registers, leaving parallel copies and phis."""
 
     def __init__(
-        self, ranges: Ranges, bundles: Bundles, file: str, usable: int, homes: Homes
+        self, ranges: Ranges, bundles: Bundles, file: str, usable: int, assigned: Assignment
     ) -> None:
         self.ranges = ranges
         self.bundles = bundles
         self.file = file
         self.usable = usable
-        self.homes = homes
+        self.assigned = assigned
         self.ending: dict[int, list[Reg]] = {}
-        self.claims: dict[int, list[int]] = {index: [] for index in members(usable)}
-        """The points at which an owner arrives in each register, and insists on having it."""
-        self.insisting: set[Reg] = set()
+        self.arrivals: dict[int, list[int]] = {index: [] for index in members(usable)}
+        """The points at which a pinned value arrives in each register."""
+        self.pinned: set[Reg] = set()
+        """The values that evict a borrower from their assigned register."""
         self.crossing: set[Reg] = set()
         """The values that are live in more than one block."""
         for value, spans in ranges.spans.items():
@@ -95,10 +96,10 @@ class Repair:
             bundle = bundles.of[value]
             if ranges.crosses_blocks(spans[0][0], spans[-1][1]):
                 self.crossing.add(value)
-            if value in homes and (value in self.crossing or len(bundle.values) > 1):
-                self.insisting.add(value)
-                self.claims[homes[value]] += [start for start, _ in spans]
-        for points in self.claims.values():
+            if value in assigned and (value in self.crossing or len(bundle.values) > 1):
+                self.pinned.add(value)
+                self.arrivals[assigned[value]] += [start for start, _ in spans]
+        for points in self.arrivals.values():
             points.sort()
         self.last_base: dict[Bundle, int] = {}
         self.at_entry: dict[Block, Places] = {}
@@ -129,44 +130,44 @@ class Repair:
         self._remember(value, index)
 
     def _remember(self, value: Reg, index: int) -> None:
-        self.last_base[self.bundles.of[value]] = index - self.bundles.lane[value]
+        self.last_base[self.bundles.of[value]] = index - self.bundles.slot[value]
 
     def _release(self, value: Reg) -> None:
         index = self.where.pop(value)
         del self.holder[index]
         self.taken ^= 1 << index
 
-    def _wish(self, value: Reg) -> int:
-        """The value's home, or else the place that suits the rest of its bundle, as a mask."""
-        if value in self.homes:
-            return 1 << self.homes[value]
+    def _preference(self, value: Reg) -> int:
+        """As a mask, the value's assigned register, or else one that suits its bundle."""
+        if value in self.assigned:
+            return 1 << self.assigned[value]
         base = self.last_base.get(self.bundles.of[value], -1)
-        return 1 << base + self.bundles.lane[value] if base >= 0 else 0
+        return 1 << base + self.bundles.slot[value] if base >= 0 else 0
 
     def _choose(self, value: Reg, free: int, point: int) -> int:
         if not free:
             raise OutOfRegisters(self.file)
-        if wished := free & self._wish(value):
-            return lowest(wished)
-        if len(self.bundles.of[value].lanes) > 1:
+        if preferred := free & self._preference(value):
+            return lowest(preferred)
+        if len(self.bundles.of[value].slots) > 1:
             free = self._as_half_of_pair(value, free) or free
         end = next(end for _, end in self.ranges.spans[value] if end >= point)
-        claims = {index: self._next_claim(index, point) for index in members(free)}
-        if lasting := [index for index, claim in claims.items() if claim >= end]:
-            return min(lasting, key=claims.__getitem__)
-        return max(claims, key=claims.__getitem__)
+        arrivals = {index: self._next_arrival(index, point) for index in members(free)}
+        if lasting := [index for index, arrival in arrivals.items() if arrival >= end]:
+            return min(lasting, key=arrivals.__getitem__)
+        return max(arrivals, key=arrivals.__getitem__)
 
     def _as_half_of_pair(self, value: Reg, free: int) -> int:
         """The registers beside the value's neighbour in its tuple, or beside another free one."""
-        lane = self.bundles.lane[value]
+        slot = self.bundles.slot[value]
         base = self.last_base.get(self.bundles.of[value], -1)
-        beside = free & 1 << base + lane if base >= 0 and base % 2 == 0 else 0
-        return beside or aligned_starts(free & free >> 1, 2) << (lane & 1)
+        beside = free & 1 << base + slot if base >= 0 and base % 2 == 0 else 0
+        return beside or aligned_starts(free & free >> 1, 2) << (slot & 1)
 
-    def _next_claim(self, index: int, point: int) -> float:
-        claims = self.claims[index]
-        at = bisect_right(claims, point)
-        return claims[at] if at < len(claims) else inf
+    def _next_arrival(self, index: int, point: int) -> float:
+        arrivals = self.arrivals[index]
+        at = bisect_right(arrivals, point)
+        return arrivals[at] if at < len(arrivals) else inf
 
     def _enter(self, block: Block, predecessors: list[Block]) -> None:
         sources = {v: v for v in self.ranges.liveness.live_in[block] if v.kind == self.file}
@@ -179,11 +180,15 @@ class Repair:
         as_before = {value: previous[old] for value, old in sources.items() if old in previous}
         self.where, self.holder, self.taken = {}, {}, 0
         is_join = len(predecessors) > 1
-        for wishes in (self.homes, as_before) if is_join else (as_before, self.homes):
+        for preferences in (self.assigned, as_before) if is_join else (as_before, self.assigned):
             for value in sources:
                 free = self.usable & ~self.taken
-                if value in wishes and value not in self.where and free >> wishes[value] & 1:
-                    self._put(value, wishes[value])
+                if (
+                    value in preferences
+                    and value not in self.where
+                    and free >> preferences[value] & 1
+                ):
+                    self._put(value, preferences[value])
         for value in sources:
             if value not in self.where:
                 free = self.usable & ~self.taken
@@ -199,7 +204,7 @@ class Repair:
             else:
                 self._release(value)
         if self._as_planned(sources, results, dying):
-            places, copies = self.homes, []
+            places, copies = self.assigned, []
         else:
             places = self._solve(self._groups(instr), point, results, dying).places
             copies = self._move({v: to for v, to in places.items() if self.where.get(v, to) != to})
@@ -213,14 +218,14 @@ class Repair:
         return [*copies, instr]
 
     def _as_planned(self, sources: list[Reg], results: list[Reg], dying: list[Reg]) -> bool:
-        """Whether the sources are at home, and the results' homes are free."""
+        """Whether the sources are where they were assigned, and the results' places are free."""
         for value in sources:
-            if self.where[value] != self.homes.get(value):
+            if self.where[value] != self.assigned.get(value):
                 return False
         for value in results:
-            if value not in self.homes:
+            if value not in self.assigned:
                 return False
-            if (holder := self.holder.get(self.homes[value])) and holder not in dying:
+            if (holder := self.holder.get(self.assigned[value])) and holder not in dying:
                 return False
         return True
 
@@ -244,7 +249,7 @@ class Repair:
         for regs, width in parts:
             if not regs[0].virtual or regs[0].kind != self.file:
                 continue
-            start = self.bundles.lane[regs[0]]
+            start = self.bundles.slot[regs[0]]
             align = self.ranges.codec.alignment(instr, regs) if width > 1 else 1
             new = _Group(start, start + width, align, list(regs))
             for old in [group for group in groups if any(reg in group.values for reg in regs)]:
@@ -268,8 +273,8 @@ class Repair:
             self._place_group(step, group, aim)
         loose = [value for value in step.results if value not in step.places]
         for value in loose:
-            if self._may_go_home(step, value):
-                step.promise(value, self.homes[value])
+            if self._may_take_assigned(step, value):
+                step.promise(value, self.assigned[value])
         self._clear_the_way(step)
         leaving = sum(1 << self.where[v] for v in {*step.dying, *step.places} if v in self.where)
         for value in loose:
@@ -278,18 +283,18 @@ class Repair:
                 step.promise(value, self._choose(value, free, step.point))
         return step
 
-    def _may_go_home(self, step: _Step, value: Reg) -> bool:
-        """Whether a result can have its home, and whoever is there can go elsewhere."""
-        if value not in self.insisting or step.after >> self.homes[value] & 1:
+    def _may_take_assigned(self, step: _Step, value: Reg) -> bool:
+        """Whether a result can have its assigned register, and the occupant can move."""
+        if value not in self.pinned or step.after >> self.assigned[value] & 1:
             return False
         staying = sum(v in self.where and v not in step.dying for v in step.places)
         bystanders = len(self.where) - len(step.dying) - staying
-        promised = step.before | step.after | 1 << self.homes[value]
+        promised = step.before | step.after | 1 << self.assigned[value]
         return (self.usable & ~promised).bit_count() >= bystanders
 
     def _place_group(self, step: _Step, group: _Group, aim: _Aim) -> None:
         origin = group.start - group.start % group.align
-        offsets = {value: self.bundles.lane[value] - origin for value in group.values}
+        offsets = {value: self.bundles.slot[value] - origin for value in group.values}
         shape = _Step(step.point, step.results, step.dying)
         fits = -1
         for value, offset in offsets.items():
@@ -305,8 +310,8 @@ class Repair:
 
         # Straying costs moves later, if these have to meet others that are not here.
         bundle = self.bundles.of[group.values[0]]
-        has_company = len(bundle.lanes) < len(bundle.values) or group.values[0] in self.crossing
-        straying = 1.1 if has_company else 0.1
+        is_shared = len(bundle.slots) < len(bundle.values) or group.values[0] in self.crossing
+        straying = 1.1 if is_shared else 0.1
 
         def cost(base: int) -> tuple[int, float, float]:
             promised = step.before | step.after | (shape.before | shape.after) << base
@@ -315,12 +320,12 @@ class Repair:
                 return registers, base, 0
             moved = sum(self.where.get(v, base + at) != base + at for v, at in offsets.items())
             evicted = others & (shape.before << base | shape.after << base & ~dying)
-            astray = sum(not self._wish(v) >> base + at & 1 for v, at in offsets.items())
-            claim = min(self._next_claim(base + at, step.point) for at in offsets.values())
-            return registers, moved + evicted.bit_count() + astray * straying, -claim
+            astray = sum(not self._preference(v) >> base + at & 1 for v, at in offsets.items())
+            arrival = min(self._next_arrival(base + at, step.point) for at in offsets.values())
+            return registers, moved + evicted.bit_count() + astray * straying, -arrival
 
         first, offset = next(iter(offsets.items()))
-        base = lowest(self._wish(first) >> offset & fits)
+        base = lowest(self._preference(first) >> offset & fits)
         if base < 0 or any(cost(base)[:2]):
             base = min(members(fits), key=cost)
         for value, offset in offsets.items():

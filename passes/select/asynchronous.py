@@ -7,6 +7,7 @@ from typing import Final
 from gass.errors import CompileError
 from gass.ir.generic import type_of
 from gass.isa import tma
+from gass.isa.attributes import WATERFALL
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, RZ, Imm, Operand
 from gass.passes.generic.rewriter import value_of
@@ -18,10 +19,12 @@ from gass.passes.select.threads import gather
 # SYNCS.ARRIVE counts arrivals (A) and bytes in transit (T): none, one, or as its register says.
 _ARRIVALS: Final = {"count": "ART0", "expect": "", "bytes": "RED.A0TR", "done": "RED.A0TX"}
 _COUNTER_RANGE: Final = 1 << 20
-_DEEPEST: Final = 8
+_MAX_TEST_DEPTH: Final = 8
 
 
-def _at_most_one_lane(s: Selector, test: Operand, holds: bool, depth: int = _DEEPEST) -> bool:
+def _at_most_one_lane(
+    s: Selector, test: Operand, holds: bool, depth: int = _MAX_TEST_DEPTH
+) -> bool:
     """Whether `test` has the value `holds` in no more than one lane of a warp."""
     instr = s.made_by(test, "elect", "and", "or", "xor", "icmp", "select", "zext", "trunc")
     if instr is None or not depth:
@@ -78,11 +81,11 @@ def _is_alone(s: Selector) -> bool:
     return False
 
 
-def _command(s: Selector, name: str, *words: Operand) -> None:
+def _emit_tma(s: Selector, name: str, *words: Operand) -> None:
     s.emit_for("", f"{name}.{tma.WORDS}", *(Imm(w.value) if type(w) is Imm else w for w in words))
     command = s.out[-1]
     if not (tma.is_repeatable(command) and not command.read()) and not _is_alone(s):
-        command.notes = {**command.notes, tma.IN_TURN: 1}
+        command.mark(WATERFALL)
 
 
 def _all_words(s: Selector, values: list[Operand]) -> list[Operand]:
@@ -107,7 +110,7 @@ def _initialise(s: Selector, instr: Instr) -> None:
     else:
         start = add(s, word(_COUNTER_RANGE), minus(count))
         state = [shift(s, "shl", start, word(by)) for by in (1, 11)]
-    _command(s, "SYNCS.EXCH.64", *state, barrier)
+    _emit_tma(s, "SYNCS.EXCH.64", *state, barrier)
 
 
 @rule("mbarrier_inval")
@@ -127,7 +130,7 @@ def _arrive(s: Selector, instr: Instr) -> Words:
         s.emit_for("00", name, *operands)
         return [RZ, RZ]
     if exact and not _is_alone(s):
-        s.notes = {**s.notes, tma.IN_TURN: 1}
+        s.notes = WATERFALL.add(s.notes)
     return s.emit_for("RR", name, *operands)
 
 
@@ -151,20 +154,20 @@ def _copy_tensor(s: Selector, instr: Instr) -> None:
     _require_visible(s, instr.srcs[0])
     loads = instr.mods[0] == "load"
     name = f"{'UTMALDG' if loads else 'UTMASTG'}.{len(instr.srcs) - 2 - loads}D"
-    _command(s, name, *_all_words(s, instr.srcs))
+    _emit_tma(s, name, *_all_words(s, instr.srcs))
 
 
 @rule("copy_bulk")
 def _copy_bulk(s: Selector, instr: Instr) -> None:
     *addresses, size = _all_words(s, instr.srcs)
     units = word(size.value >> 4) if type(size) is Imm else shift(s, "lshr", size, word(4))
-    _command(s, "UBLKCP.S.G" if instr.mods[0] == "load" else "UBLKCP.G.S", *addresses, units)
+    _emit_tma(s, "UBLKCP.S.G" if instr.mods[0] == "load" else "UBLKCP.G.S", *addresses, units)
 
 
 @rule("tensor_map")
 def _cache_tensor_map(s: Selector, instr: Instr) -> None:
     _require_visible(s, instr.srcs[0])
-    _command(
+    _emit_tma(
         s, "UTMACCTL.IV" if "refetch" in instr.mods else "UTMACCTL.PF", *s.words(instr.srcs[0])
     )
 

@@ -1,4 +1,4 @@
-"""Rules for warpgroup multiplications.
+"""Rules for wgmmas.
 
 Such an instruction accumulates in place. Until registers are allocated it says so as a guarded
 instruction would: under a guard that is always true, it *keeps* the old sums, which ties each to
@@ -87,10 +87,10 @@ def _fence(s: Selector, instr: Instr) -> None:
 
 @rule("wgmma_commit")
 def _commit(s: Selector, instr: Instr) -> None:
-    """The latest multiplication closes the group, if it is at hand and hasn't closed one."""
-    earlier = (i for i in reversed(s.out) if i.op in wgmma.PRODUCTS or i.op == "WARPGROUP")
+    """The latest wgmma closes the group, if it is at hand and hasn't closed one."""
+    earlier = (i for i in reversed(s.out) if i.opcode.is_wgmma or i.opcode.is_wgmma_sync)
     last = next(earlier, None)
-    if last and last.op in wgmma.PRODUCTS and not wgmma.closes_group(last):
+    if last and last.opcode.is_wgmma and not wgmma.closes_group(last):
         last.srcs.append(wgmma.COUNTER)
     else:
         gather(s, word(MASK))

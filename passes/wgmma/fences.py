@@ -1,11 +1,11 @@
-"""Make warpgroup multiplications safe in the registers that they were given.
+"""Make wgmmas safe in the registers that they were given.
 
-The allocator is only asked to leave those alone while a multiplication is in flight. Where it has
-had to copy, spill or reuse one after all, the multiplication is waited for first: just before the
-intruder if that is on a straight way to a wait, and otherwise at once. An extra group is harmless
+The allocator is only asked to leave those alone while a wgmma is in flight. Where it has
+had to copy, spill or reuse one after all, the wgmma is waited for first: just before the
+conflict if that is on a straight way to a wait, and otherwise at once. An extra group is harmless
 to later waits, since it is complete before they count it.
 
-Then each multiplication gets a fence, if its registers have been touched since the last one.
+Then each wgmma gets a fence, if its registers have been touched since the last one.
 """
 
 from __future__ import annotations
@@ -15,43 +15,43 @@ from gass.isa import wgmma
 from gass.isa.instruction import Instr
 from gass.isa.operands import Reg
 from gass.isa.timing import Timing
-from gass.passes.analysis.wgmma_ranges import Flight, Stretch, flights
+from gass.passes.analysis.wgmma_ranges import Segment, WgmmaRange, wgmma_ranges
 from gass.passes.context import Context
 from gass.passes.hazards.blocks import Run, Step
 
 
 def insert_wgmma_fences(function: Function, context: Context) -> None:
-    if not any(i.op in wgmma.PRODUCTS or i.op == "WARPGROUP" for i in function.instrs()):
+    if not any(i.opcode.is_wgmma or i.opcode.is_wgmma_sync for i in function.instrs()):
         return
     for instr in function.instrs():
-        if instr.op == "WARPGROUP":
+        if instr.opcode.is_wgmma_sync:
             wgmma.release_held(instr)
-        elif instr.op in wgmma.PRODUCTS and instr.guard is not None:
+        elif instr.opcode.is_wgmma and instr.guard is not None:
             instr.srcs[wgmma.descriptor_position(instr) + 1], instr.guard = instr.defs[0], None
-    for flight in flights(function):
-        _protect(flight)
+    for extent in wgmma_ranges(function):
+        _protect(extent)
     for block in function.blocks:
         _add_fences(block)
 
 
-def _protect(flight: Flight) -> None:
-    found = [(stretch, _intruder(flight.product, stretch)) for stretch in flight.stretches()]
-    intruders = [(stretch, at) for stretch, at in found if at is not None]
-    if all(_can_wait_at(stretch, at, flight) for stretch, at in intruders):
-        for stretch, at in intruders:
-            stretch.block.instrs.insert(at, wgmma.wait(0))
+def _protect(extent: WgmmaRange) -> None:
+    found = [(segment, _first_conflict(extent.mma, segment)) for segment in extent.segments()]
+    conflicts = [(segment, at) for segment, at in found if at is not None]
+    if all(_can_wait_at(segment, at, extent) for segment, at in conflicts):
+        for segment, at in conflicts:
+            segment.block.instrs.insert(at, wgmma.wait(0))
         return
-    if not wgmma.closes_group(flight.product):
-        flight.product.srcs.append(wgmma.COUNTER)
-    flight.first.block.instrs.insert(flight.first.start, wgmma.wait(0))
+    if not wgmma.closes_group(extent.mma):
+        extent.mma.srcs.append(wgmma.COUNTER)
+    extent.first.block.instrs.insert(extent.first.start, wgmma.wait(0))
 
 
-def _intruder(product: Instr, stretch: Stretch) -> int | None:
-    """The first instruction that touches what `product` owns, other than to go on accumulating."""
-    sums, owned = set(product.written()), set(wgmma.owned(product))
-    for at in range(stretch.start, stretch.end):
-        instr = stretch.block.instrs[at]
-        if instr.op == product.op and (instr.mods, instr.defs) == (product.mods, product.defs):
+def _first_conflict(mma: Instr, segment: Segment) -> int | None:
+    """The first instruction that touches what `mma` owns, other than to go on accumulating."""
+    sums, owned = set(mma.written()), set(wgmma.owned(mma))
+    for at in range(segment.start, segment.end):
+        instr = segment.block.instrs[at]
+        if instr.op == mma.op and (instr.mods, instr.defs) == (mma.mods, mma.defs):
             if not sums.isdisjoint(wgmma.register_factor(instr)):
                 return at
         elif not (sums.isdisjoint(instr.read()) and owned.isdisjoint(instr.written())):
@@ -59,24 +59,24 @@ def _intruder(product: Instr, stretch: Stretch) -> int | None:
     return None
 
 
-def _can_wait_at(stretch: Stretch, at: int, flight: Flight) -> bool:
+def _can_wait_at(segment: Segment, at: int, extent: WgmmaRange) -> bool:
     """Whether the group has been closed by then, and no branch comes before the program's wait."""
-    before = stretch.block.instrs[stretch.start : at]
-    if not (stretch.age or any(map(wgmma.closes_group, before))):
+    before = segment.block.instrs[segment.start : at]
+    if not (segment.age or any(map(wgmma.closes_group, before))):
         return False
-    following = stretch.block.successors()
-    return stretch.landed or (len(following) == 1 and flight.later[following[0]].landed)
+    following = segment.block.successors()
+    return segment.ends_in_wait or (len(following) == 1 and extent.later[following[0]].ends_in_wait)
 
 
 def _add_fences(block: Block) -> None:
-    """The program's own fences move down to the next multiplication, where they cover most."""
+    """The program's own fences move down to the next wgmma, where they cover most."""
     touched: set[Reg] | None = None  # None: a fence is due whatever has been touched
     instrs: list[Instr] = []
     for instr in block.instrs:
         if wgmma.is_fence(instr):
             touched = None
             continue
-        if instr.op in wgmma.PRODUCTS:
+        if instr.opcode.is_wgmma:
             if touched is None or not touched.isdisjoint(wgmma.owned(instr)):
                 instrs.append(wgmma.fence())
                 touched = set()
@@ -89,13 +89,13 @@ def _add_fences(block: Block) -> None:
 
 
 def widen_fences(runs: list[Run], timing: Timing) -> None:
-    """Let each fence wait for the registers of the multiplications that follow it."""
+    """Let each fence wait for the registers of the wgmmas that follow it."""
     for run in runs:
         fence: Step | None = None
         for step in run.steps:
-            if step.instr.op == "WARPGROUP":
+            if step.instr.opcode.is_wgmma_sync:
                 fence = step if wgmma.is_fence(step.instr) and not step.pinned else fence
-            elif fence and step.instr.op in wgmma.PRODUCTS:
+            elif fence and step.instr.opcode.is_wgmma:
                 owned = wgmma.owned(step.instr)
                 reads = timing.reads(Instr("WARPGROUP", srcs=owned))
                 fence.reads = list(dict.fromkeys([*fence.reads, *reads]))

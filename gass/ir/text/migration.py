@@ -8,6 +8,7 @@ and never change once they are released.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import Final
 
 from gass.ir.function import Module
@@ -36,12 +37,20 @@ _PASSES_1: Final = {
     "lower-commands": "lower-tma",
     "space-copies": "fix-ldgsts-hazard",
 }
-_NEW_PASSES_2: Final = frozenset({*_PASSES_1.values(), "simplify-cfg"})
+_SPLIT_OFF_2: Final = {
+    "lower-tma": ("isolate-instructions",),
+    "lower-branches": ("build-trampolines", "lower-reductions"),
+}
+"""The passes whose work was part of another's."""
+_NEW_PASSES_2: Final = frozenset(
+    {*_PASSES_1.values(), *chain(*_SPLIT_OFF_2.values()), "simplify-cfg"}
+)
 _ATTRIBUTES_1: Final[dict[str, str]] = {}
 _NEW_ATTRIBUTES_2: Final = frozenset(
     {
         *_ATTRIBUTES_1.values(),
         *("source_file", "source_column", "inlined_from", "aligned", "unordered"),
+        *("return_offset", "partial_warp"),
         *("converged", "uniform_guard", "uniform_defs", "uniform_srcs"),
     }
 )
@@ -65,7 +74,28 @@ def _renamed(name: str, renames: Mapping[str, str], taken: frozenset[str]) -> st
     return f"user_{name}" if name in taken else renames.get(name, name)
 
 
-_STEPS: Final[dict[int, tuple[Callable[[Module], None], ...]]] = {1: (_rename_to_version_2,)}
+def _split_passes(module: Module) -> None:
+    history = module.history
+    history.passes = [new for old in history.passes for new in (*_SPLIT_OFF_2.get(old, ()), old)]
+
+
+def _mark_return_offsets(module: Module) -> None:
+    """The addition that gives a return address was the first after a bare LEPC."""
+    for block in (block for function in module.functions for block in function.blocks):
+        after_lepc = False
+        for instr in block.instrs:
+            if after_lepc and instr.op == "IADD3":
+                instr.notes, after_lepc = {**instr.notes, "return_offset": 1}, False
+            after_lepc |= instr.op == "LEPC" and not instr.srcs
+
+
+_STEPS: Final[dict[int, tuple[Callable[[Module], None], ...]]] = {
+    1: (
+        _rename_to_version_2,
+        _split_passes,
+        _mark_return_offsets,
+    )
+}
 """By the version that they start from, in the order in which they run."""
 
 OLDEST_VERSION: Final = min(_STEPS)

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
+from gass.isa.attributes import TRAMPOLINE
 from gass.isa.operands import negated
-from gass.passes.analysis.budget import TRAMPOLINE
 from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.convergence.reconverge import reconverge
 from tests.support.flow_text import Flow, random_graph
@@ -115,7 +115,7 @@ def test_an_arm_syncs_once(arch, name):
     text = "branch %d, a, join; a: shuffle %x; shuffle %y; jump join; join: work 1; exit"
     flow = Flow(text, arch).run(reconverge)
     assert [sync.name for sync in flow.all("WARPSYNC")] == [name]
-    assert not any(TRAMPOLINE in shuffle.notes for shuffle in flow.all("SHFL"))
+    assert not any(shuffle.has(TRAMPOLINE) for shuffle in flow.all("SHFL"))
 
 
 @pytest.mark.parametrize(("test", "cross_site"), [("%d", True), ("%u", False)])
@@ -126,7 +126,11 @@ def test_like_collectives_in_divergent_arms_are_cross_site(test, cross_site):
         b: shuffle %y; jump join
         join: shuffle %z; exit
     """).run(reconverge)
-    assert [TRAMPOLINE in shuffle.notes for shuffle in flow.all("SHFL")] == [cross_site, cross_site, False]
+    assert [shuffle.has(TRAMPOLINE) for shuffle in flow.all("SHFL")] == [
+        cross_site,
+        cross_site,
+        False,
+    ]
 
 
 def test_groups_with_different_masks_reduce_in_turn():
