@@ -1,4 +1,4 @@
-"""Give pytest-benchmark times that were taken elsewhere: by the GPU, or interleaved with a baseline."""
+"""Give pytest-benchmark times that were taken elsewhere: by the GPU, or beside a baseline."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The tile benchmarks' rivals in Triton, compiled as usual by ptxas. Sizes are whole blocks."""
+"""The tile benchmarks' baselines in Triton, compiled by ptxas. Sizes are whole blocks."""
 
 import math
 from typing import NamedTuple

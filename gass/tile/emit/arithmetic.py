@@ -16,7 +16,6 @@ from gass.tile.pointwise import REDUCTIONS
 from gass.tile.registers import column_offsets, is_packed, registers_of, row_offsets
 
 Grid = list[list[Reg]]
-_FIRST_WITH_PAIRS: Final = 80
 _REDUCTION_CHAINS: Final = 4
 """A row is folded in several chains, so that no step waits for the one before it."""
 
@@ -31,7 +30,7 @@ def widen(word: Reg, element: str) -> list[Reg]:
 
 
 def narrow(role: Role, low: Reg, high: Reg, element: str) -> Reg:
-    if role.function.target.sm >= _FIRST_WITH_PAIRS:
+    if role.function.target.has_pair_conversion:
         text = f"cvt.rn.{element}x2.f32 $0, $1, $2;"
         return role.code.asm(text, high, low, gives=["i32"], pure=True)[0]
     a, b = (x.convert("fptrunc", "half").convert("bitcast", "i16") for x in (low, high))

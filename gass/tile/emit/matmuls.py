@@ -13,7 +13,6 @@ from gass.tile.lower.shared import WARP_GROUP_ROWS
 from gass.tile.registers import SQUARE, STRIP, column_offsets, is_packed, row_offsets
 
 _MMA_DEPTH: Final = 16
-_FIRST_WITH_FULL_DEPTH: Final = 80
 _MOST_WGMMA_COLUMNS: Final = 256
 _SWIZZLE_CODES: Final = {16: 0, 128: 1, 64: 2, 32: 3}
 
@@ -77,7 +76,7 @@ def _mma(
     role: Role, op: Op, sums: _Sums, places: list[int], left: list[Reg], right: list[Reg]
 ) -> None:
     total, element, count = op.result.type.element, op.operands[0].type.element, len(places)
-    whole = role.function.target.sm >= _FIRST_WITH_FULL_DEPTH
+    whole = role.function.target.has_mma_k16
     for a, b in [(left, right)] if whole else [(left[:2], right[:1]), (left[2:], right[1:])]:
         lists = (0, count), (count, len(a)), (count + len(a), len(b)), (0, count)
         name = f"mma.sync.aligned.m16n8k{4 * len(a)}.row.col.{total}.{element}.{element}.{total}"

@@ -15,7 +15,6 @@ from gass.tile.lower.shared import CHUNK
 from gass.tile.registers import SQUARE, STRIP, column_offsets, row_offsets
 
 HALF: Final = 2
-_FIRST_WITH_STMATRIX: Final = 90
 
 
 def panel_width(part: Part) -> int:
@@ -74,7 +73,7 @@ def write_strip(
 ) -> None:
     """Write the words of two rows for each thread, which are 16 lines from `line` past `corner`."""
     code, lane = role.code, role.lane
-    if role.function.target.sm >= _FIRST_WITH_STMATRIX:
+    if role.function.target.has_stmatrix:
         first = (corner[0] + lane % 16, (corner[1] + lane // 16 * 8) * HALF)
         for n in range(0, len(rows[0]), 2):
             address = base + offset_in(part, *first, line, n * CHUNK)
