@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from gass.ir.function import TERMINATORS, Function
+from gass.ir.function import TERMINATORS, Block, Function
 from gass.ir.generic import OPERATIONS
 from gass.isa.effects import effects
 from gass.isa.instruction import Instr
+from gass.isa.operands import Reg
 from gass.passes.context import Context
 
 _ORDERINGS = frozenset({"volatile", "relaxed", "acquire", "seq_cst"})
@@ -14,18 +15,26 @@ _ORDERINGS = frozenset({"volatile", "relaxed", "acquire", "seq_cst"})
 def remove_dead_code(function: Function, context: Context | None = None) -> None:
     """Mark from the effects backwards, so that dead cycles of phis go too."""
     is_root = _generic_root if function.state == "generic" else _machine_root
-    definitions = function.definitions()
-    pending = [instr for instr in function.instrs() if is_root(instr)]
-    live = set(pending)
+    needed: set[Reg] = set()
+    dead: dict[Instr, Block] = {}
+    for block in reversed(function.blocks):
+        for instr in reversed(block.instrs):
+            if needed.isdisjoint(instr.written()) and not is_root(instr):
+                dead[instr] = block
+            else:
+                needed.update(instr.read())
+
+    # Some values are used above their definitions, as through a back edge.
+    definitions = {reg: instr for instr in dead for reg in instr.written()}
+    pending = [reg for reg in definitions if reg in needed]
     while pending:
-        for reg in pending.pop().read():
-            source = definitions.get(reg)
-            if source is not None and source not in live:
-                live.add(source)
-                pending.append(source)
-    for block in function.blocks:
-        block.instrs = [instr for instr in block.instrs if instr in live]
-    function.invalidate()
+        source = definitions.get(pending.pop())
+        if source is not None and source in dead:
+            del dead[source]
+            pending += source.read()
+    for block in set(dead.values()):
+        block.instrs = [instr for instr in block.instrs if instr not in dead]
+        function.invalidate()
 
 
 def _generic_root(instr: Instr) -> bool:

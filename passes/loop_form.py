@@ -34,7 +34,6 @@ def canonicalise_loops(function: Function) -> None:
         return
     if _add_blocks(function, loops):
         loops = function.analysis(Loops)
-    function.invalidate()
     _Closer(function, loops).run()
 
 
@@ -42,7 +41,9 @@ def _add_blocks(function: Function, loops: Loops) -> bool:
     """Make the preheaders, latches and exits that are missing. Tells whether any was."""
     before: dict[Block, list[Block]] = defaultdict(list)
     after: dict[Block, list[Block]] = defaultdict(list)
-    for block in loops.dominators.order:
+    borders = {target for loop in loops.loops for _, target in loop.exits()}
+    borders.update(loop.header for loop in loops.loops)
+    for block in filter(borders.__contains__, loops.dominators.order):
         loop = loops.innermost.get(block)
         heads = loop if loop and loop.header is block else None
         sources = _dedicate_exits(function, block, loops, before[block])
@@ -53,9 +54,10 @@ def _add_blocks(function: Function, loops: Loops) -> bool:
         if len(entries) > 1 or len(entries[0].successors()) > 1:
             before[block].append(merge_edges(function, entries, block))
         after[next(reversed(heads.blocks))] += _single_latch(function, latches, block)
-    count = len(function.blocks)
+    if not any(before.values()) and not any(after.values()):
+        return False
     function.blocks = [new for b in function.blocks for new in (*before[b], b, *after[b])]
-    return len(function.blocks) > count
+    return True
 
 
 def _single_latch(function: Function, latches: list[Block], header: Block) -> list[Block]:
@@ -91,7 +93,7 @@ class _Closer:
     def __init__(self, function: Function, loops: Loops) -> None:
         self.function = function
         self.loops = loops
-        self.homes = {
+        self.defining_loop = {
             reg: loop
             for block, loop in loops.innermost.items()
             for instr in block.instrs
@@ -102,14 +104,17 @@ class _Closer:
         self.new_phis: dict[Block, list[Instr]] = defaultdict(list)
 
     def run(self) -> None:
+        defined_in_loops = self.defining_loop.keys()
         for block in self.function.blocks:
             for instr in block.instrs:
-                self._note_uses(block, instr)
+                if not defined_in_loops.isdisjoint(instr.read()):
+                    self._note_uses(block, instr)
         for loop in self.loops.loops:
             if loop in self.escapes:
                 self._close(loop)
         for block, phis in self.new_phis.items():
             block.instrs[:0] = phis
+            self.function.invalidate()
 
     def _note_uses(self, block: Block, instr: Instr) -> None:
         if instr.op == "phi":
@@ -121,9 +126,9 @@ class _Closer:
                 self._note_use(reg, block, instr)
 
     def _note_use(self, reg: Reg, place: Block, user: Instr) -> None:
-        home = self.homes.get(reg)
-        if home is not None and place not in home:
-            self.escapes[home].append((place, user))
+        loop = self.defining_loop.get(reg)
+        if loop is not None and place not in loop.blocks:
+            self.escapes[loop].append((place, user))
 
     def _close(self, loop: Loop) -> None:
         """Below the loop in the dominator tree, a value changes its name only at the top blocks."""
@@ -134,7 +139,7 @@ class _Closer:
         unfilled: list[tuple[Reg, Block]] = []
 
         def name_at(reg: Reg, place: Block) -> Reg:
-            if place in loop or self.homes.get(reg) is not loop:
+            if place in loop or self.defining_loop.get(reg) is not loop:
                 return reg
             top = tops[bisect_right(tops, tree.position[place], key=tree.position.__getitem__) - 1]
             if (reg, top) not in phis:
@@ -161,7 +166,7 @@ class _Closer:
 
     def _new_phi(self, reg: Reg, block: Block) -> Instr:
         result = self.function.new_reg(reg.kind)
-        if home := self.loops.innermost.get(block):
-            self.homes[result] = home
+        if loop := self.loops.innermost.get(block):
+            self.defining_loop[result] = loop
         self.new_phis[block].append(Instr("phi", defs=[result]))
         return self.new_phis[block][-1]

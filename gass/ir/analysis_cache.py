@@ -34,10 +34,12 @@ class AnalysisCache:
         self._code: dict[object, list[object]] = {}
         """While checking is on, the code that each of those results describes."""
         self._caching = False
+        self._analysing = False
+        """An analysis of the graph is running: those that it asks for need not compare it again."""
 
     def get(self, function: Function, analysis: Callable[[Function], Result]) -> Result:
         if getattr(analysis, "depends_only_on_cfg", False):
-            if (cfg := _cfg_snapshot(function)) != self._cfg:
+            if not self._analysing and (cfg := _cfg_snapshot(function)) != self._cfg:
                 self._cfg, self._of_cfg = cfg, {}
             results = self._of_cfg
         elif self._caching:
@@ -47,7 +49,11 @@ class AnalysisCache:
         else:
             return analysis(function)
         if analysis not in results:
-            results[analysis] = analysis(function)
+            was_analysing, self._analysing = self._analysing, results is self._of_cfg
+            try:
+                results[analysis] = analysis(function)
+            finally:
+                self._analysing = was_analysing
         return cast(Result, results[analysis])
 
     def invalidate(self) -> None:

@@ -28,40 +28,44 @@ def reverse_postorder(entry: Node, successors: Callable[[Node], Sequence[Node]])
 class DominatorTree(Generic[Node]):
     """Dominance among the nodes that `entry` reaches, by Cooper, Harvey and Kennedy's iteration."""
 
-    def __init__(self, entry: Node, successors: Callable[[Node], Sequence[Node]]) -> None:
-        self.order = reverse_postorder(entry, successors)
-        self.rank = {node: at for at, node in enumerate(self.order)}
-        self.predecessors: dict[Node, list[Node]] = {node: [] for node in self.order}
-        for node in self.order:
+    def __init__(
+        self,
+        entry: Node,
+        successors: Callable[[Node], Sequence[Node]],
+        order: list[Node] | None = None,
+    ) -> None:
+        """`order` is the reverse postorder, if the caller has it."""
+        self.order = order = order or reverse_postorder(entry, successors)
+        self.rank = {node: at for at, node in enumerate(order)}
+        self.predecessors: dict[Node, list[Node]] = {node: [] for node in order}
+        sources: list[list[int]] = [[] for _ in order]
+        for at, node in enumerate(order):
             for successor in successors(node):
                 self.predecessors[successor].append(node)
+                sources[self.rank[successor]].append(at)
 
-        self.parent: dict[Node, Node] = {entry: entry}
+        parents = _immediate_dominators(sources)
+        self.parent = {node: order[parent] for node, parent in zip(order, parents)}
         """Each node's immediate dominator. The entry's is itself."""
-        changed = True
-        while changed:
-            changed = False
-            for node in self.order[1:]:
-                # Latest first: a long chain of predecessors is then climbed only once.
-                reached = (p for p in reversed(self.predecessors[node]) if p in self.parent)
-                parent = self.common(reached)
-                changed |= self.parent.get(node) != parent
-                self.parent[node] = parent
-
-        self.children: dict[Node, list[Node]] = {node: [] for node in self.order}
-        for node in self.order[1:]:
+        self.children: dict[Node, list[Node]] = {node: [] for node in order}
+        for node in order[1:]:
             self.children[self.parent[node]].append(node)
-        self.preorder = reverse_postorder(entry, self.children.__getitem__)
+
+        self.preorder: list[Node] = []
+        pending = [entry]
+        while pending:
+            self.preorder.append(node := pending.pop())
+            pending += self.children[node][::-1]
         self.position = {node: at for at, node in enumerate(self.preorder)}
         """Each node's place in `preorder`."""
-        self._last = dict(self.position)
-        for node in reversed(self.preorder):
-            parent = self.parent[node]
-            self._last[parent] = max(self._last[parent], self._last[node])
+        self._sizes = [1] * len(order)
+        """By rank, how many nodes each dominates."""
+        for at in range(len(order) - 1, 0, -1):
+            self._sizes[parents[at]] += self._sizes[at]
 
     def dominates(self, a: Node, b: Node) -> bool:
         """Whether every path to `b` passes `a`. A node dominates itself."""
-        return self.position[a] <= self.position[b] <= self._last[a]
+        return 0 <= self.position[b] - self.position[a] < self._sizes[self.rank[a]]
 
     def is_reducible(self) -> bool:
         """Whether every cycle has one entry."""
@@ -83,12 +87,29 @@ class DominatorTree(Generic[Node]):
                     b = self.parent[b]
         return a
 
-    def frontiers(self) -> dict[Node, list[Node]]:
-        """For each node, the joins at which its dominance ends."""
-        frontiers: dict[Node, list[Node]] = {node: [] for node in self.order}
-        for join, predecessors in self.predecessors.items():
-            for node in predecessors:
-                while node != self.parent[join] and frontiers[node][-1:] != [join]:
-                    frontiers[node].append(join)
-                    node = self.parent[node]
-        return frontiers
+
+def _immediate_dominators(predecessors: list[list[int]]) -> list[int]:
+    """Nodes go by their rank in reverse postorder."""
+    unknown = -1
+    parents = [0] + [unknown] * (len(predecessors) - 1)
+    nodes: Sequence[int] = range(1, len(predecessors))
+    joins = [node for node in nodes if len(predecessors[node]) > 1]
+    changed = True
+    while changed:
+        changed = False
+        for node in nodes:
+            parent = unknown
+            # Latest first: a long chain of predecessors is then climbed only once.
+            for other in reversed(predecessors[node]):
+                if parents[other] == unknown:
+                    continue
+                while unknown != parent != other:
+                    if parent > other:
+                        parent = parents[parent]
+                    else:
+                        other = parents[other]
+                parent = other
+            if parents[node] != parent:
+                parents[node], changed = parent, True
+        nodes = joins  # only they can change again
+    return parents

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from gass.ir.cfg import reverse_postorder
+from gass.ir.flow_graph import FlowGraph
 from gass.ir.function import Block, Function, incoming, phi_sources
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Reg
@@ -53,35 +53,50 @@ def replace_uses(function: Function, values: Mapping[Reg, Operand]) -> None:
             chain.append(value)
             value = values[value]
         final.update(dict.fromkeys(chain, final.get(value, value) if type(value) is Reg else value))
+    replaced = final.keys()
     for instr in function.instrs():
-        instr.rename_uses(final)  # type: ignore[arg-type]
+        if not replaced.isdisjoint(instr.read()):
+            instr.rename_uses(final)  # type: ignore[arg-type]
     function.invalidate()
 
 
 def remove_unreachable(function: Function) -> None:
     """Drop the blocks that the entry doesn't reach, and phi sources for edges that are gone."""
-    function.invalidate()
-    reached = set(reverse_postorder(function.blocks[0], Block.successors))
-    function.blocks = [block for block in function.blocks if block in reached]
-    for block, predecessors in function.predecessors().items():
-        for phi in block.phis():
+    _prune(function)
+
+
+def _prune(function: Function) -> FlowGraph:
+    graph = function.analysis(FlowGraph)
+    if len(graph.order) < len(function.blocks):
+        function.blocks = [block for block in function.blocks if block in graph.successors]
+        function.invalidate()
+    for block, predecessors in graph.predecessors.items():
+        for phi in block.instrs:
+            if phi.op != "phi":
+                break
             if len(phi.srcs) != 2 * len(predecessors):
                 values = incoming(phi)
                 phi.srcs = phi_sources({p: values[p] for p in predecessors})
+                function.invalidate()
+    return graph
 
 
 def simplify_cfg(function: Function) -> None:
     """Remove unreachable blocks and phis that choose nothing, bypass empty blocks, and merge
     straight lines into one block. This undoes the canonical form of loops."""
-    remove_unreachable(function)
-    _remove_trivial_phis(function)
-    _bypass_empty_blocks(function)
-    _merge_straight_lines(function)
+    graph = _prune(function)
+    _remove_trivial_phis(function, graph)
+    if _bypass_empty_blocks(function, graph):
+        function.invalidate()
+        graph = _prune(function)
+    _merge_straight_lines(function, graph)
 
 
-def _remove_trivial_phis(function: Function) -> None:
+def _remove_trivial_phis(function: Function, graph: FlowGraph) -> None:
     values: dict[Reg, Operand] = {}
-    for block in reverse_postorder(function.blocks[0], Block.successors):
+    for block in graph.order:
+        if block.instrs[0].op != "phi":
+            continue
         phis = block.phis()
         kept = []
         for phi in phis:
@@ -96,10 +111,12 @@ def _remove_trivial_phis(function: Function) -> None:
     replace_uses(function, values)
 
 
-def _bypass_empty_blocks(function: Function) -> None:
-    predecessors = function.predecessors()
+def _bypass_empty_blocks(function: Function, graph: FlowGraph) -> bool:
+    """Tells whether any edge has moved."""
+    predecessors = {block: list(sources) for block, sources in graph.predecessors.items()}
+    moved = False
     for block in function.blocks[1:]:
-        if len(block.instrs) > 1 or block.terminator.op != "jump":
+        if len(block.instrs) > 1 or block.instrs[0].op != "jump":
             continue
         (target,) = block.successors()
         phis = target.phis()
@@ -114,17 +131,17 @@ def _bypass_empty_blocks(function: Function) -> None:
                 predecessors[target].append(source)
             source.retarget(block, target)
             predecessors[block].remove(source)
-    remove_unreachable(function)
+            moved = True
+    return moved
 
 
-def _merge_straight_lines(function: Function) -> None:
-    predecessors = function.predecessors()
+def _merge_straight_lines(function: Function, graph: FlowGraph) -> None:
     merged: set[Block] = set()
     values: dict[Reg, Operand] = {}
-    for block in reverse_postorder(function.blocks[0], Block.successors):
+    for block in graph.order:
         while block not in merged and block.terminator.op == "jump":
             (target,) = block.successors()
-            if len(predecessors[target]) > 1:
+            if len(graph.predecessors[target]) > 1:
                 break
             block.instrs.pop()
             for instr in target.instrs:
@@ -140,5 +157,7 @@ def _merge_straight_lines(function: Function) -> None:
             for successor in target.successors():
                 successor.rename_predecessor(target, block)
             merged.add(target)
-    function.blocks = [block for block in function.blocks if block not in merged]
-    replace_uses(function, values)
+    if merged:
+        function.blocks = [block for block in function.blocks if block not in merged]
+        function.invalidate()
+        replace_uses(function, values)

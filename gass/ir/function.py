@@ -31,6 +31,7 @@ from typing import Final, Literal, NamedTuple, cast
 
 from gass.ir.analysis_cache import AnalysisCache, Result
 from gass.isa.instruction import Instr
+from gass.isa.opcodes import OPCODES
 from gass.isa.operands import Interned, Label, Operand, Reg, interned
 from gass.isa.target import Target
 
@@ -38,7 +39,7 @@ State = Literal["generic", "machine", "physical"]
 Space = Literal["global", "shared", "constant", "local", "driver"]
 
 TERMINATORS: Final = frozenset({"jump", "branch", "switch", "exit", "trap", "fallthrough"})
-_EDGE_OPS: Final = TERMINATORS | {"BRA", "BRX"}
+_EDGE_OPS: Final = TERMINATORS | {name for name, row in OPCODES.items() if row.is_branch}
 
 
 class Symbol(Interned):

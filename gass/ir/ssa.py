@@ -148,7 +148,7 @@ class SSAConstruction(Generic[Variable]):
         while True:
             remaining = []
             for value, phi in phis:
-                others = {self._resolved(source) for source in phi.sources}
+                others = set(map(self._resolved, phi.sources))
                 others.discard(value)
                 if len(others) > 1:
                     remaining.append((value, phi))

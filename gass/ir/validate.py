@@ -143,20 +143,20 @@ def _check_physical(instr: Instr) -> str | None:
 
 def _check_ssa(function: Function) -> None:
     tree = DominatorTree(function.blocks[0], Block.successors)
-    home: dict[Reg, tuple[Block, int]] = {}
+    defined_at: dict[Reg, tuple[Block, int]] = {}
     for block in function.blocks:
         for at, instr in enumerate(block.instrs):
             for reg in instr.written():
-                if reg.virtual and reg in home:
+                if reg.virtual and reg in defined_at:
                     fail(block, f"{reg} is defined twice", instr)
-                home[reg] = block, at
+                defined_at[reg] = block, at
 
     def require(reg: Reg, block: Block, at: int, user: Instr) -> None:
         if not reg.virtual:
             return
-        if reg not in home:
+        if reg not in defined_at:
             fail(block, f"{reg} is never defined", user)
-        source, position = home[reg]
+        source, position = defined_at[reg]
         if source is block and position < at:
             return
         if source is block or source not in tree.rank or not tree.dominates(source, block):

@@ -21,14 +21,16 @@ def validate_loops(function: Function) -> None:
             body = _body(header, latches, tree)
             _check_shape(header, latches, body, tree)
             innermost.update(dict.fromkeys(body, body))
-    homes = {r: body for b, body in innermost.items() for i in b.instrs for r in i.written()}
+    defining_loop = {
+        r: body for b, body in innermost.items() for i in b.instrs for r in i.written()
+    }
     for block in tree.order:
         for instr in block.instrs:
             uses: list[tuple[Block, Reg]] = [(block, reg) for reg in instr.read()]
             if instr.op == "phi":
                 uses = [(b, reg) for b, value in incoming(instr).items() for reg in value.regs]
             for place, reg in uses:
-                if reg in homes and place not in homes[reg]:
+                if reg in defining_loop and place not in defining_loop[reg]:
                     fail(block, f"{reg} leaves its loop without passing an exit's phi", instr)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from gass.ir.cfg import DominatorTree
+from gass.ir.flow_graph import FlowGraph
 from gass.ir.function import Block, Function
 
 
@@ -14,4 +15,5 @@ class Dominators(DominatorTree[Block]):
     depends_only_on_cfg: ClassVar[bool] = True
 
     def __init__(self, function: Function) -> None:
-        super().__init__(function.blocks[0], Block.successors)
+        graph = function.analysis(FlowGraph)
+        super().__init__(function.blocks[0], graph.successors.__getitem__, graph.order)

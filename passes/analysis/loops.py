@@ -63,11 +63,14 @@ class Loops:
         """Inner loops come before the loops around them."""
         self.irreducible = False
         for header in reversed(tree.order):
-            backward = [p for p in tree.predecessors[header] if tree.rank[p] >= tree.rank[header]]
+            sources = tree.predecessors[header]  # in reverse postorder: back edges come last
+            if not sources or tree.rank[sources[-1]] < tree.rank[header]:
+                continue
+            backward = [p for p in sources if tree.rank[p] >= tree.rank[header]]
             latches = [block for block in backward if tree.dominates(header, block)]
             self.irreducible |= len(latches) < len(backward)
             if latches:
-                entries = [p for p in tree.predecessors[header] if not tree.dominates(header, p)]
+                entries = [p for p in sources if not tree.dominates(header, p)]
                 self._gather(Loop(header, latches, entries))
         for outer in reversed(self.loops):
             for inner in outer.children:

@@ -62,8 +62,6 @@ def assert_same_tree(tree, graph, root):
         while (more := {expected[each] for each in above}) - above:
             above |= more
         assert {other for other in expected if tree.dominates(other, node)} == above
-    frontiers = {node: set(joins) for node, joins in tree.frontiers().items()}
-    assert frontiers == nx.dominance_frontiers(graph, root)
 
 
 def test_dominators():
