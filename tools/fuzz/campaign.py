@@ -102,7 +102,7 @@ class Failure:
         return f"{self.label} seed {self.seed}: {self.kind}: {self.detail}"
 
 
-class Launch(NamedTuple):
+class SeededLaunch(NamedTuple):
     seed: int
     grid: int
     block: int
@@ -117,7 +117,7 @@ class Compiled:
     label: str
     arch: str
     cubin: bytes
-    launches: list[Launch]
+    launches: list[SeededLaunch]
 
 
 @dataclass
@@ -202,7 +202,7 @@ def _check(
     module, image = Compiled(settings.label, settings.arch, cubin, []), read_cubin(cubin)
     outcome.modules.append(module)
     for program, right in zip(programs, rights):
-        launch = Launch(
+        launch = SeededLaunch(
             program.seed, program.threads // program.block, program.block, digest(right)
         )
         try:
@@ -219,7 +219,7 @@ def _check(
                 module.launches.append(launch)
 
 
-def simulated(image: Image, launch: Launch) -> Bytes:
+def simulated(image: Image, launch: SeededLaunch) -> Bytes:
     """Warps that use a barrier run one at a time, so that a missing one shows."""
     inputs, name = inputs_for(launch.seed), f"k{launch.seed}"
     out = inputs.out.copy()

@@ -24,7 +24,7 @@ import gass
 from gass.cubin.reader import read_cubin
 from gass.runtime import gpu as driver
 from gass.runtime.child import Child, HangError
-from tools.fuzz.campaign import Compiled, Failure, Launch, digest
+from tools.fuzz.campaign import Compiled, Failure, SeededLaunch, digest
 from tools.fuzz.inputs import inputs_for
 from tools.support.nvidia import decoding_error
 
@@ -59,7 +59,7 @@ def load(folder: Path) -> Iterator[Compiled]:
             raise gass.GassError(f"{path} has format {index['format']}, not {_FORMAT}")
         for label, arch, size, launches in index["modules"]:
             yield Compiled(
-                label, arch, cubins[start : start + size], [Launch(*x) for x in launches]
+                label, arch, cubins[start : start + size], [SeededLaunch(*x) for x in launches]
             )
             start += size
 
@@ -113,7 +113,7 @@ class Launcher:
         return failures
 
 
-def _verdict(child: Child, cubin: bytes, launch: Launch) -> tuple[str, str] | None:
+def _verdict(child: Child, cubin: bytes, launch: SeededLaunch) -> tuple[str, str] | None:
     try:
         found = child.run(_KERNEL_SECONDS, _Device.run, cubin, launch)
     except HangError as error:
@@ -133,7 +133,7 @@ class _Device:
         self._out = driver.allocate(sample.out.nbytes, never_closed)
         self._module: driver.Module | None = None
 
-    def run(self, cubin: bytes, launch: Launch) -> str:
+    def run(self, cubin: bytes, launch: SeededLaunch) -> str:
         """The digest of the output."""
         if self._module and self._module.cubin != cubin:
             self._module.unload()
