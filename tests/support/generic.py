@@ -159,7 +159,7 @@ class _Scheduler(IrScheduler):
         originals = [block.instrs for block in function.blocks]
         for block in function.blocks:
             block.instrs = [new for instr in block.instrs for new in self._adapted(instr, observed)]
-        code = flatten(function, Module(_TARGET), Layout({}, 0, 0), _CHOICES)
+        code = flatten(function, _TARGET, (), Layout({}, 0, 0), _CHOICES)
         for block, instrs in zip(function.blocks, originals):
             block.instrs = instrs
         launch = Launch(_TARGET, describe_kernel(function), (1, 1, 1), (threads, 1, 1), None, None)
