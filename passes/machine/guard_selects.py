@@ -24,7 +24,8 @@ def guard_selects(function: Function, context: Context) -> None:
     choices = {block: found for block in function.blocks if (found := _choices(block, chains))}
     if not choices:
         return
-    live_out = function.analysis(Liveness).live_out
+    kept = {choice.old for found in choices.values() for choice in found}
+    live_out = Liveness(function, only=kept).live_out
     for block, found in choices.items():
         _guard(block, found, live_out[block])
     function.invalidate()
