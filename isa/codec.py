@@ -58,7 +58,7 @@ def _shape(operand: Operand) -> Hashable:
         )
     if type(operand) is Const:
         return operand.neg, operand.abs, operand.select
-    return operand if type(operand) is Name else type(operand)
+    return operand if type(operand) is Name else type(operand).__name__
 
 
 class Codec:

@@ -91,10 +91,11 @@ def _parse_float(text: str, style: str) -> int:
     if special is not None:
         return special | text.startswith("-") << (size - 1)
     try:
-        bits = float_bits(float(text), kind)
+        value = float(text)
     except ValueError:
-        bits = None
-    if bits is None or math.isinf(float_value(bits, kind)):
+        value = math.inf
+    bits = float_bits(value, kind)
+    if math.isinf(float_value(bits, kind)):
         raise Misfit(f"{text} is not a value of type {style}")
     if bits & ones(0, dropped):
         raise Misfit(f"{text} does not fit in the {size} bits of an {style} immediate")

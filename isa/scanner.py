@@ -114,7 +114,7 @@ class Scanner(Cursor):
             return [Atom(column, Name(name))]
         value = self._named(self.expect(_NAME, "an operand"), column)
         if isinstance(value, Const) and self.take(r"\+"):
-            value = replace(value, offset=value.offset + self.integer())
+            value = Const(value.bank, value.offset + self.integer())
         return [Atom(column, str(value.value) if isinstance(value, Imm) else value)]
 
     def _named(self, name: str, column: int) -> Operand:

@@ -28,7 +28,6 @@ _PLAIN = {
     "FFMA",
 }
 _SLOW = {"LDG", "LDS", "LDL", "LDC", "LD", "MUFU", "SHFL", "S2R", "F2I", "I2F", "ATOMG"}
-_STORES = {"STG", "STS", "STL", "ST"}
 _PATH_LIMIT = 300
 
 
@@ -111,7 +110,7 @@ def dropped_wait(program, start, rng):
 
 def early_overwrite(program, start, rng):
     store = program.instrs[start]
-    if store.op not in _STORES or store.guard is not None:
+    if store.opcode.access != "store" or store.guard is not None:
         return None
     sources = {reg for reg in store.read() if reg.kind == "R"}
     path = _walk(program, start, rng, lambda instr: not sources.isdisjoint(instr.written()))

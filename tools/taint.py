@@ -7,17 +7,16 @@ latency, so as not to rest on the tables that the mutants are there to test.
 """
 
 from gass.isa.effects import effects
+from gass.isa.queries import address_registers
 from tools.mutants import slotted
 
-_DATA_WRITERS = {"STG", "STS", "STL", "ST", "RED", "REDG", "ATOM", "ATOMG", "ATOMS"}
-_DATA_AT = 3  # among the sources, after the address
-_REACH = 32
+_TENSOR_REACH_CYCLES = 32
 
 
 def _reach(unit, reg):
     """More cycles than a fixed-latency access can take."""
     if unit.pipe == "tensor":
-        return _REACH
+        return _TENSOR_REACH_CYCLES
     return 16 if reg.kind != "R" or unit.kind == "fp64" else 8
 
 
@@ -61,10 +60,10 @@ class Taint:
         """The sources that decide where an instruction goes, or whether the warp meets at it."""
         instr, unit = self.program.instrs[index], self.program.units[index]
         guard = set(instr.guard.regs if instr.guard else ())
-        if instr.op in _DATA_WRITERS:
-            address = {reg for src in instr.srcs[:_DATA_AT] for reg in src.regs}
+        if instr.opcode.access in ("store", "atomic", "reduction"):
+            address = {reg for src in address_registers(instr) for reg in src.regs}
             return {r for r in self.reads[index] if r in address or r.kind != "R"}
-        if unit.pipe in ("lsu", "constant", "branch", "async") and instr.op != "SHFL":
+        if unit.pipe in ("lsu", "constant", "branch", "async") and not instr.opcode.is_shuffle:
             return self.reads[index]
         return guard & self.reads[index] if effects(instr).convergent else set()
 
@@ -87,7 +86,7 @@ class Taint:
         nearest, work = {}, list(start)
         while work:
             index, cycles = work.pop()
-            if cycles < nearest.get(index, _REACH):
+            if cycles < nearest.get(index, _TENSOR_REACH_CYCLES):
                 nearest[index] = cycles
                 work += [(each, cycles + cost(index, each)) for each in neighbours(index)]
         return nearest
@@ -129,10 +128,10 @@ class Taint:
         return not any(
             (writing and self.writes[late] & vital)
             or (reading and self.vital_reads[late] & overwritten)
-            for late, reading, writing in self._in_flight(index, dropped)
+            for late, reading, writing in self._pending(index, dropped)
         )
 
-    def _in_flight(self, index, dropped):
+    def _pending(self, index, dropped):
         """The instructions that may have relied on the wait, and for which of their accesses.
 
         They are those that raise the scoreboards, and any before those in the same pipe whose own

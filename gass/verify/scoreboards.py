@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from gass.isa import wgmma
 from gass.isa.instruction import SCOREBOARDS, Instr
 from gass.isa.opcodes import STRONG_READS
-from gass.isa.operands import Imm, Name, Reg
+from gass.isa.operands import PT, Imm, Name, Reg
 from gass.isa.ordering import awaited_signals, is_acquiring, raised_signals
 from gass.isa.queries import result
 from gass.verify.hazard import Hazard
@@ -163,14 +163,14 @@ class _PendingAccesses:
         """The accesses that must be over before an instruction issues."""
         program, reading, writing = self.program, self.reading, self.writing
         instr, unit, opcode = program.instrs[index], program.units[index], program.opcodes[index]
-        guard, opposed = None, 0
+        guard, opposed = PT, 0
         if instr.guard is not None and (guard := instr.guard.regs[0]) in self.guarded_by:
             opposed = self.guarded_by[guard][not instr.guard.neg] & ~reguarded
 
         conflicts = 0
         for reg, _ in program.writes[index]:
             if found := reading.get(reg, 0) | writing.get(reg, 0):
-                apart = opposed and guard and keeps_apart(guard, reg)
+                apart = opposed and keeps_apart(guard, reg)
                 conflicts |= found & ~opposed if apart else found
         queued = self.result_queues.get(unit.queue, 0)
         if conflicts and index in self.first_bit:  # its results follow all before it in its queues
@@ -179,7 +179,7 @@ class _PendingAccesses:
             if reg in writing:
                 chained = opcode.is_wgmma and reg in result(instr).regs
                 found = writing[reg] & ~queued if chained else writing[reg]
-                apart = opposed and guard and keeps_apart(guard, reg)
+                apart = opposed and keeps_apart(guard, reg)
                 conflicts |= found & ~opposed if apart else found
         if opcode.is_wgmma_sync and wgmma.is_fence(instr):
             conflicts |= self._handed_over(index)
