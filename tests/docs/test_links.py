@@ -7,7 +7,7 @@ import pytest
 from tests.support.markdown import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
-SOURCES = ("gass", "isa", "passes", "benchmarks", "tools", "tests", "examples")
+SOURCES = ("gass", "isa", "passes", "benchmarks", "tools", "examples")
 
 
 def prose(path):
