@@ -10,9 +10,10 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Final
 
+from gass.ir.builder import constant
 from gass.ir.evaluate import evaluate
 from gass.ir.function import Block, Function, Undefined
-from gass.ir.generic import OPERATIONS, bit_width, type_of
+from gass.ir.generic import OPERATIONS, type_of
 from gass.isa.attributes import BANK
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand, Reg
@@ -111,7 +112,7 @@ class Rewriter:
         first = sources[0]
         assert isinstance(first, Operand)
         op, *mods = name.split(".")
-        srcs = [s if isinstance(s, Operand) else constant(s, type_of(first)) for s in sources]
+        srcs = [constant(source, type_of(first)) for source in sources]
         result = self.function.new_reg(to or type_of(first))
         notes = self._original.location_notes()
         return self.visit(Instr(op, tuple(mods), [result], srcs, notes=notes))[0]
@@ -134,10 +135,6 @@ def is_movable(instr: Instr) -> bool:
 def can_speculate(instr: Instr) -> bool:
     """Whether it may run where the program would not run it. A computed address may be bad."""
     return is_movable(instr) and not (instr.op == "load" and instr.read())
-
-
-def constant(value: int, type_: str) -> Imm:
-    return Imm(value & ((1 << bit_width(type_)) - 1), type_)
 
 
 def value_of(operand: Operand) -> int | None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Final
 
+from gass.ir.builder import constant
 from gass.ir.edit import simplify_cfg
 from gass.ir.function import UNDEF, Function
 from gass.ir.generic import bit_width, is_integer, type_of
@@ -17,7 +18,7 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand, Reg
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
-from gass.passes.generic.rewriter import Rewriter, Rule, Rules, constant, value_of
+from gass.passes.generic.rewriter import Rewriter, Rule, Rules, value_of
 
 _MIRRORED: Final = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _ONE: Final = Imm(0x3F800000, "f32")
