@@ -60,8 +60,8 @@ class Uniformity:
         self._branches = {
             b.terminator: b for b in self.cycles.blocks if b.terminator.op == "branch"
         }
-        self._collectives: set[Instr] = set()
-        """Those whose results may be uniform although their sources are not."""
+        self._settled: set[Instr] = set()
+        """Those that a divergent source does not change: collectives, and those already marked."""
         self._steered: dict[Reg, list[Instr]] = defaultdict(list)
         """For each value that gives a mask or a lane, the collectives that depend on it."""
         self._new_values: list[Reg] = []
@@ -116,7 +116,7 @@ class Uniformity:
                 elif (inputs := _steering_values(instr, masks.get(instr))) is None:
                     self._mark(instr.written())
                 else:
-                    self._collectives.add(instr)
+                    self._settled.add(instr)
                     for reg in inputs:
                         self._steered[reg].append(instr)
 
@@ -139,10 +139,12 @@ class Uniformity:
 
     def _reach_users(self, reg: Reg) -> None:
         for user in self._users.get(reg, ()):
-            if user in self._branches:
-                self._split(self._branches[user])
-            elif user not in self._collectives:
-                self._mark(user.written())
+            if user not in self._settled:
+                self._settled.add(user)
+                if user in self._branches:
+                    self._split(self._branches[user])
+                else:
+                    self._mark(user.written())
         for user in self._steered.get(reg, ()):
             self._mark(user.written())
 

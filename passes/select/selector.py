@@ -196,6 +196,9 @@ class Selector:
     def _results(self, results: str) -> tuple[list[Operand], list[Reg]]:
         """The operands, and the new registers in them."""
         new = self.function.new_reg
+        if results == "R":
+            reg = new("R")
+            return [reg], [reg]
         defs: list[Operand] = []
         regs: list[Reg] = []
         for spec in results.split():
