@@ -10,8 +10,8 @@ import click
 
 from gass.cli.files import read_input, write_output
 from gass.cli.passes import PassOptions, make_pipeline, pass_options, relaxed_atomics_option
+from gass.cli.process import stop_collecting
 from gass.frontend.encoding import is_mir
-from gass.frontend.llvm import worker
 from gass.huge import is_huge
 from gass.isa.target import TARGETS
 
@@ -84,7 +84,12 @@ def command(
     if arch and (module := _in_bulk(files, arch, opt, max_registers, plain, verbose)):
         _deliver(module, output, emit, started if verbose else None)
         return
-    worker.start()  # LLVM loads while the compiler is imported
+    if not wanted.plugins:  # who knows how much garbage those make
+        stop_collecting()
+    if files[0].suffix not in (".ptx", ".mir"):
+        from gass.frontend.llvm import worker
+
+        worker.start()  # LLVM loads while the compiler is imported
 
     from gass.compiler import finish
     from gass.manager.reading import read_program

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from importlib import import_module
 from typing import Any, Final
 
@@ -10,6 +11,7 @@ import click
 import gass
 from gass.cli.failures import report
 from gass.cli.files import protecting_inputs
+from gass.cli.process import owning_process
 from gass.cli.warnings import showing_warnings
 
 _COMMANDS: Final = (
@@ -26,6 +28,11 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return import_module(f"gass.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        """With no arguments, this is the `gass` script."""
+        with nullcontext() if args or options.keys() - {"prog_name"} else owning_process():
+            return super().__call__(*args, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

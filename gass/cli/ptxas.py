@@ -11,12 +11,14 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Final, NamedTuple, NoReturn
 
 import gass
 from gass.cli.failures import UsageError, report
 from gass.cli.files import check_outputs, protecting_inputs, read_input, write_output
+from gass.cli.process import owning_process, stop_collecting
 from gass.errors import CompileError, GassError
 from gass.frontend.encoding import is_ptx
 from gass.integrations import job
@@ -78,7 +80,8 @@ _Options = dict[str, str]
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
-        with protecting_inputs():
+        with protecting_inputs(), owning_process() if arguments is None else nullcontext():
+            stop_collecting()
             sys.exit(_run(sys.argv[1:] if arguments is None else arguments))
     except (Exception, KeyboardInterrupt) as error:
         sys.exit(report("gass-ptxas", error))

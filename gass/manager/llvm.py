@@ -1,27 +1,37 @@
 """The steps that work on LLVM IR: gass's two, and the way in for a plug-in's.
 
 The module travels as text, and LLVM runs in a child process. Only for a plug-in's pass is llvmlite
-loaded here, to parse that text.
+loaded here, to parse that text. PTX and MIR do without the front end, so it is imported late.
 """
 
 from __future__ import annotations
 
 import weakref
+from collections.abc import Sequence
 
 from gass.errors import CompileError, InternalError
-from gass.frontend.llvm.prepare import linked_text, optimise
-from gass.frontend.llvm.translate import translate_module
 from gass.manager.program import Program
+
+
+def read_llvm(program: Program, contents: Sequence[bytes]) -> None:
+    """Let LLVM verify these modules, text or bitcode, and link them."""
+    from gass.frontend.llvm.prepare import linked_text
+
+    program.llvm = linked_text(contents)
 
 
 def optimise_llvm(program: Program) -> None:
     """Inline every call, link in libdevice, and run LLVM's optimiser."""
+    from gass.frontend.llvm.prepare import optimise
+
     assert program.llvm is not None
     module = program.module
     program.llvm = optimise(program.llvm, module.target, module.history.opt, program.warn)
 
 
 def translate_llvm(program: Program) -> None:
+    from gass.frontend.llvm.translate import translate_module
+
     assert program.llvm is not None
     history, target = program.module.history, program.module.target
     try:
@@ -47,6 +57,6 @@ def take_back_module(program: Program, module: object) -> None:
     if not (isinstance(module, str) or type(module).__module__.startswith("llvmlite.")):
         raise InternalError(f"it gave a {type(module).__name__}, not a module, text or None")
     try:
-        program.llvm = linked_text([str(module).encode(errors="replace")])
+        read_llvm(program, [str(module).encode(errors="replace")])
     except CompileError as error:
         raise InternalError(str(error)) from None

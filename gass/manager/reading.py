@@ -11,13 +11,12 @@ from typing import Final
 from gass.cubin.image import ADDRESS_BYTES
 from gass.errors import CompileError, SourceError
 from gass.frontend.encoding import decode, is_mir, is_ptx
-from gass.frontend.llvm.prepare import linked_text
-from gass.frontend.ptx import read_ptx
 from gass.ir.function import History, Module, Variable
 from gass.ir.properties import Property
 from gass.ir.validate import InvalidIRError
 from gass.isa.target import Target, target_named
 from gass.manager.checks import check_function
+from gass.manager.llvm import read_llvm
 from gass.manager.program import Program
 from gass.manager.runner import blaming_gass
 from gass.manager.standard import passes_establishing, properties_of
@@ -48,12 +47,14 @@ def read_program(
         elif target is None:
             raise CompileError("this is not MIR, which starts with 'gass-mir'")
         elif all(map(is_ptx, contents)):
+            from gass.frontend.ptx import read_ptx  # slow to import
+
             fuses = fmad is None or fmad
             program.module = read_ptx(contents, target, fmad=fuses, stack_bytes=stack_bytes)
         elif any(map(is_ptx, contents)):
             raise CompileError("PTX and LLVM IR cannot be linked together")
         else:
-            program.llvm = linked_text(contents)
+            read_llvm(program, contents)
     history = program.module.history
     _override(history, opt, max_registers, fmad)
     history.stack_bytes = stack_bytes or history.stack_bytes
@@ -105,7 +106,7 @@ def _read_mir(program: Program, contents: Sequence[bytes], target: Target | None
     lines: dict[object, int] = {}
     if header := _HEADER_IN_COMMENTS.match(text):
         program.module = parse_module(re.sub("(?m)^;", " ", header[0]))
-        program.llvm = linked_text(contents)
+        read_llvm(program, contents)
     else:
         program.module, program.from_text = parse_module(text, lines), True
         _check_mir(program, lines)
