@@ -13,6 +13,7 @@ from gass.huge import try_bulk
 from gass.ir import function as ir
 from gass.ir.claims import publish
 from gass.ir.text.printer import print_module
+from gass.isa.attributes import LINE
 from gass.isa.target import target_named
 from gass.manager.passes import Pass
 from gass.manager.program import Program
@@ -52,7 +53,7 @@ class Module:
         """The listing, which `gass asm` reads."""
         from gass.asm.listing import disassemble
 
-        lines = {f.name: [i.notes.get("line") for i in lay_out(f)] for f in self._ir.functions}
+        lines = {f.name: [i.get(LINE) for i in lay_out(f)] for f in self._ir.functions}
         return disassemble(self._image, lines)
 
     @cached_property

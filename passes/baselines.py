@@ -8,7 +8,6 @@ from __future__ import annotations
 from heapq import heappop, heappush
 
 from gass.ir.function import Function
-from gass.isa.operands import FILE_SIZES
 from gass.isa.target import RESERVED_REGISTERS
 from gass.isa.timing import timing_for
 from gass.passes.analysis.budget import register_limit
@@ -25,8 +24,11 @@ def schedule_critical_path(function: Function, context: Context) -> None:
 
     Where that order would spill, a region stays as near to its given order as it can.
     """
-    timing, liveness = timing_for(context.target), Liveness(function)
-    limits = FILE_SIZES | {"R": register_limit(function, context) - RESERVED_REGISTERS}
+    timing, liveness = timing_for(context.target), function.analysis(Liveness)
+    limits = {
+        **context.target.file_sizes,
+        "R": register_limit(function, context) - RESERVED_REGISTERS,
+    }
     for block in function.blocks:
         for region in regions_of(block, set(liveness.live_out[block]), timing):
             graph = region.graph

@@ -18,6 +18,7 @@ from gass.interpreter.order import Latch, ordered_blocks
 from gass.interpreter.symbols import Layout
 from gass.ir.function import Block, Function, incoming
 from gass.ir.properties import Property
+from gass.isa.attributes import VOLATILE
 from gass.isa.instruction import Instr
 from gass.isa.operands import PT, STACK_POINTER, Imm, Label, Operand
 from gass.isa.target import Target
@@ -135,5 +136,5 @@ def _may_poll(instr: Instr) -> bool:
     """Whether it can see what another lane does, so that a loop around it may wait for that."""
     ordered = {"volatile", "relaxed", "acquire", "seq_cst"}.intersection(instr.mods)
     loads = instr.op == "load" and bool(ordered)
-    polls = "volatile" in instr.notes and bool(instr.defs)
+    polls = instr.has(VOLATILE) and bool(instr.defs)
     return loads or polls or instr.op in ("atomic", "cas", "clock", *_WAITS)

@@ -19,6 +19,7 @@ from gass.ir.fragments import Fragment
 from gass.ir.function import UNDEF, Function, Symbol
 from gass.ir.generic import is_integer
 from gass.isa import tma, wgmma
+from gass.isa.attributes import WATERFALL
 from gass.isa.instruction import Instr
 from gass.isa.operands import (
     PT,
@@ -122,7 +123,7 @@ class GenericLowering:
     def command(self, name: str, *values: Operand) -> None:
         """Each lane gives its own."""
         instr = spell(f"{name}.{tma.WORDS}", (), *_words(values))
-        instr.notes = {tma.IN_TURN: 1}
+        instr.mark(WATERFALL)
         self.machine.add(instr)
 
 
@@ -314,7 +315,7 @@ def _shape(instr: Instr) -> list[int]:
     return [int(size) for size in re.findall(r"\d+", instr.mods[0])]
 
 
-def _multiplication(instr: Instr, stem: str, separator: str) -> str:
+def _mma_name(instr: Instr, stem: str, separator: str) -> str:
     """The name of an `mma` or a `wgmma`."""
     shape, (total, a, b), options = _shape(instr), instr.mods[1:4], instr.mods[4:]
     letter, types = {"s32": ("I", [a, b]), "f64": ("D", [])}.get(total, ("H", [total, a, b]))
@@ -330,7 +331,7 @@ def _mma(g: GenericLowering, instr: Instr) -> None:
     b_at, c_at = Fragment.factor(rows, depth, bits).words, -len(instr.defs)
     operands = map(ref, (words[:b_at], words[b_at:c_at], words[c_at:]))
     g.gather()
-    g.emit(_multiplication(instr, "MMA", ""), [_tuple(instr.defs)], *operands)
+    g.emit(_mma_name(instr, "MMA", ""), [_tuple(instr.defs)], *operands)
 
 
 @_rule("wgmma")
@@ -342,13 +343,13 @@ def _wgmma(g: GenericLowering, instr: Instr) -> None:
     descriptors = ref([*((RZ, RZ) if factor else left[0].regs), *right.regs], select=selectors)
     results, addend = ref(g.code.new_reg("R") for _ in range(count)), _tuple(instr.srcs[-count:])
     g.gather()
-    name = _multiplication(instr, "GMMA", "x")
+    name = _mma_name(instr, "GMMA", "x")
     g.emit(name, [results], *factor, descriptors, addend, accumulates)
     g.code.move([(_tuple(instr.defs), results)])
 
 
 @_rule("wgmma_commit wgmma_wait")
-def _close_products(g: GenericLowering, instr: Instr) -> None:
+def _wgmma_group(g: GenericLowering, instr: Instr) -> None:
     g.gather()
     groups = [g.numbers[source] for source in instr.srcs]
     g.machine.add(wgmma.wait(*groups) if groups else wgmma.empty_wgmma())

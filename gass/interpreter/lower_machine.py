@@ -1,7 +1,7 @@
 """Give machine instructions the form that the simulator runs, whichever passes are yet to come.
 
 Most need only their registers numbered. The rest are those that later passes complete: warp syncs,
-calls, commands and warpgroup multiplications.
+calls, TMA and wgmma.
 """
 
 from __future__ import annotations
@@ -14,14 +14,12 @@ from gass.interpreter.code import Code, Value, spell
 from gass.ir.function import UNDEF, Function
 from gass.ir.properties import Property
 from gass.isa import tma, wgmma
+from gass.isa.attributes import TRAMPOLINE, UNORDERED
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Control, Instr
 from gass.isa.operands import PT, RZ, URZ, Imm, Label, Operand, Reg, negated, ref, with_regs
-from gass.isa.units import GROUP_COUNTERS
 from gass.sim.lanes import FULL_MASK
 
-_FUNNEL: Final = "funnel"
-"""The note on a sync and its collective, if `lower-branches` is to let them meet with others."""
 _MEETING: Final = ("SHFL", "VOTE", "MATCH", "REDUX", "ELECT", "BAR", "NOP")
 """The collectives whose lanes need not all come to the same instruction."""
 _RACING: Final = frozenset({"ST", "STG", "STS", "ATOM", "ATOMG", "ATOMS", "RED", "REDG"})
@@ -47,11 +45,11 @@ class MachineLowering:
         self._sync: Instr | None = None
         """A WARPSYNC that is kept back until its collective comes."""
         for instr in function.instrs():  # the simulator needs these results side by side
-            for result in instr.defs if instr.op in wgmma.PRODUCTS else ():
+            for result in instr.defs if instr.opcode.is_wgmma else ():
                 code.renamed(result)
 
     def operand(self, operand: Operand) -> Operand:
-        if type(operand) is Imm and operand.kind == "f64":  # all 64 bits, until `fit-operands`
+        if type(operand) is Imm and operand.kind == "f64":  # all 64 bits, until operands are legal
             pair = [self.code.new_reg("R"), self.code.new_reg("R")]
             self.code.move([*zip(pair[::-1], map(Imm, divmod(operand.value, 1 << 32)))])
             return ref(pair)
@@ -69,12 +67,12 @@ class MachineLowering:
             code.move([(self.operand(to), self.operand(old)) for to, old in kept])
         instr.defs, instr.srcs = ([*map(self.operand, xs)] for xs in (instr.defs, instr.srcs))
         instr.guard = instr.guard and self.operand(instr.guard)
-        funnels = _FUNNEL in instr.notes and not self._has_trampolines
-        if instr.op == "WARPSYNC" and (self.code.follows_ptx or funnels):
+        may_meet = instr.has(TRAMPOLINE) and not self._has_trampolines
+        if instr.op == "WARPSYNC" and (self.code.follows_ptx or may_meet):
             self._sync, mask = instr, instr.srcs[0] if instr.srcs else Imm(FULL_MASK)
             instr.srcs = [code.scratch("R", "mask")]
             code.move([(instr.srcs[0], mask)])
-        elif self._sync and (effects(instr) is not PURE if self.code.follows_ptx else funnels):
+        elif self._sync and (effects(instr) is not PURE if self.code.follows_ptx else may_meet):
             sync, self._sync = self._sync, None
             self._gather(sync, instr)
         elif self._reads_active_mask(instr):
@@ -84,7 +82,7 @@ class MachineLowering:
 
     def unordered(self, instr: Instr) -> None:
         """Emit an instruction that its lanes may run in any order, and need not run together."""
-        instr.notes = {**instr.notes, "unordered": 1}
+        instr.mark(UNORDERED)
         self.code.append(instr)
 
     def _reads_active_mask(self, instr: Instr) -> bool:
@@ -104,16 +102,16 @@ class MachineLowering:
             code.move([(granted, PT) for granted in instr.defs], instr.guard)
         elif tma.is_tma(instr):
             code.append(_command(instr, self._registers(instr.srcs, "R")))
-        elif instr.op in wgmma.PRODUCTS and not self._fenced:
-            self._product(instr)
+        elif instr.opcode.is_wgmma and not self._fenced:
+            self._wgmma(instr)
         elif instr.op in _UNFUSED and not self.choices.fuses and "F32" not in instr.mods:
             self._unfuse(instr)
         elif instr.op in _RACING:
             self.unordered(instr)
         else:
-            if instr.op in GROUP_COUNTERS and instr.control is None:
+            if (counter := instr.opcode.group_counter) and instr.control is None:
                 instr.control = Control()
-                setattr(instr.control, *GROUP_COUNTERS[instr.op])
+                setattr(instr.control, *counter)
             code.append(instr)
         if instr.op in _NAN_TYPES:
             self.vary_nans(Value(instr.defs[0].regs, _NAN_TYPES[instr.op]), instr.guard)
@@ -167,7 +165,7 @@ class MachineLowering:
         code.move([(present, found)])
         code.move([(result, UNDEF)], negated(present))
 
-    def _product(self, instr: Instr) -> None:
+    def _wgmma(self, instr: Instr) -> None:
         """It accumulates in place, and its results come at once: phis and spills copy them."""
         at = wgmma.descriptor_position(instr)
         descriptors = instr.srcs[at]

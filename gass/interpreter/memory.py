@@ -8,10 +8,12 @@ from typing import Final
 
 import numpy as np
 
+from gass.integers import ceil_div
 from gass.interpreter.values import reader, width, writer
 from gass.ir.evaluate import evaluate
 from gass.ir.fragments import LANES_PER_ROW, TILE_ROWS, Fragment
 from gass.ir.generic import type_of
+from gass.isa.attributes import ALIGN, BANK
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand
 from gass.isa.target import DATA_BANK, DRIVER_BANK
@@ -42,8 +44,8 @@ def _locator(b: Binding, instr: Instr, size: int, writes: bool) -> Locator:
     if space == "param":
         space, start = f"c{DRIVER_BANK}", b.machine.launch.target.params_at
     elif space == "constant":
-        space = f"c{instr.notes.get('bank', DATA_BANK)}"
-    unit = gcd(size, _WIDEST_ACCESS, int(instr.notes.get("align", _WIDEST_ACCESS)))
+        space = f"c{DATA_BANK if (bank := instr.get(BANK)) is None else bank}"
+    unit = gcd(size, _WIDEST_ACCESS, instr.get(ALIGN) or _WIDEST_ACCESS)
 
     def locate(lanes: Lanes, addresses: Array) -> Array:
         places = memory.locate(space, lanes, addresses + start, unit, writes)
@@ -55,7 +57,7 @@ def _locator(b: Binding, instr: Instr, size: int, writes: bool) -> Locator:
 
 
 def _size(values: Sequence[Operand]) -> int:
-    return -(-sum(map(width, values)) // 8)
+    return ceil_div(sum(map(width, values)), 8)
 
 
 def _bytes_reader(b: Binding, values: Sequence[Operand]) -> Reader:

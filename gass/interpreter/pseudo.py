@@ -55,8 +55,8 @@ def _call(b: Binding) -> Action:
 
 
 def _deliver(b: Binding) -> Action:
-    """The results of warpgroup multiplications come now, even if their group is still open."""
-    return lambda lanes: b.machine.deliver_products(lanes.warps, in_flight=-1)
+    """The results of wgmmas come now, even if their group is still open."""
+    return lambda lanes: b.machine.deliver_wgmmas(lanes.warps, left_pending=-1)
 
 
 def _for_some_warps(

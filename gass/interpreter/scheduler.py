@@ -13,8 +13,9 @@ from gass.interpreter.choices import Choices
 from gass.interpreter.code import Code
 from gass.ir.generic import OPERATIONS as GENERIC
 from gass.ir.text.printer import print_instr
-from gass.isa import tma
+from gass.isa.attributes import UNORDERED, WATERFALL
 from gass.isa.instruction import INSTRUCTION_BYTES, Instr
+from gass.isa.opcodes import OPCODES
 from gass.isa.operands import Name, Reg
 from gass.sim.binding import Action, Binding, Writer, nothing
 from gass.sim.faults import Fault, unmodelled
@@ -79,7 +80,7 @@ class IrScheduler(Scheduler):
             step = Step(guard, nothing, transfer, waits)
         else:
             step = Step(guard, self._in_order(instr, self._action(b, instr)), None, waits)
-        if instr.op.isupper():
+        if instr.op in OPCODES and instr.opcode.is_machine:
             b.finish()
         self._steps[pc] = step
         return step
@@ -99,7 +100,7 @@ class IrScheduler(Scheduler):
         """`action`, for the lanes in whichever order and at whichever time this run chooses."""
         choices, random, machine = self._choices, self._random, self._machine
 
-        def in_turn(lanes: Lanes) -> None:
+        def one_by_one(lanes: Lanes) -> None:
             for at in range(lanes.size):
                 action(Lanes(lanes.ids[at : at + 1]))
 
@@ -113,9 +114,9 @@ class IrScheduler(Scheduler):
             machine.clock += int(random.integers(1 << random.integers(1, 40)))
             action(lanes)
 
-        if tma.IN_TURN in instr.notes:
-            return in_turn
-        if choices.seed and "unordered" in instr.notes:
+        if instr.has(WATERFALL):
+            return one_by_one
+        if choices.seed and instr.has(UNORDERED):
             return in_groups
         reads_clock = any(type(x) is Name and x.name.startswith(_CLOCKS) for x in instr.srcs)
         return later if choices.seed and reads_clock else action

@@ -12,6 +12,7 @@ from typing import Final
 
 import numpy as np
 
+from gass.integers import ceil_div
 from gass.interpreter.choices import Choices
 from gass.ir.evaluate import evaluate
 from gass.ir.floats import FORMATS, PAIRS
@@ -128,7 +129,7 @@ def _lane_by_lane(instr: Instr, choices: Choices) -> Callable[..., Sequence[Arra
 
 @cache
 def _junk(choices: Choices, bits: int) -> int:
-    return int.from_bytes(choices.junk(-(-bits // 8)).tobytes(), "little") % (1 << bits)
+    return int.from_bytes(choices.junk(ceil_div(bits, 8)).tobytes(), "little") % (1 << bits)
 
 
 def vary_nans(b: Binding, instr: Instr, choices: Choices) -> Action:

@@ -16,8 +16,9 @@ from gass.ir.function import Block, Function, Symbol
 from gass.ir.properties import Property
 from gass.ir.validate import InvalidIRError, fail, validate
 from gass.ir.validate_loops import validate_loops
-from gass.isa.codec import RAW, Codec, codec_for
+from gass.isa.codec import Codec, codec_for
 from gass.isa.instruction import INSTRUCTION_BYTES, Control, Instr
+from gass.isa.opcodes import OPCODES
 from gass.isa.operands import Operand
 from gass.isa.tma import is_tma
 from gass.passes.analysis.budget import register_limit
@@ -51,10 +52,11 @@ def check_function(function: Function, context: Context, properties: Container[P
         _check_symbols(function, context, placed=Property.VARIABLES_PLACED in properties)
         _check_modifiers(function)
         return
+    _check_opcodes(function, context)
     codec, legal = codec_for(context.target), Property.OPERANDS_LEGAL in properties
     lay_out(function)
     for block, instr in _instructions(function):
-        if instr.op.islower() and instr.op != RAW:
+        if instr.opcode.is_pseudo:
             problem = _misshapen(instr)
         elif (awaited := _completed_by(instr)) and awaited not in properties:
             continue
@@ -72,15 +74,16 @@ def check_function(function: Function, context: Context, properties: Container[P
 
 def _completed_by(instr: Instr) -> Property | None:
     """The property without which this instruction has no encoding, though operands are legal."""
+    opcode = instr.opcode
     if is_tma(instr):
         return Property.TMA_LOWERED
-    if instr.op in ("HGMMA", "IGMMA", "QGMMA", "WARPGROUP"):
+    if opcode.is_wgmma or opcode.is_wgmma_sync:
         return Property.WGMMA_FENCED
-    return {
-        "WARPSYNC": Property.RECONVERGED,
-        "REDUX": Property.REDUCTIONS_LOWERED,
-        "CALL": Property.CALLS_LOWERED,
-    }.get(instr.op)
+    if opcode.is_warp_sync:
+        return Property.RECONVERGED
+    if opcode.is_warp_reduction:
+        return Property.BRANCHES_LOWERED
+    return Property.CALLS_LOWERED if opcode.is_call else None
 
 
 def _instructions(function: Function) -> Iterator[tuple[Block, Instr]]:
@@ -100,13 +103,16 @@ def _check_classes(function: Function) -> None:
                 )
             if not isinstance(instr.control, Control | None):
                 fail(block, f"the control code of {instr.name} is not a Control")
-            align = instr.notes.get("align", 1)
-            if not isinstance(align, int) or align < 1 or align.bit_count() != 1:
-                fail(block, "an alignment must be a power of two", instr)
             guards = [] if instr.guard is None else [instr.guard]
             for operand in (*instr.defs, *instr.srcs, *instr.keep, *guards):
                 if not isinstance(operand, Operand):
                     fail(block, f"{operand!r}, in {instr.name}, is not an operand")
+
+
+def _check_opcodes(function: Function, context: Context) -> None:
+    for block, instr in _instructions(function):
+        if instr.op not in OPCODES:
+            fail(block, f"{context.target.name} has no such operation", instr)
 
 
 def _check_symbols(function: Function, context: Context, placed: bool) -> None:
@@ -116,7 +122,7 @@ def _check_symbols(function: Function, context: Context, placed: bool) -> None:
             if type(source) is Symbol and source.name not in known:
                 fail(block, f"there is no variable '{source.name}'", instr)
             if type(source) is Symbol and placed:
-                fail(block, "no symbol may remain after place-variables", instr)
+                fail(block, "no symbol may remain once variables are placed", instr)
 
 
 def _check_modifiers(function: Function) -> None:
@@ -139,15 +145,15 @@ def _misshapen(pseudo: Instr) -> str | None:
 
 
 def _unpaired(instr: Instr) -> str | None:
-    meeting = instr.srcs[0] if instr.op == "BSSY" and instr.srcs else None
-    if type(meeting) is Block and all(other.op != "BSYNC" for other in meeting.instrs):
+    meeting = instr.srcs[0] if instr.opcode.starts_convergence and instr.srcs else None
+    if type(meeting) is Block and not any(i.opcode.awaits_convergence for i in meeting.instrs):
         return f"{meeting.name} has no BSYNC"
     return None
 
 
-def _unencodable(instr: Instr, codec: Codec, fitted: bool, address: int, state: str) -> str | None:
-    """Until operands are fitted, any source may stand anywhere, so only the name must be right."""
-    if not fitted and any(codec.layouts(instr.op, instr.mods)):
+def _unencodable(instr: Instr, codec: Codec, legal: bool, address: int, state: str) -> str | None:
+    """Until operands are legal, any source may stand anywhere, so only the name must be right."""
+    if not legal and any(codec.layouts(instr.op, instr.mods)):
         return None
     if state == "machine" and codec.accepts(instr):
         return None
