@@ -16,12 +16,12 @@ class Property(Enum):
     OPERATIONS_LEGAL = "only the operations and types that selection takes remain", False
     CONSTANTS_FOLDED = "what legalisation left is folded, and spelled as selection expects", True
     CANONICAL_LOOPS = "each loop has a preheader, one latch, its own exits and closed SSA", True
-    OPERANDS_LEGAL = "each operand stands where the target can encode it", True
+    OPERANDS_LEGAL = "each operand stands where the target can encode it", False
     SETMAXNREG_DELIMITED = "each release of registers starts a block", False
     LANES_SERIALISED = "what serves one lane at a time is in a waterfall loop, or elected", False
     UNIFORM_REGISTERS = "shared values are in uniform registers, written by whole warps", False
     DESCRIPTORS_PLACED = "each wgmma's descriptors are in uniform registers, made just ahead", False
-    RECONVERGED = "the IR says where lanes meet, so no block may be merged or bypassed", False
+    RECONVERGED = "where lanes meet and what they share is settled, so blocks are frozen", False
     BLOCKS_LAID_OUT = "the blocks are in the order of their addresses", True
     WGMMA_LIVENESS_EXTENDED = "each wgmma's registers are live until its wait", False
     WGMMA_FENCED = "each wgmma has its fence, and nothing touches its registers in flight", False

@@ -13,17 +13,15 @@ from gass.ir.properties import Property
 State = Literal["llvm", "generic", "machine", "physical"]
 STATES: Final[tuple[State, ...]] = get_args(State)
 
-CODE_MOTION: Final = (
+CONTROL_FLOW: Final = (
     Property.RECONVERGED,
     Property.SETMAXNREG_DELIMITED,
     Property.LANES_SERIALISED,
     Property.UNIFORM_REGISTERS,
     Property.DESCRIPTORS_PLACED,
-    Property.WGMMA_LIVENESS_EXTENDED,
+    Property.BLOCKS_LAID_OUT,
 )
-"""What a machine pass invalidates if it moves, merges or guards instructions as it sees fit."""
-CONTROL_FLOW: Final = (*CODE_MOTION, Property.BLOCKS_LAID_OUT)
-"""And if it changes blocks or edges too, as making canonical loops does."""
+"""What a machine pass invalidates if it changes blocks and edges, or moves code between them."""
 
 _NAME: Final = re.compile(r"\w[\w.-]*")
 _CLAUSES: Final = ("requires", "establishes", "invalidates")

@@ -10,7 +10,7 @@ from gass.ir.function import Function, Module
 from gass.ir.properties import Property
 from gass.manager.contracts import Properties
 from gass.manager.llvm import optimise_llvm, translate_llvm
-from gass.manager.passes import CODE_MOTION, CONTROL_FLOW, STATES, Pass, State
+from gass.manager.passes import CONTROL_FLOW, STATES, Pass, State
 from gass.passes.baselines import drain_scoreboards, schedule_critical_path, speculate
 from gass.passes.context import Context
 from gass.passes.convergence.reconverge import reconverge
@@ -170,7 +170,7 @@ PASSES: Final = (
         combine_logic,
         level=1,
         job="Merge chains of logic into three-input instructions",
-        invalidates=(Property.OPERANDS_LEGAL, *CODE_MOTION),
+        invalidates=(Property.OPERANDS_LEGAL,),
         keeps_analyses=True,
     ),
     Pass(
@@ -225,7 +225,7 @@ PASSES: Final = (
         number_values,
         level=1,
         job="Global value numbering (GVN)",
-        invalidates=CODE_MOTION,
+        invalidates=(Property.DESCRIPTORS_PLACED, Property.UNIFORM_REGISTERS),
     ),
     Pass(
         "combine-predicates",
@@ -233,7 +233,7 @@ PASSES: Final = (
         combine_predicates,
         level=1,
         job="Merge the predicate logic that if-conversion leaves",
-        invalidates=CODE_MOTION,
+        invalidates=(Property.RECONVERGED, Property.UNIFORM_REGISTERS),
         keeps_analyses=True,
     ),
     Pass(
@@ -259,7 +259,7 @@ PASSES: Final = (
         guard_selects,
         level=2,
         job="Turn a select into a guard on the instruction that feeds it",
-        invalidates=CODE_MOTION,
+        invalidates=(Property.RECONVERGED,),
         keeps_analyses=True,
     ),
     Pass(
@@ -360,7 +360,7 @@ PASSES: Final = (
         extend_wgmma_liveness,
         level=0,
         job="Keep each wgmma's registers live until its wait",
-        requires=(Property.DESCRIPTORS_PLACED,),
+        requires=(Property.RECONVERGED,),
         establishes=(Property.WGMMA_LIVENESS_EXTENDED,),
     ),
     Pass(
