@@ -1,4 +1,4 @@
-"""A plug-in that uses the IR as the released docs/api.md shows it. It keeps a kernel's meaning."""
+"""A plug-in that uses the IR as the released API reference shows it. It keeps a kernel's meaning."""
 
 from gass import plugin
 
