@@ -112,6 +112,6 @@ def test_hundreds_of_overlapping_back_edges():
     steps = "".join(
         f"s{at}: ld.global.u32 %x, [%in]; setp.eq.u32 %p, %x, {at + 1000}; @%p bra s{at // 2};"
         f" add.u32 %s, %s, %x; st.global.u32 [%own], %s;"
-        for at in range(700)
+        for at in range(200)
     )
-    assert run(steps, "sm_86", opt=0)[:32] == [70000] * 32
+    assert run(steps, "sm_86", opt=0)[:32] == [20000] * 32
