@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,12 @@ from gass.runtime.gpu import Gpu, local_target
 from tools.support.nvidia import run_tool
 
 os.environ["GASS_VALIDATE"] = "1"  # check the IR after every pass
+
+
+def pytest_collection_finish():
+    """The tests and their modules stay alive, and the collector would keep scanning them."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
 
 
 @pytest.fixture(autouse=True)

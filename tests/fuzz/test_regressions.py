@@ -138,6 +138,7 @@ HALF_AS_BFLOAT_IS_ZERO = """
 
 
 @pytest.mark.parametrize("opt", [0, 2])
+@pytest.mark.filterwarnings("ignore:.*optimiser crashed:gass.CompileWarning")
 def test_input_that_crashes_the_optimiser_still_compiles(opt):
     assert run_per_lane(HALF_AS_BFLOAT_IS_ZERO, [0, 0x8000, 1, 0x3C00], opt) == [1, 1, 0, 0]
 

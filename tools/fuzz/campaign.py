@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import os
 import random
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
@@ -170,7 +171,8 @@ def check_seeds(
 def check(programs: Sequence[Program], settings: Settings, simulating: bool = True) -> Outcome:
     outcome = Outcome()
     # Validate the IR after each pass, and let the simulator assert what the analyses claimed.
-    with patch.dict(os.environ, GASS_VALIDATE="1"):
+    with patch.dict(os.environ, GASS_VALIDATE="1"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", gass.CompileWarning)  # slow code is no failure
         _check(programs, settings, simulating, outcome)
     outcome.coverage.kernels["checked"] = len(programs)
     return outcome
