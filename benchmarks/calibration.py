@@ -17,7 +17,6 @@ from gass.compare import baseline
 from gass.compare.figures import main_loop
 from gass.cubin.reader import read_cubin
 from gass.isa.target import WARP_SIZE
-from gass.passes.analysis.timeline import SCHEDULERS
 from gass.report.code import Code
 from gass.runtime.launch import Launch
 from gass.runtime.stopwatch import Stopwatch
@@ -121,7 +120,7 @@ def measure(name):
 
 
 def _clock(cubin, image, name, warps, trips):
-    threads = warps * SCHEDULERS * WARP_SIZE
+    threads = warps * image.target.schedulers * WARP_SIZE
     launch = Launch((1,), (threads,), [np.zeros((threads, 3), np.int64), trips, 1])
     with Stopwatch(image, name, launch) as watch:
         handle = watch.load(cubin)

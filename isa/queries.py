@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Final
 
-from gass.isa.instruction import SCOREBOARDS, Instr
+from gass.isa.instruction import SCOREBOARDS, Control, Instr
 from gass.isa.operands import Imm, Name, Operand
 
 _ACCESS_BYTES: Final = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
@@ -75,10 +75,11 @@ def emptied_scoreboards(instr: Instr) -> int:
     return mask.value if has_mask and isinstance(mask := instr.srcs[-1], Imm) else 0
 
 
-def awaited_counters(instr: Instr) -> dict[str, int]:
+def awaited_counters(instr: Instr, control: Control | None = None) -> dict[str, int]:
     """All counters that an instruction waits for, by name, with the count that may stay raised."""
     opcode, waits = instr.opcode, {}
-    mask = instr.control.wait if instr.control else 0
+    control = control or instr.control
+    mask = control.wait if control else 0
     if opcode.awaits_count or opcode.is_wgmma_sync:
         match instr.srcs:
             case [Name(counter), Imm(count), *_]:

@@ -92,7 +92,18 @@ class Timing:
 
     def reads(self, instr: Instr) -> list[Access]:
         """The registers that the hardware reads for `instr`, guard included."""
-        kind, opcode = self.unit(instr).kind, instr.opcode
+        return self._reads(instr, instr.opcode, self.unit(instr).kind)
+
+    def writes(self, instr: Instr) -> list[Access]:
+        return self._writes(instr, instr.opcode, self.unit(instr).kind)
+
+    def describe(self, instr: Instr) -> tuple[Opcode, Unit, list[Access], list[Access]]:
+        """Its opcode, its unit, its reads and its writes, quicker than one by one."""
+        opcode, unit = instr.opcode, self.unit(instr)
+        reads = self._reads(instr, opcode, unit.kind)
+        return opcode, unit, reads, self._writes(instr, opcode, unit.kind)
+
+    def _reads(self, instr: Instr, opcode: Opcode, kind: str) -> list[Access]:
         ports = _GUARD if opcode.is_terminator else _PORT[kind]
         found = []
         for operand in instr.srcs:
@@ -110,15 +121,14 @@ class Timing:
             found += [(reg, _GUARD[reg.kind]) for reg in instr.guard.regs if not reg.fixed]
         return found
 
-    def writes(self, instr: Instr) -> list[Access]:
-        kind = self.unit(instr).kind
+    def _writes(self, instr: Instr, opcode: Opcode, kind: str) -> list[Access]:
         ports = _PORT[kind]
         if kind == "wide":
             result, *carries = instr.defs
             found = list(zip(reversed(result.regs), (_HIGH, _LOW)))
             found += [(reg, ports["P"]) for carry in carries for reg in carry.regs]
             return [access for access in found if not access[0].fixed]
-        if instr.opcode.moves_predicates == "unpack":
+        if opcode.moves_predicates == "unpack":
             return [(reg, _PORT["r2p"]["P"]) for reg in _masked_predicates(instr)]
         if instr.op == "BMOV" and instr.defs[0].regs[0].kind == "B":
             return []  # the hardware itself orders the accesses to convergence barriers

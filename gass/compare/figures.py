@@ -9,9 +9,9 @@ from gass.compiler import Module
 from gass.cubin.reader import read_cubin
 from gass.isa.instruction import INSTRUCTION_BYTES
 from gass.isa.operands import Label
-from gass.passes.analysis.timeline import SCHEDULERS, LoopTiming
+from gass.passes.analysis.occupancy import occupancy_of, warps_per_scheduler
+from gass.passes.analysis.timeline import LoopTiming
 from gass.report.code import Code
-from gass.report.occupancy import occupancy_of
 from gass.runtime.launch import kernel_named
 
 
@@ -41,7 +41,7 @@ def figures_of(
     code = Code(kernel, image.target)
     warps = occupancy_of(kernel, image.target, threads, dynamic_shared).warps
     loop = main_loop(code)
-    bounds = loop.bounds(max(1, warps / SCHEDULERS)) if loop else {}
+    bounds = loop.bounds(warps_per_scheduler(warps, image.target)) if loop else {}
     return Figures(
         instructions=_length(code),
         registers=kernel.registers,
@@ -63,6 +63,6 @@ def main_loop(code: Code) -> LoopTiming | None:
 def _length(code: Code) -> int:
     """Not counting the padding, or the branch to itself that follows the last instruction."""
     instrs = code.program.instrs
-    last = max((at for at, instr in enumerate(instrs) if instr.op != "NOP"), default=0)
+    last = max((at for at, instr in enumerate(instrs) if not instr.opcode.is_nop), default=0)
     targets = [src.address for src in instrs[last].srcs if isinstance(src, Label)]
     return last + (targets != [last * INSTRUCTION_BYTES])

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gass.isa.operands import Name, Reg
+from gass.isa.queries import awaited_counters
 from gass.isa.timing import SCOREBOARD_DELAY
-from gass.passes.analysis.timeline import awaited_counters
 from gass.report.code import Code
 
 
@@ -50,9 +50,9 @@ def signals_of(code: Code, at: int) -> list[Signal]:
     control = code.program.controls[at]
     boards = (control.write, False), (control.read, True)
     signals = [Signal(f"SB{board}", at, reads) for board, reads in boards if board is not None]
-    if code.program.units[at].kind == "wgmma":
+    if code.instrs[at].opcode.is_wgmma:
         names = (source for source in code.instrs[at].srcs if isinstance(source, Name))
-        signals += [Signal(name.name, at, False) for name in names if name.name.startswith("gsb")]
+        signals += [Signal(name.name, at, False) for name in names]
     return signals
 
 

@@ -19,7 +19,6 @@ from gass.report.code import Code, address
 from gass.report.markup import Markup, counted, tag
 
 _WIDTH, _HEIGHT, _PITCH, _GAP, _MARGIN = 104, 34, 60, 12, 22
-_ENDINGS: Final = {"EXIT": "exit", "CALL": "call", "RET": "return"}
 _DRIFT: Final = 40
 """How far a layer may stray from the middle. A long run of branches would wander off."""
 _LEAST_SCALE: Final = 0.6
@@ -132,8 +131,10 @@ def _node(code: Code, block: Block, place: _Place, far: list[str]) -> Markup:
     span, x, y = code.spans[block], float(place.x), place.y
     last = code.instrs[span[-1]]
     title = block.name
-    if last.op in _ENDINGS:
-        title += f" · {'may ' * (last.guard is not None)}{_ENDINGS[last.op]}"
+    opcode = last.opcode
+    endings = {"exit": opcode.is_exit, "call": opcode.is_call, "return": opcode.is_return}
+    for ending in filter(endings.get, endings):
+        title += f" · {'may ' * (last.guard is not None)}{ending}"
     beside = "→ " + (far[0] if len(far) == 1 else counted(len(far), "block"))
     return tag(
         "a",

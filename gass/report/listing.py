@@ -8,7 +8,8 @@ from itertools import groupby
 from typing import Final
 
 from gass.ir.function import Block
-from gass.passes.analysis.timeline import awaited_counters
+from gass.isa.queries import awaited_counters
+from gass.passes.analysis.nodes import bank_of
 from gass.report.code import Code, address
 from gass.report.explain import Dependence, Signal, explain_stalls, find_waits, signals_of
 from gass.report.markup import Markup, counted, tag
@@ -106,7 +107,7 @@ class Listing:
 
 def describe_conflict(code: Code, at: int) -> str:
     regs = max(code.issues[at].banks, key=len)
-    bank = "odd" if regs[0].index & 1 else "even"
+    bank = "odd" if bank_of(regs[0]) else "even"
     cost = counted(code.conflicts[at], "cycle")
     return f"bank conflict: {', '.join(map(repr, regs))} are {bank}, which costs {cost}"
 

@@ -7,21 +7,25 @@ from pathlib import Path
 from typing import Final
 
 from gass.cubin.image import Image
-from gass.isa.codec import RAW
-from gass.passes.analysis.timeline import SCHEDULERS, LoopTiming
+from gass.passes.analysis.occupancy import (
+    Occupancy,
+    bounded_threads,
+    occupancy_of,
+    warps_per_scheduler,
+)
+from gass.passes.analysis.timeline import LoopTiming
 from gass.report.charts import CAUSES, bars, draw_pressure, draw_timeline
 from gass.report.code import Code, address
 from gass.report.graph import draw_graph
 from gass.report.listing import Listing, describe_conflict
 from gass.report.markup import Markup, counted, tag
-from gass.report.occupancy import Occupancy, occupancy_of
 from gass.verify import verify
 
 _POLICY: Final = "default-src 'none'; style-src 'unsafe-inline'"
 _BOUNDS: Final = {"issue": "instruction issue", "banks": "register banks", "latency": "latency"}
 _EXAMPLES_SHOWN: Final = 5
 _LOOPS_OPENED: Final = 4
-_HALF_PAGE: Final = 700
+_HALF_PAGE_PIXELS: Final = 700
 
 _ABOUT_LOOPS: Final = (
     "Each timeline is one trip of one warp, alone. Other warps fill its idle cycles, so the bars"
@@ -60,22 +64,20 @@ def render(title: str, image: Image, threads: int | None = None, dynamic_shared:
         "body",
         tag("p", f"gass report · {title} · {target.name}", class_="quiet"),
         tag("nav", "Kernels:", links) if len(codes) > 1 else None,
-        (
-            _kernel(code, occupancy_of(code.kernel, target, threads, dynamic_shared))
-            for code in codes
-        ),
+        (_kernel(code, threads, dynamic_shared) for code in codes),
     )
     return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
 
 
-def _kernel(code: Code, occupancy: Occupancy) -> Markup:
+def _kernel(code: Code, threads: int | None, dynamic_shared: int) -> Markup:
+    occupancy = occupancy_of(code.kernel, code.target, threads, dynamic_shared)
     heading = tag("h1", code.kernel.name, id=code.anchor)
     if not code.spans:
         return tag("article", heading, tag("p", "This kernel has no code."))
     picture, width = draw_graph(code)
     graph = _card("Control flow", _note(_ABOUT_GRAPH), tag("div", picture, class_="scroll"))
-    pressure, others = _pressure(code), (_occupancy(code, occupancy), _banks(code))
-    if width <= _HALF_PAGE:
+    pressure, others = _pressure(code), (_occupancy(code, occupancy, bool(threads)), _banks(code))
+    if width <= _HALF_PAGE_PIXELS:
         middle = [tag("div", tag("div", pressure, others), graph, class_="pair")]
     else:
         middle = [tag("div", pressure, tag("div", others), class_="pair"), graph]
@@ -112,7 +114,7 @@ def _summary(code: Code, occupancy: Occupancy) -> Markup:
 
 
 def _warnings(code: Code) -> Iterator[Markup]:
-    if unknown := sum(code.program.instrs[at].op == RAW for at in code.live):
+    if unknown := sum(code.program.instrs[at].opcode.is_raw for at in code.live):
         text = f"gass cannot decode {counted(unknown, 'word')}. The figures take each for a NOP."
         yield tag("section", text, class_="warning")
     if hazards := verify(Image(code.target, {code.kernel.name: code.kernel})):
@@ -124,7 +126,7 @@ def _warnings(code: Code) -> Iterator[Markup]:
 def _loops(code: Code, occupancy: Occupancy) -> Markup:
     if not code.loops:
         return _card("Loops", _note("This kernel has no loops."))
-    warps = max(1.0, occupancy.warps / SCHEDULERS)
+    warps = warps_per_scheduler(occupancy.warps, code.target)
     weightiest = sorted(code.loops, key=lambda t: (bool(t.loop.children), -len(t.issues)))
     opened = {timing.loop for timing in weightiest[:_LOOPS_OPENED]}
     loops = (_loop(code, timing, warps, timing.loop in opened) for timing in code.loops)
@@ -166,7 +168,11 @@ def _loop(code: Code, timing: LoopTiming, warps: float, opened: bool) -> Markup:
     return tag("details", summary, body, open="" if opened else None)
 
 
-def _occupancy(code: Code, occupancy: Occupancy) -> Markup:
+def _occupancy(code: Code, occupancy: Occupancy, threads_given: bool) -> Markup:
+    origin = "as given"
+    if not threads_given:
+        bounded = bounded_threads(code.kernel)
+        origin = "from the launch bounds" if bounded else "assumed: set it with --block"
     target, limiters = code.target, occupancy.limiters
     verdict = (
         f"{occupancy.warps} of {target.max_warps} warps, in {counted(occupancy.blocks, 'block')}"
@@ -181,7 +187,7 @@ def _occupancy(code: Code, occupancy: Occupancy) -> Markup:
         "Occupancy",
         tag("p", f"{verdict}: limited by ", tag("b", " and ".join(limiters)), ".", advice),
         bars(occupancy.limits, limiters),
-        _note(f"The blocks that each allows, of {occupancy.threads} threads ({occupancy.origin})."),
+        _note(f"The blocks that each allows, of {occupancy.threads} threads ({origin})."),
     )
 
 

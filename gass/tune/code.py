@@ -17,15 +17,12 @@ from elftools.elf.elffile import ELFFile
 from gass.cubin import container
 from gass.cubin.reader import read_cubin
 from gass.errors import GassError
-from gass.isa.codec import RAW
 from gass.isa.instruction import INSTRUCTION_BYTES, Instr
 from gass.isa.operands import Imm, Label
-from gass.passes.analysis.timeline import SCHEDULERS
-from gass.passes.perturb.anneal import LARGEST_KERNEL
+from gass.passes.analysis.occupancy import occupancy_of, warps_per_scheduler
+from gass.passes.perturb.anneal import MAX_KERNEL_INSTRUCTIONS
 from gass.passes.perturb.listing import Listing
-from gass.report.occupancy import occupancy_of
-from gass.runtime.launch import kernel_named
-from gass.tune.launch import Launch
+from gass.runtime.launch import Launch, kernel_named
 from gass.verify import verify
 from gass.verify.program import Program
 
@@ -43,8 +40,8 @@ class KernelCode:
     def __init__(self, cubin: bytes, name: str, launch: Launch | None = None) -> None:
         self.cubin, self._image = cubin, read_cubin(cubin)
         self._kernel = kernel = kernel_named(self._image, name)
-        if len(kernel.code) > LARGEST_KERNEL * INSTRUCTION_BYTES:
-            raise UntunableError(f"it has over {LARGEST_KERNEL:,} instructions")
+        if len(kernel.code) > MAX_KERNEL_INSTRUCTIONS * INSTRUCTION_BYTES:
+            raise UntunableError(f"it has over {MAX_KERNEL_INSTRUCTIONS:,} instructions")
         program = Program(kernel, self._image.target)
         if program.strays or any(_may_jump(program.instrs[at]) for at in program.reachable()):
             raise UntunableError("gass cannot follow all of its branches")
@@ -61,7 +58,7 @@ class KernelCode:
             program.instrs,
             _jumps(program),
             self._image.target,
-            max(warps / SCHEDULERS, 1),
+            warps_per_scheduler(warps, self._image.target),
             _pointed_at(info.data() if info else b""),
         )
         self._nodes, self._controls = list(self.listing.nodes), list(self.listing.controls)
@@ -90,7 +87,7 @@ class KernelCode:
 
 
 def _may_jump(instr: Instr) -> bool:
-    word = instr.srcs[0] if instr.op == RAW else None
+    word = instr.srcs[0] if instr.opcode.is_raw else None
     return isinstance(word, Imm) and word.value & _OPERATION in _FLOW_OPERATIONS
 
 

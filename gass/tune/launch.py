@@ -11,7 +11,7 @@ from copy import deepcopy
 import numpy as np
 
 from gass.runtime.arguments import Array
-from gass.runtime.launch import Launch as Launch
+from gass.runtime.launch import Launch
 from gass.runtime.tensor_map import unmapped
 
 

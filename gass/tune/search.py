@@ -17,28 +17,28 @@ from typing import Final
 from gass.cubin.reader import read_cubin
 from gass.errors import LaunchError
 from gass.isa.instruction import INSTRUCTION_BYTES
-from gass.passes.perturb.anneal import WORK, Annealer
-from gass.passes.perturb.model import kernel_cost
+from gass.passes.perturb.anneal import SWEEP_WORK, Annealer
+from gass.passes.perturb.cost import kernel_cost
+from gass.runtime.launch import Launch
 from gass.tune.code import KernelCode, UntunableError
-from gass.tune.launch import Launch
 from gass.tune.settings import Source, settings_for
 from gass.tune.store import Record
 from gass.tune.timing import Timer
 
-LEAST_GAIN: Final = 1.005
+_MIN_SPEEDUP: Final = 1.005
 _MEASURING_SECONDS: Final = 15.0
 """Without a budget. It leaves time to confirm and test the winner within half a minute."""
-_OPENING_SHARE: Final = 0.25  # of the time, for each of the first two rounds
-_RECOMPILED: Final = 8_000
+_OPENING_TIME_FRACTION: Final = 0.25  # for each of the first two rounds
+_MAX_RECOMPILED_INSTRUCTIONS: Final = 8_000
 """Without a budget or a GPU: the instructions, over all settings, that may be compiled again."""
-_MODEL_MARGIN: Final = 1.03  # between different builds, the model is rougher
-_BATCH: Final = 8
-_WALK: Final = 12  # moves
-_WALK_TEMPERATURE: Final = 1.0  # cycles
-_MOST_WINDOWS: Final = 3
+_MIN_MODELLED_SPEEDUP: Final = 1.03  # between different builds, the model is rougher
+_BATCH_CANDIDATES: Final = 8
+_WALK_MOVES: Final = 12
+_WALK_TEMPERATURE_CYCLES: Final = 1.0
+_MAX_WALKS_PER_CANDIDATE: Final = 3
 _PROMOTION: Final = 9, 0.05  # rounds, and the chance allowed to luck
 _CONFIRMATION: Final = 25, 0.001
-_LONGEST_HISTORY: Final = 2_000
+_MAX_HISTORY_POINTS: Final = 2_000
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Options:
     moves: str = "all"
     jobs: int = 1
     """The batches that are measured at once."""
-    work: int = WORK
+    work: int = SWEEP_WORK
 
 
 @dataclass
@@ -97,7 +97,7 @@ class Search:
         speed: float | None = self.record.speed
         if self.timer:
             speed = self._duel(self.original, self.record.best, _CONFIRMATION)
-        return speed if speed and speed >= LEAST_GAIN else None
+        return speed if speed and speed >= _MIN_SPEEDUP else None
 
     def _try_settings(self) -> None:
         if self.source is None:
@@ -105,19 +105,19 @@ class Search:
         name = self.record.kernel
         kernel = read_cubin(self.original).kernels[name]
         settings = [s for s in settings_for(kernel.registers) if self.timer or s.same_loops]
-        affordable = _RECOMPILED * INSTRUCTION_BYTES // len(kernel.code)
+        affordable = _MAX_RECOMPILED_INSTRUCTIONS * INSTRUCTION_BYTES // len(kernel.code)
         builds: dict[bytes, str] = {}
         for setting in islice(settings, None if self._seconds else affordable):
-            if self._elapsed() < _OPENING_SHARE:
+            if self._elapsed() < _OPENING_TIME_FRACTION:
                 cubin = self.source.rebuild(self.original, name, setting)
                 if cubin and self._is_new(cubin):
                     builds[cubin] = setting.name
                 self._report(self._elapsed())
-        self._judge(list(builds), _MODEL_MARGIN)
+        self._judge(list(builds), _MIN_MODELLED_SPEEDUP)
         self.record.setting = builds.get(self.record.best, "")
 
     def _anneal(self, annealer: Annealer) -> None:
-        limit = min(self._elapsed() + _OPENING_SHARE, 1) if self.timer else 1
+        limit = min(self._elapsed() + _OPENING_TIME_FRACTION, 1) if self.timer else 1
         try:
             for done in annealer.sweep(self.options.work):
                 self._report(self._elapsed() if self._seconds else done)
@@ -128,10 +128,10 @@ class Search:
 
     def _wander(self, annealer: Annealer) -> list[bytes]:
         cubins: list[bytes] = []
-        for _ in range(4 * _BATCH):
-            if len(cubins) < _BATCH and self._elapsed() < 1:
-                for _ in range(annealer.random.randint(1, _MOST_WINDOWS)):
-                    annealer.wander(_WALK, _WALK_TEMPERATURE)
+        for _ in range(4 * _BATCH_CANDIDATES):
+            if len(cubins) < _BATCH_CANDIDATES and self._elapsed() < 1:
+                for _ in range(annealer.random.randint(1, _MAX_WALKS_PER_CANDIDATE)):
+                    annealer.wander(_WALK_MOVES, _WALK_TEMPERATURE_CYCLES)
                 cubins += self._take()
         return cubins
 
@@ -198,7 +198,7 @@ class Search:
         record = self.record
         seconds = self._spent + monotonic() - self._started
         record.history.append([round(x, 4) for x in (seconds, speed * record.speed, record.speed)])
-        if len(record.history) > _LONGEST_HISTORY:
+        if len(record.history) > _MAX_HISTORY_POINTS:
             del record.history[-2::-2]
 
     def _open(self, cubin: bytes) -> KernelCode:

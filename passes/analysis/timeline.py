@@ -1,38 +1,27 @@
-"""A static timing model of physical code: when each instruction issues, and what bounds a loop.
-
-One warp runs a given path, alone. An instruction issues once the stall before it is over, its
-scoreboards have fallen, its pipe is free and the register banks have caught up. Latencies are the
-typical ones of `isa.units`: the model knows nothing of caches or of memory bandwidth. So it ranks
-code and explains it, but it does not predict a time.
-"""
+"""Finished code under the timing model: when each instruction issues, and what bounds a loop."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Final
 
 from gass.ir.function import Block, Function
 from gass.isa.codec import codec_for
-from gass.isa.instruction import SCOREBOARDS, Control, Instr
-from gass.isa.operands import Imm, Name, Reg
+from gass.isa.instruction import Control, Instr
 from gass.isa.target import Target
 from gass.isa.timing import Unit, timing_for
 from gass.passes.analysis.loops import Loop, Loops
-
-SCHEDULERS: Final = 4
-"""On a multiprocessor. Each has its own warps, pipes and register banks."""
-
-_DRAIN_CYCLES: Final = 33  # what a stall count of 0 takes
-YIELD_CYCLES: Final = 2
-_TAKEN_BRANCH_CYCLES: Final = 10
-READ_CYCLES: Final = 16  # until a scoreboarded instruction has read its sources
-BANK_SLACK: Final = 1  # a bank may be this many reads behind without holding up the warp
-
-BankReads = tuple[tuple[Reg, ...], tuple[Reg, ...]]
-"""The even registers and the odd ones that an instruction takes from the register file."""
+from gass.passes.analysis.nodes import Node
+from gass.passes.analysis.timing_model import (
+    BANK_SLACK_READS,
+    BankReads,
+    ReuseCache,
+    Warp,
+    pipe_cycles,
+    read_operands,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,10 +54,8 @@ class LoopTiming:
         They come greatest first, so the first is the bottleneck. The keys are the pipes' names,
         "issue" (one instruction a cycle), "banks", and "latency" (too few warps to fill the gaps).
         """
-        bounds: dict[str, float] = defaultdict(float)
-        for issue in self.issues:
-            if issue.unit.pipe != "none":
-                bounds[issue.unit.pipe] += issue.unit.issue
+        pipes = pipe_cycles(issue.unit for issue in self.issues)
+        bounds: dict[str, float] = {pipe: cycles for pipe, cycles in pipes.items() if cycles}
         bounds["issue"] = len(self.issues)
         bounds["banks"] = max(sum(len(i.banks[bank]) for i in self.issues) for bank in (0, 1))
         bounds["latency"] = self.cycles / warps
@@ -84,14 +71,15 @@ class LoopTiming:
 
 def time_loops(function: Function, target: Target) -> list[LoopTiming]:
     """Each loop of a function that has its control codes, in the order of the code."""
-    loops, place = Loops(function), {block: at for at, block in enumerate(function.blocks)}
+    loops = function.analysis(Loops)
+    place = {block: at for at, block in enumerate(function.blocks)}
     timings = []
     for loop in sorted(loops.loops, key=lambda loop: place[loop.header]):
         path = _usual_path(loop, loops.dominators.rank, place)
         instrs: list[Instr] = []
         taken = set()
         for block, following in pairwise([*path, loop.header]):
-            instrs += [instr for instr in block.instrs if not instr.op.islower()]
+            instrs += [instr for instr in block.instrs if instr.opcode.is_machine]
             if place[following] != place[block] + 1:
                 taken.add(instrs[-1])
         issues, count = time_path(instrs * 3, target, taken), len(instrs)
@@ -112,7 +100,7 @@ def _usual_path(loop: Loop, rank: dict[Block, int], place: dict[Block, int]) -> 
         for successor in block.successors():
             if successor in loop and rank[successor] > rank[block]:
                 cost = (
-                    calls + any(instr.op == "CALL" for instr in successor.instrs[-2:]),
+                    calls + any(instr.opcode.is_call for instr in successor.instrs[-2:]),
                     jumps + (place[successor] != place[block] + 1),
                     size - len(successor.instrs),
                 )
@@ -126,90 +114,21 @@ def _usual_path(loop: Loop, rank: dict[Block, int], place: dict[Block, int]) -> 
 
 def time_path(instrs: Sequence[Instr], target: Target, taken: Container[Instr] = ()) -> list[Issue]:
     """Issue `instrs` one after another. `taken` holds the branches among them that jump."""
-    timing = timing_for(target)
-    counters: dict[str, list[int]] = defaultdict(list)  # when each raised count will fall
-    pipes: dict[str, int] = defaultdict(int)
-    banks = [0, 0]
+    timing, codec, warp = timing_for(target), codec_for(target), Warp()
+    cache: ReuseCache = {}
     issues: list[Issue] = []
-    now, gap, why = -1, 1, "stall"
-    for instr, reads in zip(instrs, _bank_reads(instrs, target)):
-        unit, control = timing.unit(instr), instr.control or Control()
-        ready = {
-            why: now + gap,
-            "scoreboard": _await_counters(instr, counters),
-            "pipe": pipes[unit.pipe],
-            "banks": max((free - BANK_SLACK for free, r in zip(banks, reads) if r), default=0),
-        }
-        cause, runner_up, *_ = sorted(ready, key=lambda name: -ready[name])
-        cycle = ready[cause]
-        issues.append(
-            Issue(instr, unit, cycle, cycle - now - 1, cause, cycle - ready[runner_up], reads)
-        )
-        now = cycle
-        pipes[unit.pipe] = now + unit.issue
-        banks = [max(free, now) + len(regs) for free, regs in zip(banks, reads)]
-        if control.read is not None:
-            counters[f"SB{control.read}"].append(now + min(unit.latency, READ_CYCLES))
-        if control.write is not None:
-            counters[f"SB{control.write}"].append(now + unit.latency)
-        if unit.kind == "wgmma":
-            for name in (source.name for source in instr.srcs if isinstance(source, Name)):
-                counters[name].append(now + unit.latency)
-        gap, why = max(control.stall or _DRAIN_CYCLES, YIELD_CYCLES * control.yields), "stall"
-        if instr in taken:
-            gap, why = max(gap, _TAKEN_BRANCH_CYCLES), "branch"
-    return issues
-
-
-def awaited_counters(instr: Instr) -> dict[str, int]:
-    """The scoreboards that an instruction waits for, each with the count that may stay raised."""
-    mask = instr.control.wait if instr.control else 0
-    waits = {}
-    if instr.op == "DEPBAR" or "DEPBAR" in instr.mods:
-        match instr.srcs:
-            case [Name(counter), Imm(count), *_]:
-                waits[counter] = count
-        if len(instr.srcs) % 2 and isinstance(instr.srcs[-1], Imm):
-            mask |= instr.srcs[-1].value
-    if mask:
-        waits |= {f"SB{board}": 0 for board in range(SCOREBOARDS) if mask >> board & 1}
-    return waits
-
-
-def _await_counters(instr: Instr, counters: dict[str, list[int]]) -> int:
-    ready = 0
-    for name, allowed in awaited_counters(instr).items():
-        pending = counters[name]
-        settled = max(0, len(pending) - allowed)
-        ready = max([ready, *pending[:settled]])
-        del pending[:settled]
-    return ready
-
-
-def _bank_reads(instrs: Sequence[Instr], target: Target) -> list[BankReads]:
-    """For each of a run of instructions, the reads that the reuse cache does not supply.
-
-    Each bank gives one operand a cycle. Memory and tensor instructions read at their own pace, and
-    don't count.
-    """
-    timing, codec = timing_for(target), codec_for(target)
-    cache: dict[tuple[int, int], Reg] = {}  # by operand slot and bank
-    found: list[BankReads] = []
+    after_jump = False
     for instr in instrs:
-        unit, control = timing.unit(instr), instr.control or Control()
-        reads: tuple[dict[Reg, None], dict[Reg, None]] = {}, {}
-        if unit.reuses and unit.collector != "tensor":
-            for slot, source in zip(codec.slots(instr), instr.srcs):
-                for reg in (reg for reg in source.regs if reg.kind == "R" and not reg.fixed):
-                    bank = reg.index & 1
-                    if cache.pop((slot, bank), None) is not reg:
-                        reads[bank][reg] = None
-                    if control.reuse & slot:
-                        cache[slot, bank] = reg
-        if control.yields or unit.pipe == "branch":
-            cache.clear()
-        found.append((tuple(reads[0]), tuple(reads[1])))
-    return found
+        node, control, before = Node(instr, timing), instr.control or Control(), warp.cycle
+        reads = read_operands(cache, node, control, codec)
+        causes = "branch" if after_jump else "stall", "scoreboard", "pipe", "banks"
+        ready = dict(zip(causes, warp.issue(node, control, reads)))
+        cause, runner_up, *_ = sorted(ready, key=lambda name: -ready[name])
+        delay, excess = warp.cycle - before - 1, warp.cycle - ready[runner_up]
+        issues.append(Issue(instr, node.unit, warp.cycle, delay, cause, excess, reads))
+        if after_jump := instr in taken:
+            warp.take_branch()
+    return issues
 
 
 def bank_conflicts(issues: Sequence[Issue]) -> list[int]:
@@ -221,6 +140,6 @@ def bank_conflicts(issues: Sequence[Issue]) -> list[int]:
     for at, issue in enumerate(issues):
         if issue.cause == "banks":
             lost[culprit] += issue.excess
-        if max(map(len, issue.banks)) > BANK_SLACK:
+        if max(map(len, issue.banks)) > BANK_SLACK_READS:
             culprit = at
     return lost

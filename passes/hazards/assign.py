@@ -15,19 +15,17 @@ from gass.ir.function import Function
 from gass.isa.codec import codec_for
 from gass.isa.timing import timing_for
 from gass.passes.context import Context
-from gass.passes.hazards.blocks import split_into_runs, write_back
+from gass.passes.hazards.blocks import basic_blocks, write_back
 from gass.passes.hazards.reuse import assign_reuse
 from gass.passes.hazards.scoreboards import assign_scoreboards
 from gass.passes.hazards.stalls import assign_stalls
-from gass.passes.wgmma.fences import widen_fences
 
 
 def assign_control(function: Function, context: Context, drain: bool = False) -> None:
     """With `drain`, no scoreboard that guards a register stays raised past the end of a block."""
     timing = timing_for(context.target)
-    runs = split_into_runs(function, timing)
-    widen_fences(runs, timing)
-    assign_scoreboards(runs, timing, drain)
-    assign_stalls(runs, timing)
-    assign_reuse(runs, codec_for(context.target))
-    write_back(runs)
+    blocks = basic_blocks(function, timing)
+    assign_scoreboards(blocks, timing, drain)
+    assign_stalls(blocks, timing)
+    assign_reuse(blocks, codec_for(context.target))
+    write_back(blocks)

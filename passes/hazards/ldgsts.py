@@ -16,22 +16,18 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import PT, RZ, URZ, Imm, negated
 from gass.passes.context import Context
 
-_SPACERS: Final = 3
-_HARMLESS: Final = frozenset(
-    {"LDGSTS", "LDGDEPBAR", "DEPBAR", "BSSY", "BSYNC", "jump", "branch", "exit", "fallthrough"}
-)
-"""Their effects name shared memory only to keep them in order."""
+_SPACER_LOADS: Final = 3
 
 
 def fix_ldgsts_hazard(function: Function, context: Context) -> None:
-    if not any(instr.op == "LDGSTS" for instr in function.instrs()):
+    if not any(instr.opcode.is_async_copy for instr in function.instrs()):
         return
-    exposed = _blocks_after_accesses(function, at_entry=context.target.sm >= 90)
+    exposed = _blocks_after_accesses(function, at_entry=context.target.ldgsts_hazard_at_entry)
     for block in function.blocks:
         needed, instrs = block in exposed, []
         for instr in block.instrs:
-            if needed and instr.op == "LDGSTS" and instr.control is None:
-                instrs += [_spacer() for _ in range(_SPACERS)]
+            if needed and instr.opcode.is_async_copy and instr.control is None:
+                instrs += [_spacer() for _ in range(_SPACER_LOADS)]
             needed = _exposed_after(instr, needed)
             instrs.append(instr)
         block.instrs = instrs
@@ -42,8 +38,10 @@ def _spacer() -> Instr:
 
 
 def _exposed_after(instr: Instr, before: bool) -> bool:
-    if instr.op in _HARMLESS:
-        return before and instr.op != "LDGSTS"
+    if instr.opcode.is_async_copy:
+        return False
+    if instr.opcode.harmless_to_ldgsts:
+        return before
     does = effects(instr)
     return before or "shared" in does.reads | does.writes
 

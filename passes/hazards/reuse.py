@@ -4,72 +4,91 @@ The register file has two banks, by parity, and each supplies one operand a cycl
 instruction runs at full rate only if one source comes from the reuse cache. The cache has an entry
 for each operand slot and bank, which the next read of that slot and bank takes or displaces.
 
-Writes do not reach the cache. So a source is flagged only if that next read is in the same run, is
-of the same register, and comes before any write to it. Nothing is then ever left in the cache.
+Writes do not reach the cache. So a source is flagged only if that next read is in the same block,
+is of the same register, and comes before any write to it. Nothing is then ever left in the cache.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import Final
 
 from gass.isa.codec import Codec
+from gass.isa.instruction import Control
 from gass.isa.operands import Reg
-from gass.passes.hazards.blocks import Run, Step
+from gass.passes.analysis.nodes import CacheOperand, Node
+from gass.passes.analysis.timing_model import empties_reuse_cache
+from gass.passes.hazards.blocks import BasicBlock, ControlNode
 
-PATIENCE: Final = 16  # cycles after which another warp has surely taken the cache
-SHARING: Final = {"alu", "fma", "wide"}  # the kinds of unit that hand operands to each other
+_MAX_REUSE_CYCLES: Final = 16
+"""After this long, another warp has surely taken the cache."""
+_FORWARDING_KINDS: Final = frozenset({"alu", "fma", "wide"})
+"""The kinds of unit that hand operands to each other."""
 _SLOT_A, _SLOT_B, _SLOT_C = 1, 2, 4
 
-_Read = tuple[tuple[Reg, ...], Step, int]
-"""An operand, who read it, and when."""
+LastRead = tuple[CacheOperand, int, int]
+"""An operand, the place of the node that read it, and the cycle."""
 
 
-def assign_reuse(runs: list[Run], codec: Codec) -> None:
-    for run in runs:
-        _flag_run(run, codec)
+def assign_reuse(blocks: list[BasicBlock], codec: Codec) -> None:
+    for block in blocks:
+        for nodes in _reuse_candidates(block):
+            flag_reuse(nodes, [node.control for node in nodes], codec)
 
 
-def _flag_run(run: Run, codec: Codec) -> None:
-    caches: dict[str, dict[int, _Read]] = {}  # by collector, then by slot and bank
-    written: dict[Reg, int] = {}
+def _reuse_candidates(block: BasicBlock) -> Iterator[list[ControlNode]]:
+    """The parts that read a register twice, so that slots, which are slow to find, can matter."""
+    first: dict[Reg, int] = {}  # each register's first reader since the cache was emptied
+    start, stop = len(block.nodes), 0
+    for at, node in enumerate(block.nodes):
+        for reg, _ in node.reads if node.unit.reuses else ():
+            if first.setdefault(reg, at) < at and reg.kind == "R":
+                start, stop = min(start, first[reg]), at + 1
+        if empties_reuse_cache(node, node.control) or node is block.nodes[-1]:
+            if stop:
+                yield block.nodes[start:stop]
+                start, stop = len(block.nodes), 0
+            first.clear()
+
+
+def flag_reuse(
+    nodes: Sequence[Node], controls: Sequence[Control], codec: Codec
+) -> dict[int, LastRead]:
+    """Flag straight-line code that has its stalls. Returns the last read of each cache entry."""
+    reads: dict[int, LastRead] = {}
     now = 0
-    for step in run.steps:
-        if step.unit.reuses:
-            cache = caches.setdefault(step.unit.collector, {})
-            for slot, source in zip(codec.slots(step.instr), step.instr.srcs):
-                regs = source.regs
-                if not slot or not regs or regs[0].fixed or regs[0].kind != "R":
-                    continue
-                entry = 2 * slot + (regs[0].index & 1)
-                last = cache.get(entry)
-                if last and last[0] == regs and _can_hand_over(last, step, now, written):
-                    last[1].control.reuse |= slot & _usable_slots(step)
-                cache[entry] = regs, step, now
-                # A wide operand lies in both banks.
-                if entry ^ 1 in cache and len(regs) + len(cache[entry ^ 1][0]) > 2:
-                    del cache[entry ^ 1]
-        if step.control.yields or step.unit.pipe == "branch":
-            caches.clear()
-        for reg, _ in step.writes:
-            written[reg] = now
-        now += step.control.stall
+    for at, (node, control) in enumerate(zip(nodes, controls)):
+        emptied = empties_reuse_cache(node, control)
+        if node.unit.reuses and (reads or not emptied):
+            for operand in node.cache_operands(codec):
+                slot, regs, entries = operand
+                if (read := reads.get(entries[0])) and read[0] == operand:
+                    _, giver, then = read
+                    held = reads[entries[-1]] is read and now - then <= _MAX_REUSE_CYCLES
+                    if held and _can_forward(nodes, giver, at, regs):
+                        controls[giver].reuse |= slot & _usable_slots(node)
+                reads[entries[0]] = reads[entries[-1]] = operand, at, now
+        if emptied:
+            reads.clear()
+        now += control.stall
+    return reads
 
 
-def _usable_slots(step: Step) -> int:
+def _usable_slots(node: Node) -> int:
     """Those that ptxas is seen to flag."""
-    if step.unit.collector == "tensor":
-        return _SLOT_B if step.unit.variable else _SLOT_A | _SLOT_B
+    if node.unit.collector == "tensor":
+        return _SLOT_B if node.unit.variable else _SLOT_A | _SLOT_B
     return _SLOT_A | _SLOT_B | _SLOT_C
 
 
-def _can_hand_over(last: _Read, later: Step, now: int, written: dict[Reg, int]) -> bool:
-    regs, earlier, then = last
-    if earlier.pinned or now - then > PATIENCE:
+def _can_forward(nodes: Sequence[Node], giver: int, taker: int, regs: tuple[Reg, ...]) -> bool:
+    earlier, later = nodes[giver], nodes[taker]
+    if earlier.manual:
         return False
-    if earlier.unit is not later.unit and not {earlier.unit.kind, later.unit.kind} <= SHARING:
+    if earlier.unit is not later.unit and {earlier.unit.kind, later.unit.kind} - _FORWARDING_KINDS:
         return False
     if (guard := earlier.instr.guard) is not None:
         if guard != later.instr.guard:
             return False  # the lanes that it skips may have had a load in flight
         regs += guard.regs
-    return all(written.get(reg, -1) < then for reg in regs)
+    return not any(reg in regs for node in nodes[giver:taker] for reg, _ in node.writes)

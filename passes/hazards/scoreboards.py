@@ -1,10 +1,10 @@
 """Share the six scoreboards among the events that somebody waits for.
 
 A scoreboard is a counter, and a wait lasts until it is zero. Sharing one is therefore always
-correct, and costs only time: a wait for one event also lasts until the others in flight are done.
+correct, and costs only time: a wait for one event also lasts until the others pending are done.
 That cost is estimated on a rough timeline, weighted by loop depth, and each event in turn takes the
 scoreboard where it is least. Loads from global memory choose first, but leave some scoreboards
-alone if quick events are waited for while they fly, so that a prefetch holds nobody up.
+alone if quick events are waited for meanwhile, so that a prefetch holds nobody up.
 
 Sharing also retires events early. A last dataflow drops the waits that this has made needless,
 which would otherwise catch whatever had raised the scoreboard since.
@@ -14,22 +14,22 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
-from math import exp
 from typing import Final
 
 from gass.isa.instruction import SCOREBOARDS
-from gass.isa.operands import Name
+from gass.isa.queries import counted_scoreboards
 from gass.isa.timing import Timing
-from gass.isa.units import GROUP_COUNTERS
-from gass.isa.wgmma import groups_left
+from gass.isa.wgmma import is_fence
 from gass.passes.analysis.loops import loop_weight
-from gass.passes.hazards.blocks import Run, Step, nop
+from gass.passes.analysis.timing_model import expected_wait
+from gass.passes.hazards.blocks import BasicBlock, ControlNode, nop
 from gass.passes.hazards.dependences import Event, Waits, flow_forward, members
 
-_SLOW: Final = 100  # the latency from which an event counts as slow
-_READ_LATENCY: Final = 16
-_KEPT_FOR_QUICK: Final = 3
-_TOLERANCE: Final = 1 / 32  # a delay of less than this part of a latency is not worth a scoreboard
+_SLOW_CYCLES: Final = 100
+"""The latency from which an event counts as slow."""
+_BOARDS_KEPT_FOR_QUICK: Final = 3
+_NEGLIGIBLE_FRACTION: Final = 1 / 32
+"""A delay of less than this part of a latency is not worth a scoreboard."""
 
 
 @dataclass(slots=True, eq=False)
@@ -40,87 +40,79 @@ class _Site:
     quick: bool
     lasts: float
     remaining: dict[int, float]
-    """For each event in flight, the time that a wait for it would take."""
+    """For each event pending, the time that a wait for it would take."""
     waited: set[int] = field(default_factory=set)
     busy: list[float] = field(default_factory=lambda: [0.0] * SCOREBOARDS)
     """For each scoreboard, the time that a wait for it would take, as assigned so far."""
 
 
-def assign_scoreboards(runs: list[Run], timing: Timing, drain: bool = False) -> None:
-    free = _reserve_group_counters(runs)
-    waits = Waits(runs, _last_steps(runs, timing) if drain else ())
-    boards = _share(runs, waits, free)
+def assign_scoreboards(blocks: list[BasicBlock], timing: Timing, drain: bool = False) -> None:
+    free = _reserve_group_counters(blocks)
+    waits = Waits(blocks, _last_nodes(blocks, timing) if drain else ())
+    boards = _share(blocks, waits, free)
     for number, board in boards.items():
         event = waits.events[number]
         if event.writes:
-            event.step.control.write = board
+            event.node.control.write = board
         else:
-            event.step.control.read = board
-    masks = _wait_masks(runs, waits, boards)
-    for run in runs:
-        steps = []
-        for step in run.steps:
-            if _is_untracked_load(step):
-                step.control.write = free[-1]
-            mask = masks.get(step, 0) & ~step.control.wait
-            if mask and (step.pinned or groups_left(step.instr) is not None):  # no room for it
-                steps.append(nop(timing))
-                steps[-1].control.wait = mask
-            elif mask:
-                step.control.wait = mask
-            steps.append(step)
-        run.steps = steps
+            event.node.control.read = board
+    masks = _wait_masks(blocks, waits, boards)
+    for node in waits.first_event:
+        if _is_untracked_load(node):
+            node.control.write = free[-1]
+    spacers = {}
+    for node, mask in masks.items():
+        if mask := mask & ~node.control.wait:
+            if node.manual or (node.opcode.is_wgmma_sync and not is_fence(node.instr)):
+                spacers[node] = nop(timing)  # its own code has no room for the wait
+            spacers.get(node, node).control.wait = mask
+    for block in blocks if spacers else ():
+        block.nodes = [each for node in block.nodes for each in (spacers.get(node), node) if each]
 
 
-def _last_steps(runs: list[Run], timing: Timing) -> set[Step]:
-    """For each run that leads on, a step that comes after all of its events."""
-    leading = [run for run in runs if run.steps and run.successors]
-    for run in leading:
-        if run.steps[-1].unit.variable:
-            run.steps.append(nop(timing))
-    return {run.steps[-1] for run in leading}
+def _last_nodes(blocks: list[BasicBlock], timing: Timing) -> set[ControlNode]:
+    """For each block that leads on, a node that comes after all of its events."""
+    leading = [block for block in blocks if block.nodes and block.successors]
+    for block in leading:
+        if block.nodes[-1].unit.variable:
+            block.nodes.append(nop(timing))
+    return {block.nodes[-1] for block in leading}
 
 
-def _is_untracked_load(step: Step) -> bool:
+def _is_untracked_load(node: ControlNode) -> bool:
     """Nobody waits for its result, but ptxas never leaves such a load without a scoreboard."""
-    unordered = step.unit.pipe == "lsu" and not step.unit.queue
-    results = step.writes if step.instr.op == "SYNCS" else step.instr.defs
-    return unordered and bool(results) and step.control.write is None and not step.pinned
+    unordered = node.unit.pipe == "lsu" and not node.unit.queue
+    results = node.writes if node.opcode.is_mbarrier else node.instr.defs
+    return unordered and bool(results) and node.control.write is None and not node.manual
 
 
-def _reserve_group_counters(runs: list[Run]) -> list[int]:
+def _reserve_group_counters(blocks: list[BasicBlock]) -> list[int]:
     """The scoreboards left to share. DEPBAR counts on its own being raised by nothing else."""
-    reserved = set()
-    for run in runs:
-        for step in run.steps:
-            if step.instr.op in GROUP_COUNTERS and not step.pinned:
-                which, board = GROUP_COUNTERS[step.instr.op]
-                setattr(step.control, which, board)
-                reserved.add(board)
-            elif step.instr.op == "DEPBAR":
-                names = (src.name for src in step.instr.srcs if isinstance(src, Name))
-                reserved.update(int(name[2:]) for name in names if name.startswith("SB"))
+    reserved: set[int] = set()
+    for block in blocks:
+        for node in block.nodes:
+            if node.opcode.group_counter and not node.manual:
+                setattr(node.control, *node.opcode.group_counter)
+                reserved.update(counted_scoreboards(node.instr))
+            elif node.opcode.awaits_count:
+                reserved.update(counted_scoreboards(node.instr))
     return [board for board in range(SCOREBOARDS) if board not in reserved]
 
 
-def _latency(event: Event) -> int:
-    return event.step.unit.latency if event.writes else _READ_LATENCY
-
-
-def _share(runs: list[Run], waits: Waits, free: list[int]) -> dict[int, int]:
+def _share(blocks: list[BasicBlock], waits: Waits, free: list[int]) -> dict[int, int]:
     """A scoreboard for each event that is waited for."""
     needed_at: dict[int, list[_Site]] = {n: [] for wait in waits.at.values() for n in wait.needed}
-    flying_at: dict[int, list[_Site]] = {number: [] for number in needed_at}
-    for step, site in _sites(runs, waits, sum(1 << number for number in needed_at)):
-        for number in waits.at[step].needed:
+    pending_at: dict[int, list[_Site]] = {number: [] for number in needed_at}
+    for node, site in _sites(blocks, waits, sum(1 << number for number in needed_at)):
+        for number in waits.at[node].needed:
             needed_at[number].append(site)
         for number in site.remaining:
-            flying_at[number].append(site)
+            pending_at[number].append(site)
 
     def urgency(number: int) -> tuple[bool, bool, int, int]:
         event = waits.events[number]
         weight = max(site.weight for site in needed_at[number])
-        return _given(event) is None, _latency(event) < _SLOW, -weight, number
+        return _given(event) is None, event.latency < _SLOW_CYCLES, -weight, number
 
     boards = {}
     for number in sorted(needed_at, key=urgency):
@@ -128,15 +120,15 @@ def _share(runs: list[Run], waits: Waits, free: list[int]) -> dict[int, int]:
         board = _given(event)
         if board is None:
             choices = free
-            if _latency(event) >= _SLOW:
-                crowded = any(site.quick for site in flying_at[number])
-                choices = (free[_KEPT_FOR_QUICK * crowded :] or free)[::-1]
-            costs = _costs(number, needed_at[number], flying_at[number], _latency(event))
+            if event.latency >= _SLOW_CYCLES:
+                crowded = any(site.quick for site in pending_at[number])
+                choices = (free[_BOARDS_KEPT_FOR_QUICK * crowded :] or free)[::-1]
+            costs = _costs(number, needed_at[number], pending_at[number], event.latency)
             board = min(choices, key=costs.__getitem__)
         boards[number] = board
         for site in needed_at[number]:
             site.waited.add(board)
-        for site in flying_at[number]:
+        for site in pending_at[number]:
             site.busy[board] = max(site.busy[board], site.remaining[number])
             if board in site.waited:
                 site.lasts = max(site.lasts, site.busy[board])
@@ -144,32 +136,35 @@ def _share(runs: list[Run], waits: Waits, free: list[int]) -> dict[int, int]:
 
 
 def _given(event: Event) -> int | None:
-    return event.step.control.write if event.writes else event.step.control.read
+    return event.node.control.write if event.writes else event.node.control.read
 
 
 def _costs(
-    number: int, needed_at: list[_Site], flying_at: list[_Site], latency: int
+    number: int, needed_at: list[_Site], pending_at: list[_Site], latency: int
 ) -> list[float]:
     """For each scoreboard, how much longer all the waits would last if this event took it."""
     costs = [0.0] * SCOREBOARDS
-    slack = latency * _TOLERANCE
+    slack = latency * _NEGLIGIBLE_FRACTION
     for site in needed_at:
         for board, busy in enumerate(site.busy):
             if busy > site.lasts + slack:
                 costs[board] += (busy - site.lasts) * site.weight
-    for site in flying_at:
+    for site in pending_at:
         delay = site.remaining[number] - site.lasts
-        if delay > min(slack, site.lasts * _TOLERANCE + 0.5):
+        if delay > min(slack, site.lasts * _NEGLIGIBLE_FRACTION + 0.5):
             for board in site.waited:
                 costs[board] += delay * site.weight
     return costs
 
 
-def _sites(runs: list[Run], waits: Waits, wanted: int) -> list[tuple[Step, _Site]]:
+def _sites(blocks: list[BasicBlock], waits: Waits, wanted: int) -> list[tuple[ControlNode, _Site]]:
     """Each wait, with how long it would take to wait there for each of the `wanted` events."""
-    times, starts = _timeline(runs, waits)
+    times, starts = _timeline(blocks, waits)
     back_edges = [
-        (run.index, s.index) for run in runs for s in run.successors if s.index <= run.index
+        (block.index, s.index)
+        for block in blocks
+        for s in block.successors
+        if s.index <= block.index
     ]
     latches = [starts[latch + 1] for latch, _ in back_edges]
 
@@ -181,64 +176,66 @@ def _sites(runs: list[Run], waits: Waits, wanted: int) -> list[tuple[Step, _Site
         return max(starts[latch + 1] - issued, 0) + max(now - starts[header], 0)
 
     sites = []
-    for run in runs:
-        weight = loop_weight(run.depth)
-        for step in run.steps:
-            if wait := waits.at.get(step):
+    for block in blocks:
+        weight = loop_weight(block.depth)
+        for node in block.nodes:
+            if wait := waits.at.get(node):
                 remaining = {}
-                for number in members(wait.in_flight & wanted):
+                for number in members(wait.pending & wanted):
                     event = waits.events[number]
-                    latency = _latency(event)
-                    # Latencies vary, so an event is never certain to be over, only ever likelier.
-                    elapsed = age(times[event.step][1], times[step][0])
-                    remaining[number] = latency * exp(-elapsed / latency)
-                quick = all(_latency(waits.events[number]) < _SLOW for number in wait.needed)
+                    elapsed = age(times[event.node][1], times[node][0])
+                    remaining[number] = expected_wait(event.latency, elapsed)
+                quick = all(waits.events[number].latency < _SLOW_CYCLES for number in wait.needed)
                 lasts = max(remaining[number] for number in wait.needed)
-                sites.append((step, _Site(weight, quick, lasts, remaining)))
+                sites.append((node, _Site(weight, quick, lasts, remaining)))
     return sites
 
 
-def _timeline(runs: list[Run], waits: Waits) -> tuple[dict[Step, tuple[int, int]], list[int]]:
-    """When each step would be reached and would issue, and when each run would start."""
-    times: dict[Step, tuple[int, int]] = {}
+def _timeline(
+    blocks: list[BasicBlock], waits: Waits
+) -> tuple[dict[ControlNode, tuple[int, int]], list[int]]:
+    """When each node would be reached and would issue, and when each block would start."""
+    times: dict[ControlNode, tuple[int, int]] = {}
     starts = []
     now = 0
-    for run in runs:
+    for block in blocks:
         starts.append(now)
-        for step in run.steps:
-            if step in waits.at or step.unit.variable:
+        for node in block.nodes:
+            if node in waits.at or node.unit.variable:
                 reached = now
-                for number in waits.at[step].needed if step in waits.at else ():
+                for number in waits.at[node].needed if node in waits.at else ():
                     event = waits.events[number]
-                    if event.step in times:
-                        now = max(now, times[event.step][1] + _latency(event))
-                times[step] = reached, now
-            now += step.unit.issue
+                    if event.node in times:
+                        now = max(now, times[event.node][1] + event.latency)
+                times[node] = reached, now
+            now += node.unit.issue
     return times, [*starts, now]
 
 
-def _wait_masks(runs: list[Run], waits: Waits, boards: dict[int, int]) -> dict[Step, int]:
-    """The scoreboards that each step waits for, less those that cannot hold what it needs."""
+def _wait_masks(
+    blocks: list[BasicBlock], waits: Waits, boards: dict[int, int]
+) -> dict[ControlNode, int]:
+    """The scoreboards that each node waits for, less those that cannot hold what it needs."""
     raised_by = [0] * SCOREBOARDS
     for number, board in boards.items():
         raised_by[board] |= 1 << number
-    masks: dict[Step, int] = {}
+    masks: dict[ControlNode, int] = {}
     first_event, at = waits.first_event, waits.at
-    busy = [[s for s in run.steps if s in at or s in first_event or s.pinned] for run in runs]
+    busy = [[s for s in block.nodes if s in at or s in first_event or s.manual] for block in blocks]
 
-    def transfer(run: Run, raised: int) -> int:
-        for step in busy[run.index]:
-            mask = step.control.wait
-            if step in at:
-                for number in at[step].needed:
+    def transfer(block: BasicBlock, raised: int) -> int:
+        for node in busy[block.index]:
+            mask = node.control.wait
+            if node in at:
+                for number in at[node].needed:
                     if raised >> number & 1:
                         mask |= 1 << boards[number]
-                masks[step] = mask
+                masks[node] = mask
             for board in members(mask):
                 raised &= ~raised_by[board]
-            if step in first_event:
-                raised |= 3 << first_event[step]
+            if node in first_event:
+                raised |= 3 << first_event[node]
         return raised
 
-    flow_forward(runs, transfer)
+    flow_forward(blocks, transfer)
     return masks

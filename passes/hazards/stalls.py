@@ -1,7 +1,7 @@
 """Give each instruction the least stall that keeps every fixed latency, and its yield flag.
 
-Each run is first timed alone: an instruction issues as soon as its registers and its pipe allow,
-and the one before it stalls until then. What is still unsettled at the end of the run is then
+Each block is first timed alone: an instruction issues as soon as its registers and its pipe allow,
+and the one before it stalls until then. What is still unsettled at the end of the block is then
 followed into its successors, and any shortfall is made up on the way. Stalls only ever grow, so no
 distance that was enough becomes too short, and one sweep does it.
 """
@@ -10,187 +10,157 @@ from __future__ import annotations
 
 from typing import Final
 
-from gass.isa.instruction import MAX_STALL
-from gass.isa.operands import Reg
+from gass.isa.instruction import MAX_STALL, Control
 from gass.isa.timing import LONGEST_STALL_WITHOUT_YIELD, SCOREBOARD_DELAY, Timing
-from gass.isa.units import DRAINING
-from gass.passes.hazards.blocks import Run, Step, nop
+from gass.passes.analysis.nodes import Node, raised_scoreboards
+from gass.passes.analysis.register_history import RegisterHistory
+from gass.passes.hazards.blocks import BasicBlock, ControlNode, nop
 
-LONGEST_PIPE_STALL: Final = 8
-QUEUE_ISSUE: Final = 2  # a variable-latency instruction only has to enter its unit's queue
-
-_Past = dict[Reg, list[tuple[int, int, Step]]]
-"""For each register, recent accesses in order: (time, port, step)."""
+_MAX_PIPE_STALL_CYCLES: Final = 8
+_QUEUE_ENTRY_CYCLES: Final = 2
+"""A variable-latency instruction only has to enter its unit's queue."""
 
 
-class _History:
-    """The accesses to registers that later instructions may have to keep their distance from."""
+class StallSetter:
+    """Sets the stalls and the yield flags of straight-line code, which it is given in order."""
 
     def __init__(self, timing: Timing) -> None:
         self.timing = timing
-        self.written: _Past = {}
-        self.read: _Past = {}
+        self.now = 0
+        """The cycle at which the latest instruction's least stall is over."""
+        self._pipes: dict[str, int] = {}
+        self._latest: tuple[Node, Control] | None = None
 
-    def earliest(self, step: Step, time: int) -> int:
-        """The first cycle, from `time` on, at which `step` may issue."""
-        timing, written, pinned = self.timing, self.written, step.pinned
-        raw, war = timing.raw, timing.war
-        for reg, port in step.reads:
-            for then, earlier, other in written.get(reg, ()):
-                if then + raw[earlier][port] > time and not (pinned and other.pinned):
-                    time = then + raw[earlier][port]
-        for reg, port in step.writes:
-            for then, earlier, other in written.get(reg, ()):
-                waw = timing.overwrites(other.instr, step.instr)
-                if then + waw[earlier][port] > time and not (pinned and other.pinned):
-                    time = then + waw[earlier][port]
-            for then, earlier, other in reversed(self.read.get(reg, ())):
-                if then + war.longest <= time:
-                    break
-                if then + war[earlier][port] > time and not (pinned and other.pinned):
-                    time = then + war[earlier][port]
+    def issue(self, node: Node, control: Control, ready: int) -> int:
+        """Issue `node`, whose registers allow it from cycle `ready` on. Returns its cycle.
+
+        The instruction before stalls until then, however long that is, unless it is `manual`.
+        """
+        unit, now = node.unit, self.now
+        free = now if node.manual else self._pipes.get(unit.pipe, 0)
+        if free < now:
+            free = now
+        time = ready if ready > free else free
+        if self._latest:
+            earlier, before = self._latest
+            if control.wait or node.opcode.awaits_count:
+                time = max(time, now + _scoreboard_shortfall(earlier, before, node, control))
+            if time > now and not earlier.manual:
+                before.stall += time - now
+                # A warp that waits for a result has nothing to gain by keeping its turn.
+                before.yields = time > free and earlier.unit.reuses
+        longest = _QUEUE_ENTRY_CYCLES if unit.variable else _MAX_PIPE_STALL_CYCLES
+        self._pipes[unit.pipe] = time + (unit.issue if unit.issue < longest else longest)
+        if not node.manual:
+            control.stall = self.timing.min_stall(node.instr)
+        self.now, self._latest = time + control.stall, (node, control)
         return time
 
-    def settled(self) -> int:
-        """The first cycle at which anything at all may issue."""
-        timing = self.timing
-        return max(
-            (
-                then + max(matrix[port])
-                for past, matrices in (
-                    (self.written, (timing.raw, timing.guarded_waw)),
-                    (self.read, (timing.war,)),
-                )
-                for accesses in past.values()
-                for then, port, _ in accesses[-timing.horizon :]
-                for matrix in matrices
-            ),
-            default=0,
-        )
 
-    def record(self, step: Step, time: int) -> None:
-        written, read = self.written, self.read
-        for reg, port in step.reads:
-            read.setdefault(reg, []).append((time, port, step))
-        for reg, port in step.writes:
-            if step.instr.guard is None:
-                written[reg] = [(time, port, step)]
-            else:  # the register may yet end up with an earlier result
-                settled = time - self.timing.horizon
-                written[reg] = [access for access in written.get(reg, ()) if access[0] > settled]
-                written[reg].append((time, port, step))
+def must_yield(control: Control) -> bool:
+    return control.stall > LONGEST_STALL_WITHOUT_YIELD
 
 
-def assign_stalls(runs: list[Run], timing: Timing) -> None:
-    timed = [_time_run(run, timing) for run in runs]
-    for run, (history, end) in zip(runs, timed):
-        if run.steps:
-            _settle_edges(run, history, end, timing)
-    for run in runs:
-        if any(
-            s.control.stall > LONGEST_STALL_WITHOUT_YIELD or s.instr.op in DRAINING
-            for s in run.steps
-        ):
-            run.steps = [part for step in run.steps for part in _encodable(step, timing)]
+def assign_stalls(blocks: list[BasicBlock], timing: Timing) -> None:
+    timed = [_time_block(block, timing) for block in blocks]
+    for block, (history, end) in zip(blocks, timed):
+        if block.nodes:
+            _settle_edges(block, history, end, timing)
+    for block in blocks:
+        nodes = []
+        for node in block.nodes:
+            if (must_yield(node.control) or node.opcode.drains_pipeline) and not node.manual:
+                nodes += _encodable(node, timing)
+            else:
+                nodes.append(node)
+        block.nodes = nodes
 
 
-def _time_run(run: Run, timing: Timing) -> tuple[_History, int]:
-    """Set the stalls that the run needs by itself. Returns its accesses and the time at its end."""
-    history = _History(timing)
-    pipes: dict[str, int] = {}
-    steps: list[Step] = []
-    now = 0
-    for step in run.steps:
-        unit = step.unit
-        if steps:
-            free = now if step.pinned else max(now, pipes.get(unit.pipe, 0))
-            ready = history.earliest(step, free)
-            if step.instr.op in ("CALL", "RET") and not step.pinned:
-                ready = max(ready, history.settled() - timing.min_stall(step.instr))
-            ready = max(ready, now + _scoreboard_shortfall(steps[-1], step))
-            if ready > now:
-                _stall_longer(steps, len(steps), ready - now, timing)
-                # A warp that waits for a result has nothing to gain by keeping its turn.
-                steps[-1].control.yields = ready > free and steps[-1].unit.reuses
-                now = ready
-        history.record(step, now)
-        pipes[unit.pipe] = now + min(
-            unit.issue, QUEUE_ISSUE if unit.variable else LONGEST_PIPE_STALL
-        )
-        if not step.pinned:
-            step.control.stall = timing.min_stall(step.instr)
-        now += step.control.stall
-        steps.append(step)
-    run.steps = steps
-    return history, now
+def _time_block(block: BasicBlock, timing: Timing) -> tuple[RegisterHistory, int]:
+    """Set the stalls that the block needs by itself. Returns its accesses, and its length."""
+    history, setter = RegisterHistory(timing), StallSetter(timing)
+    nodes: list[ControlNode] = []
+    for node in block.nodes:
+        now = setter.now
+        ready = _earliest(history, node, now)
+        if (node.opcode.is_call or node.opcode.is_return) and not node.manual:
+            ready = max(ready, history.settled() - timing.min_stall(node.instr))
+        time = setter.issue(node, node.control, ready)
+        if time > now and nodes[-1].manual:
+            _stall_longer(nodes, len(nodes), time - now, timing)
+        history.record(node, time)
+        nodes.append(node)
+    block.nodes = nodes
+    return history, setter.now
 
 
-def _scoreboard_shortfall(setter: Step, waiter: Step) -> int:
+def _earliest(history: RegisterHistory, node: Node, time: int) -> int:
+    """The first cycle, from `time` on, at which its registers let `node` issue."""
+    for earlier, then, cycles, _ in history.dependences(node, time):
+        if then + cycles > time and not (node.manual and earlier.manual):
+            time = then + cycles
+    return time
+
+
+def _scoreboard_shortfall(setter: Node, before: Control, waiter: Node, after: Control) -> int:
     """The cycles by which `waiter`, coming next, would miss a scoreboard that `setter` raises."""
-    control = setter.control
-    if control.stall >= SCOREBOARD_DELAY or (setter.pinned and waiter.pinned):
+    waited = -1 if waiter.opcode.awaits_count else after.wait
+    if not waited or before.stall >= SCOREBOARD_DELAY or (setter.manual and waiter.manual):
         return 0
-    waited = -1 if waiter.instr.op == "DEPBAR" else waiter.control.wait
-    missed = any(
-        board is not None and waited >> board & 1 for board in (control.write, control.read)
-    )
-    return SCOREBOARD_DELAY - control.stall if missed else 0
+    return SCOREBOARD_DELAY - before.stall if waited & raised_scoreboards(before) else 0
 
 
-def _stall_longer(steps: list[Step], position: int, cycles: int, timing: Timing) -> None:
+def _stall_longer(nodes: list[ControlNode], position: int, cycles: int, timing: Timing) -> None:
     """Delay whatever stands at `position`."""
-    if position and not steps[position - 1].pinned:
-        steps[position - 1].control.stall += cycles
+    if position and not nodes[position - 1].manual:
+        nodes[position - 1].control.stall += cycles
     else:
-        steps.insert(position, nop(timing))
-        steps[position].control.stall = cycles
+        nodes.insert(position, nop(timing))
+        nodes[position].control.stall = cycles
 
 
-def _settle_edges(source: Run, history: _History, end: int, timing: Timing) -> None:
+def _settle_edges(source: BasicBlock, history: RegisterHistory, end: int, timing: Timing) -> None:
     """Follow every path from the end of `source` for as long as its accesses can matter."""
-    last = source.steps[-1]
+    last = source.nodes[-1]
     late = 0  # the cycles to add at the end of the source
-    soonest: dict[Run, int] = {}
+    soonest: dict[BasicBlock, int] = {}
     work = [(successor, 0) for successor in source.successors]
     while work:
-        run, elapsed = work.pop()
-        if soonest.get(run, timing.horizon) <= elapsed:
+        block, elapsed = work.pop()
+        if soonest.get(block, timing.horizon) <= elapsed:
             continue
-        soonest[run] = elapsed
-        for step in run.steps[: timing.horizon]:
+        soonest[block] = elapsed
+        for node in block.nodes[: timing.horizon]:
             now = end + late + elapsed
-            short = history.earliest(step, now) - now
+            short = _earliest(history, node, now) - now
             if elapsed == late == 0:
-                short = max(short, _scoreboard_shortfall(last, step))
-            if short and run.depth < source.depth:  # pay once after the loop, not on every turn
-                _stall_longer(run.steps, run.steps.index(step), short, timing)
+                short = max(short, _scoreboard_shortfall(last, last.control, node, node.control))
+            if short and block.depth < source.depth:  # pay once after the loop, not on every trip
+                _stall_longer(block.nodes, block.nodes.index(node), short, timing)
                 elapsed += short
             else:
                 late += short
-            elapsed += step.control.stall
+            elapsed += node.control.stall
             if elapsed >= timing.horizon:
                 break
         else:
-            work += [(successor, elapsed) for successor in run.successors]
+            work += [(successor, elapsed) for successor in block.successors]
     if late:
-        before_branch = last.pinned and last.unit.kind == "branch"
-        _stall_longer(source.steps, len(source.steps) - before_branch, late, timing)
+        before_branch = last.manual and last.unit.kind == "branch"
+        _stall_longer(source.nodes, len(source.nodes) - before_branch, late, timing)
 
 
-def _encodable(step: Step, timing: Timing) -> list[Step]:
-    """`step`, with NOPs to carry as much of its stall as it cannot."""
-    control = step.control
-    if step.pinned:
-        return [step]
-    if step.instr.op in DRAINING:
-        control.stall, control.yields = 0, True
-        return [step]
-    parts = [step]
+def _encodable(node: ControlNode, timing: Timing) -> list[ControlNode]:
+    """`node`, with NOPs to carry as much of its stall as it cannot."""
+    if node.opcode.drains_pipeline:
+        node.control.stall, node.control.yields = 0, True
+        return [node]
+    parts = [node]
     while parts[-1].control.stall > MAX_STALL:
         parts.append(nop(timing))
         parts[-1].control.stall = parts[-2].control.stall - MAX_STALL
         parts[-2].control.stall = MAX_STALL
     for part in parts:
-        part.control.yields |= part.control.stall > LONGEST_STALL_WITHOUT_YIELD
+        part.control.yields |= must_yield(part.control)
     # A NOP after a branch would be missed when the branch is taken.
-    return parts[::-1] if step.unit.kind == "branch" else parts
+    return parts[::-1] if node.unit.kind == "branch" else parts

@@ -9,13 +9,13 @@ from typing import Final
 
 from gass.isa.instruction import Control
 from gass.isa.operands import Reg
+from gass.passes.analysis.nodes import bank_of
 from gass.passes.perturb.derive import derive
-from gass.passes.perturb.nodes import WIDTH, Node, bits
+from gass.passes.perturb.nodes import MASK_BITS, SearchNode, mask_of
 from gass.passes.perturb.window import Plan, Window
 
-_USUAL_SHIFT: Final = 5
-_LARGEST_GROUP: Final = 4
-_GLOBAL_ACCESSES: Final = ("LDG", "STG", "LDGSTS")
+_MEAN_SHIFT_INSTRUCTIONS: Final = 5
+_MAX_GROUP_INSTRUCTIONS: Final = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class State:
 
     window: Window
     plan: Plan
-    nodes: list[Node]
+    nodes: list[SearchNode]
     controls: list[Control]
 
 
@@ -65,8 +65,8 @@ def _moved(state: State, group: range, to: int) -> State | None:
 
 def _shift(state: State, random: Random, size: int) -> State | None:
     start = random.randrange(len(state.nodes))
-    steps = 1 + int(random.expovariate(1 / _USUAL_SHIFT))
-    to = start - steps if random.random() < 0.5 else start + size - 1 + steps
+    distance = 1 + int(random.expovariate(1 / _MEAN_SHIFT_INSTRUCTIONS))
+    to = start - distance if random.random() < 0.5 else start + size - 1 + distance
     return _moved(state, range(start, start + size), to)
 
 
@@ -75,17 +75,17 @@ def shift_one(state: State, random: Random) -> State | None:
 
 
 def shift_group(state: State, random: Random) -> State | None:
-    return _shift(state, random, random.randint(2, _LARGEST_GROUP))
+    return _shift(state, random, random.randint(2, _MAX_GROUP_INSTRUCTIONS))
 
 
 def pair_for_reuse(state: State, random: Random) -> State | None:
     """Bring an instruction next to one that reads the same register in the same slot."""
     at = random.randrange(len(state.nodes))
-    sources = set(state.nodes[at].sources)
+    operands = set(state.nodes[at].operands)
     partners = [
         other
         for other, node in enumerate(state.nodes)
-        if abs(other - at) > 1 and not sources.isdisjoint(node.sources)
+        if abs(other - at) > 1 and not operands.isdisjoint(node.operands)
     ]
     if not partners:
         return None
@@ -115,12 +115,12 @@ def rename_across_banks(state: State, random: Random) -> State | None:
     listing, span, nodes = state.window.listing, state.window.span, list(state.nodes)
     start = random.randrange(len(nodes))
     results = [reg for reg in nodes[start].instr.defs if isinstance(reg, Reg) and reg.kind == "R"]
-    if len(results) != 1 or not bits(results) & nodes[start].kills & ~listing.reserved:
+    if len(results) != 1 or not mask_of(results) & nodes[start].kill_mask & ~listing.reserved:
         return None
     (old,) = results
     live = [listing.live_after[span.start]]
     for node in reversed(nodes[start + 1 :]):
-        live.append(live[-1] & ~node.kills | node.reads)
+        live.append(live[-1] & ~node.kill_mask | node.read_mask)
     live.reverse()  # after each instruction from `start` on
     users = _users(nodes, start, old, live)
     if not users or nodes[start].unit.variable:
@@ -128,45 +128,48 @@ def rename_across_banks(state: State, random: Random) -> State | None:
 
     taken = listing.reserved
     for at in range(start, users[-1]):
-        taken |= live[at - start] | nodes[at].writes
-    named = (reg for node in nodes for reg, _ in node.write_ports if reg.kind == "R")
-    spare = [r for r in dict.fromkeys(named) if (r.index ^ old.index) & 1 and not bits([r]) & taken]
+        taken |= live[at - start] | nodes[at].write_mask
+    named = (reg for node in nodes for reg, _ in node.writes if reg.kind == "R")
+    spare = [
+        r for r in dict.fromkeys(named) if bank_of(r) != bank_of(old) and not mask_of([r]) & taken
+    ]
     if not spare:
         return None
     new = random.choice(spare)
-    if Window(listing, span, nodes, state.controls).owed[start] & bits([new]) * (1 | 1 << WIDTH):
+    pending = Window(listing, span, nodes, state.controls).pending[start]
+    if pending & mask_of([new]) * (1 | 1 << MASK_BITS):
         return None
 
     controls = list(state.controls)
     for at in (start, *users):
         instr = nodes[at].instr.copy()
         (instr.rename_defs if at == start else instr.rename_uses)({old: new})
-        nodes[at], controls[at] = Node(instr, listing.target), replace(controls[at], reuse=0)
+        nodes[at], controls[at] = SearchNode(instr, listing.target), replace(controls[at], reuse=0)
     window = Window(listing, span, nodes, controls)
     return realise(window, window.as_it_stands())
 
 
-def _users(nodes: list[Node], start: int, reg: Reg, live: list[int]) -> list[int]:
+def _users(nodes: list[SearchNode], start: int, reg: Reg, live: list[int]) -> list[int]:
     """All that read a value, if they could as well read it from any register."""
-    bit = bits([reg])
+    bit = mask_of([reg])
     users: list[int] = []
     for at in range(start + 1, len(nodes)):
         node = nodes[at]
         if not live[at - start - 1] & bit:
             return users
-        if node.reads & bit:
+        if node.read_mask & bit:
             in_tuple = any(len(s.regs) > 1 and reg in s.regs for s in node.instr.srcs)
             if in_tuple or node.unit.variable or not node.unit.lanewise:
                 return []
             users.append(at)
-        if node.writes & bit:
-            return users if node.kills else []
+        if node.write_mask & bit:
+            return users if node.kill_mask else []
     return [] if live[-1] & bit else users
 
 
 def step_global_access(state: State, random: Random) -> State | None:
     """SIP's one move: a global load or store changes places with a neighbour."""
-    places = [at for at, node in enumerate(state.nodes) if node.instr.op in _GLOBAL_ACCESSES]
+    places = [at for at, node in enumerate(state.nodes) if node.opcode.space == "global"]
     if not places:
         return None
     at = random.choice(places)

@@ -1,4 +1,4 @@
-"""A window's dependence graph, and what it owes to the code around it.
+"""A window's dependence graph, and the constraints from the code around it.
 
 Everything that the window's control codes achieve is restated in a form that holds for any order:
 least distances between instructions, waits with the instructions that rely on them, and least
@@ -9,17 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Final
+from functools import reduce
+from operator import or_
 
-from gass.isa.codec import RAW
 from gass.isa.instruction import SCOREBOARDS, Control
-from gass.isa.timing import SCOREBOARD_DELAY, barrier_distance, timing_for
-from gass.passes.perturb.flight import CACHE, conflicts, issue, settle
+from gass.isa.timing import SCOREBOARD_DELAY, barrier_distance
+from gass.passes.analysis.dependences import DependenceGraph
+from gass.passes.analysis.nodes import raised_scoreboards
+from gass.passes.analysis.register_history import least_distance
 from gass.passes.perturb.listing import Listing
-from gass.passes.perturb.nodes import Node, distance, raised
-
-_SECRETIVE: Final = (RAW, "CALL", "RET")
-"""These may touch any register, so nothing comes nearer to them than it was."""
+from gass.passes.perturb.nodes import SearchNode, mask_of
+from gass.passes.perturb.pending import conflicting_accesses
 
 
 @dataclass(slots=True)
@@ -48,84 +48,81 @@ class Window:
     """`nodes` and `controls` must be right as to waits and scoreboards. Stalls may be stale."""
 
     def __init__(
-        self, listing: Listing, span: range, nodes: Sequence[Node], controls: Sequence[Control]
+        self,
+        listing: Listing,
+        span: range,
+        nodes: Sequence[SearchNode],
+        controls: Sequence[Control],
     ) -> None:
         self.listing, self.span, self.nodes, self.controls = listing, span, nodes, controls
-        self.edges: list[dict[int, int]] = [{} for _ in nodes]
-        """For each instruction, those that it must follow, and by how many cycles."""
         self.waits: list[Wait] = []
-        self.owed: list[int] = []
-        """The debts that are unsettled as each instruction issues."""
+        self.pending: list[int] = []
+        """The writes and reads that may be pending as each instruction issues."""
         self.release = [0] * len(nodes)
         """The least cycles from the window's start to each instruction."""
-        self.tail = [node.min_stall for node in nodes]
+        self.tail = [listing.timing.min_stall(node.instr) for node in nodes]
         """The least cycles from each instruction to the window's end."""
         self.least_length = 0
         self.carried: list[tuple[int, int, int]] = []
         """Round a loop: (earlier, later, the cycles between them that the window must supply)."""
         self.just_raised = 0
         """The scoreboards that the first instruction is too early to wait for."""
-        entering = listing.entering[span.start]
-        self.cached = {key[1]: regs for key, regs in entering.items() if key[0] == CACHE}
+        cached = listing.entering[span.start].cached
+        self.cached = {entry: mask_of(regs) for entry, regs in cached.items()}
         """What may be in the reuse cache at the start."""
         self.handed_on = self._flags_left_over()
         """(instruction, slot) for each operand that is kept for the code after the window."""
-        self._link_registers()
-        self._link_waits()
+        graph = DependenceGraph([node.instr for node in nodes], listing.timing, stalls_only=True)
+        self._link_queues(graph)
+        self._link_waits(graph)
+        self.edges = [
+            {earlier: graph.successors[earlier][later] for earlier in before}
+            for later, before in enumerate(graph.predecessors)
+        ]
+        """For each instruction, those that it must follow, and by how many cycles."""
         self._link_outside()
 
     def as_it_stands(self) -> Plan:
         return Plan(list(range(len(self.nodes))))
 
-    def _link_registers(self) -> None:
-        target = self.listing.target
-        for later, node in enumerate(self.nodes):
-            replaced, queues, touched = 0, set(node.queues), node.reads | node.writes
-            for earlier in range(later - 1, -1, -1):
-                other = self.nodes[earlier]
-                if other.writes & touched or other.reads & node.writes:
-                    cycles = distance(other, node, target, replaced)
-                    implied = not (other.writes & touched | other.reads & node.writes) & ~replaced
-                    if cycles > 2 * implied:  # a path through the write between takes two cycles
-                        self.edges[later][earlier] = cycles
-                    replaced |= other.kills
-                if queues and queues & other.queues:
-                    self.edges[later].setdefault(earlier, 1)
-                    queues -= other.queues
+    def _link_queues(self, graph: DependenceGraph) -> None:
+        """Each in-order queue keeps its order, so that every scoreboard covers what it did."""
+        latest: dict[str, int] = {}
+        for at, unit in enumerate(graph.units):
+            for queue in filter(None, dict.fromkeys((unit.read_queue, unit.queue))):
+                if queue in latest:
+                    graph.add_edge(latest[queue], at)
+                latest[queue] = at
 
-    def _link_waits(self) -> None:
-        flight = dict(self.listing.entering[self.span.start])
-        outside = {
-            b for q, mask in flight for b in range(SCOREBOARDS) if q != CACHE and mask >> b & 1
-        }
+    def _link_waits(self, graph: DependenceGraph) -> None:
+        pending = self.listing.entering[self.span.start].copy()
+        outside = reduce(or_, (boards for _, boards in pending.accesses), 0)
         raisers: list[list[int]] = [[] for _ in range(SCOREBOARDS)]
-        needs = list(map(conflicts, self.nodes))
+        needs = list(map(conflicting_accesses, self.nodes))
         for at, (node, control) in enumerate(zip(self.nodes, self.controls)):
             for board in range(SCOREBOARDS if control.wait else 0):
                 if control.wait >> board & 1:
-                    settled = settle(flight, 1 << board)
-                    users = [at, *(n for n in range(at + 1, len(needs)) if needs[n] & settled)]
-                    local = board not in outside and board in self.listing.free_boards
+                    over = pending.wait(1 << board)
+                    users = [at, *(n for n in range(at + 1, len(needs)) if needs[n] & over)]
+                    local = not outside >> board & 1 and board in self.listing.free_boards
                     self.waits.append(Wait(board, raisers[board], users, local))
                     for user in users:
                         for raiser in raisers[board]:
-                            self.edges[user].setdefault(raiser, 1)
+                            graph.add_edge(raiser, user)
                     raisers[board] = []
-                    outside.discard(board)
-            self.owed.append(0)
-            for (queue, _), debts in flight.items():
-                self.owed[at] |= debts if queue != CACHE else 0
-            issue(flight, node, control)
+                    outside &= ~(1 << board)
+            self.pending.append(reduce(or_, pending.accesses.values(), 0))
+            pending.issue(node, control, self.listing.codec)
             for raises in {control.read, control.write}:
                 if raises is not None:
                     raisers[raises].append(at)
 
     def _flags_left_over(self) -> set[tuple[int, int]]:
         last = {
-            entry: (at, source.slot)
+            entry: (at, slot)
             for at, node in enumerate(self.nodes)
-            for source in node.sources
-            for entry in source.entries
+            for slot, _, entries in node.operands
+            for entry in entries
         }
         return {(at, slot) for at, slot in last.values() if self.controls[at].reuse & slot}
 
@@ -143,16 +140,16 @@ class Window:
             for other, gap in after.items():
                 need = self._apart(node, listing.nodes[other], length - time + gap)
                 self.tail[at] = max(self.tail[at], need - gap)
-            if raised(control):  # whatever comes next may wait for it
+            if raised_scoreboards(control):  # whatever comes next may wait for it
                 self.tail[at] = max(self.tail[at], SCOREBOARD_DELAY * self._next_waits())
             if round_trip is not None:
-                needs = (distance(node, later, listing.target) - round_trip for later in self.nodes)
+                needs = (self._distance(node, later) - round_trip for later in self.nodes)
                 self.carried += [(at, later, n) for later, n in enumerate(needs) if n > 0]
             time += control.stall
-        horizon = timing_for(listing.target).horizon
+        horizon = listing.timing.horizon
         for first, gap in before.items():
             if gap < SCOREBOARD_DELAY:
-                self.just_raised |= raised(listing.controls[first])
+                self.just_raised |= raised_scoreboards(listing.controls[first])
             for second, further in after.items():
                 if (outside := gap + further) + len(span) < horizon:
                     need = self._apart(
@@ -167,15 +164,20 @@ class Window:
             for at in listing.successors[self.span[-1]]
         )
 
-    def _apart(self, earlier: Node, later: Node, now: int) -> int:
+    def _apart(self, earlier: SearchNode, later: SearchNode, now: int) -> int:
         """The least distance between two instructions that are `now` cycles apart."""
-        ops, target = (earlier.instr.op, later.instr.op), self.listing.target
-        need = max(distance(earlier, later, target), barrier_distance(earlier.instr, later.instr))
-        touched = earlier.reads | earlier.writes | later.reads | later.writes
-        fenced = "WARPGROUP" in ops and touched & self.listing.product_registers
-        if fenced or ops[0] in _SECRETIVE or ops[1] in _SECRETIVE:
-            return max(need, min(now, timing_for(target).horizon))
+        need = max(self._distance(earlier, later), barrier_distance(earlier.instr, later.instr))
+        touched = earlier.read_mask | earlier.write_mask | later.read_mask | later.write_mask
+        for opcode in earlier.opcode, later.opcode:
+            # These may touch registers that they do not name, so nothing comes nearer than it was.
+            fences = opcode.is_wgmma_sync and touched & self.listing.wgmma_registers
+            if fences or opcode.is_raw or opcode.is_call or opcode.is_return:
+                return max(need, min(now, self.listing.timing.horizon))
         return need
+
+    def _distance(self, earlier: SearchNode, later: SearchNode) -> int:
+        timing = self.listing.timing
+        return least_distance(earlier, later, timing) if earlier.conflicts_with(later) else 0
 
 
 def open_window(listing: Listing, span: range) -> Window:

@@ -2,7 +2,7 @@
 
 A matrix product, a convolution or the like is many accumulator chains. Number each multiply-add by
 its depth along its chain, and run one depth after another: that keeps dependent instructions far
-apart, and needs only one step's inputs in registers at a time. Within a depth, walk so that each
+apart, and needs only one depth's inputs in registers at a time. Within a depth, walk so that each
 instruction shares a factor with the one before, which the reuse cache then supplies.
 """
 
@@ -12,37 +12,41 @@ from collections import deque
 from itertools import pairwise
 from typing import Final
 
-from gass.isa.operands import Reg
+from gass.isa.instruction import Instr
+from gass.isa.operands import Operand, Reg
+from gass.isa.queries import set_source, source
 from gass.passes.analysis.dependences import DependenceGraph
 
-_MULTIPLY_ADDS: Final = frozenset({"FFMA", "DFMA", "HFMA2", "IMAD", "IDP", "HMMA", "IMMA", "DMMA"})
-_COMMUTATIVE: Final = frozenset({"FFMA", "DFMA", "IMAD"})
-_FEWEST_CHAINS: Final = 8
-_LEAST_SHARE: Final = 0.3
+_MIN_CHAINS: Final = 8
+_MIN_REGION_FRACTION: Final = 0.3
+"""With fewer multiply-adds than this, a region is not compute-bound."""
 
 
-def order_products(graph: DependenceGraph) -> list[int]:
-    """The region's accumulating multiply-adds, in their best order. None, if it has too few."""
+def order_multiply_adds(graph: DependenceGraph) -> list[int]:
+    """The region's accumulating multiply-adds, in their best order. Empty, if it has too few."""
     depths: dict[int, int] = {}
     chains: dict[int, int] = {}
     for node, instr in enumerate(graph.instrs):
-        if instr.op not in _MULTIPLY_ADDS or not all(source.regs for source in instr.srcs[:3]):
+        if not instr.opcode.is_multiply_add:
             continue
-        a, b, addend = (graph.producer.get(source.regs[0]) for source in instr.srcs[:3])
+        sources = [source(instr, role).regs for role in "abc"]
+        if not all(sources):
+            continue
+        a, b, addend = (graph.producer.get(regs[0]) for regs in sources)
         if all(factor is None or graph.units[factor].variable for factor in (a, b)):
             depths[node] = depths[addend] + 1 if addend in depths else 0
             chains[node] = node if addend is None else chains.get(addend, node)
-    steps: list[list[int]] = [[] for _ in range(max(depths.values(), default=0) + 1)]
+    levels: list[list[int]] = [[] for _ in range(max(depths.values(), default=0) + 1)]
     for node, depth in depths.items():
-        steps[depth].append(node)
-    wide = len(depths) >= _FEWEST_CHAINS * len(steps)
-    if not wide or len(depths) < _LEAST_SHARE * len(graph.instrs):
+        levels[depth].append(node)
+    wide = len(depths) >= _MIN_CHAINS * len(levels)
+    if not wide or len(depths) < _MIN_REGION_FRACTION * len(graph.instrs):
         return []
     order: list[int] = []
     ranks: dict[int, int] = {}
-    for step in steps:
-        _orient(graph, step)
-        walk = _share_factors(graph, step)
+    for level in levels:
+        _orient(graph, level)
+        walk = _share_factors(graph, level)
         # If it is as good, repeat the last walk: each accumulator's bank can suit only one.
         repeat = sorted(walk, key=lambda node: ranks.get(chains[node], len(ranks)))
         walk = max(repeat, walk, key=lambda nodes: _shared(graph, nodes))
@@ -51,27 +55,38 @@ def order_products(graph: DependenceGraph) -> list[int]:
     return order
 
 
+def _factors(instr: Instr) -> tuple[Operand, Operand]:
+    return source(instr, "a"), source(instr, "b")
+
+
 def _orient(graph: DependenceGraph, nodes: list[int]) -> None:
-    """Commute products so that each factor keeps to one slot, since reuse is slot by slot."""
+    """Commute the factors so that each keeps to one slot, since reuse is slot by slot."""
     slots: dict[Reg, int] = {}
     for node in nodes:
         instr = graph.instrs[node]
-        a, b = (source.regs[0] for source in instr.srcs[:2])
-        commutes = instr.op in _COMMUTATIVE and a.kind == b.kind
+        first, second = _factors(instr)
+        a, b = first.regs[0], second.regs[0]
+        # Half precision is left alone, since each position has its own choice of halves.
+        commutes = instr.opcode.commutes and instr.opcode.unit != "half" and a.kind == b.kind
         if commutes and slots.get(a, 1 - slots.get(b, 1)) == 1:
-            instr.srcs[:2], a, b = instr.srcs[1::-1], b, a
+            set_source(instr, "a", second)
+            set_source(instr, "b", first)
+            a, b = b, a
         slots.setdefault(a, 0)
         slots.setdefault(b, 1)
 
 
 def _shared(graph: DependenceGraph, nodes: list[int]) -> int:
-    sources = [graph.instrs[node].srcs for node in nodes]
-    return sum(x[0] == y[0] or x[1] == y[1] for x, y in pairwise(sources))
+    factors = [_factors(graph.instrs[node]) for node in nodes]
+    return sum(x[0] == y[0] or x[1] == y[1] for x, y in pairwise(factors))
 
 
 def _share_factors(graph: DependenceGraph, nodes: list[int]) -> list[int]:
     """Stay with one factor while it lasts, then turn along the other: a zigzag over a tile."""
-    factors = {node: [(at, graph.instrs[node].srcs[at].regs[0]) for at in (0, 1)] for node in nodes}
+    factors = {
+        node: [(slot, factor.regs[0]) for slot, factor in enumerate(_factors(graph.instrs[node]))]
+        for node in nodes
+    }
     sharing: dict[tuple[int, Reg], deque[int]] = {}
     for node in nodes:
         for factor in factors[node]:

@@ -6,10 +6,8 @@ the first few occupancy steps that the code fits in, and keep the one that the m
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
-from math import hypot
 from typing import Final
 
 from gass.errors import InternalError
@@ -21,29 +19,31 @@ from gass.passes.analysis.budget import block_limits, register_limit
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.loops import Loops
 from gass.passes.analysis.occupancy import occupancy_steps
+from gass.passes.analysis.timing_model import busy_cycles, cycles_per_warp
 from gass.passes.context import Context
-from gass.passes.schedule.fma_order import order_products
+from gass.passes.schedule.fma_order import order_multiply_adds
 from gass.passes.schedule.list_scheduler import Schedule, list_schedule
-from gass.passes.schedule.min_pressure import lean_order
-from gass.passes.schedule.region import Region, regions_of
+from gass.passes.schedule.min_pressure import min_pressure_order
+from gass.passes.schedule.region import Region, places, regions_of
 from gass.passes.schedule.streams import chain_transcendentals
 
 Strategy = Callable[[Region], Iterable[int]]
 """Gives the nodes of `region.graph` in the order in which to issue them."""
 
 _OTHER_LIMITS: Final = {"P": 7, "UR": 56, "UP": 5}
-_SCHEDULERS: Final = 4
-_STEPS_TRIED: Final = 3
+_OCCUPANCY_STEPS_TRIED: Final = 3
+_REGISTERS_PER_SPARE: Final = 40
+"""One register in this many is left for the allocator to align tuples with."""
 
 
 def schedule(function: Function, context: Context, strategy: Strategy | None = None) -> None:
-    timing, liveness = timing_for(context.target), Liveness(function)
-    frequencies, limits = Loops(function).frequencies(), block_limits(function, context)
+    timing, liveness = timing_for(context.target), function.analysis(Liveness)
+    frequencies, limits = function.analysis(Loops).frequencies(), block_limits(function, context)
     alone = tma.is_pipelined(function.instrs())
     plans = [
         _Plan(region, frequencies[block], _usable(function, limits[block]), alone)
         for block in function.blocks
-        for region in regions_of(block, set(liveness.live_out[block]), timing)
+        for region in regions_of(block, liveness.live_out[block], timing)
     ]
     needed = max((plan.needed for plan in plans), default=0)
     steps = occupancy_steps(function, context.target, register_limit(function, context))
@@ -52,13 +52,16 @@ def schedule(function: Function, context: Context, strategy: Strategy | None = N
         fitting = [max(steps)]
 
     best: tuple[float, int, list[Schedule]] | None = None
-    for registers in fitting[: _STEPS_TRIED if context.opt >= 2 else 1]:
+    for registers in fitting[: _OCCUPANCY_STEPS_TRIED if context.opt >= 2 else 1]:
         schedules = [plan.schedule(_usable(function, registers)) for plan in plans]
-        warps = steps[registers] / _SCHEDULERS
-        time = sum(plan.time(found, warps) for plan, found in zip(plans, schedules))
+        warps = steps[registers] / context.target.schedulers
+        time = sum(
+            plan.frequency * cycles_per_warp(plan.busy, found.cycles, warps)
+            for plan, found in zip(plans, schedules)
+        )
         if best is None or time < best[0]:
             best = time, registers, schedules
-        if not any(found.cramped for found in schedules):
+        if not any(found.register_limited for found in schedules):
             break
     assert best is not None
     _, function.register_goal, schedules = best
@@ -69,7 +72,7 @@ def schedule(function: Function, context: Context, strategy: Strategy | None = N
         return
     # Another strategy gets fresh graphs, without the edges that only steer the list scheduler.
     for block in function.blocks:
-        for region in regions_of(block, set(liveness.live_out[block]), timing):
+        for region in regions_of(block, liveness.live_out[block], timing):
             count = min(function.register_goal, limits[block])
             region.limits = {"R": _usable(function, count), **_OTHER_LIMITS}
             region.apply(_checked(region, list(strategy(region))))
@@ -77,14 +80,15 @@ def schedule(function: Function, context: Context, strategy: Strategy | None = N
 
 def _usable(function: Function, registers: int) -> int:
     """How many values may be live, leaving the allocator some room to align tuples."""
-    return registers - RESERVED_REGISTERS - bool(function.frame_bytes) - 1 - registers // 40
+    spare = 1 + registers // _REGISTERS_PER_SPARE
+    return registers - RESERVED_REGISTERS - bool(function.frame_bytes) - spare
 
 
 def _checked(region: Region, order: Sequence[int]) -> Sequence[int]:
     graph = region.graph
     if len(order) != len(graph.instrs) or set(order) != set(range(len(order))):
         raise InternalError("the strategy must give each node of the region's graph exactly once")
-    place = {node: at for at, node in enumerate(order)}
+    place = places(order)
     for node, successors in enumerate(graph.successors):
         for successor in successors:
             if place[successor] < place[node]:
@@ -104,32 +108,25 @@ class _Plan:
         self.region = region
         self.frequency = frequency
         graph = region.graph
-        products = order_products(graph)
-        self.lean = lean_order(region, products)
+        multiply_adds = order_multiply_adds(graph)
+        self.base = min_pressure_order(region, multiply_adds, _OTHER_LIMITS["P"])
         if alone:
-            chain_transcendentals(graph, self.lean)
+            chain_transcendentals(graph, self.base)
         # Wide results that come and go leave gaps between them that no wide result fits.
         self.gaps = min(max(map(len, graph.writes)), 4) // 4 * 2
-        self.needed = max(region.pressures(self.lean)["R"])
-        # Hold the products to their order, or each late load would scramble it.
-        chosen = set(products)
-        for before, after in pairwise(node for node in self.lean if node in chosen):
-            graph.add_edge(before, after)
-        loads: Counter[str] = Counter()
-        for unit in graph.units:
-            loads[unit.pipe] += unit.issue
-        self.busy = max(len(graph.units), *loads.values())
+        self.needed = max(region.pressure("R", self.base))
+        # Hold the multiply-adds to their order, or each late load would scramble it.
+        if chosen := set(multiply_adds):
+            for before, after in pairwise(node for node in self.base if node in chosen):
+                graph.add_edge(before, after)
+        self.busy = busy_cycles(graph.units)
         self.latest: Schedule | None = None
 
     def schedule(self, registers: int) -> Schedule:
         """Called with rising counts."""
-        if self.latest is None or self.latest.cramped:
+        if self.latest is None or self.latest.register_limited:
             self.region.limits = {"R": min(registers, self.most) - self.gaps, **_OTHER_LIMITS}
             if wgmma.any_wgmma(self.region.graph.instrs):  # half-made descriptors leave gaps
                 self.region.limits["UR"] -= wgmma.DESCRIPTOR_ROOM
-            self.latest = list_schedule(self.region, self.lean)
+            self.latest = list_schedule(self.region, self.base)
         return self.latest
-
-    def time(self, found: Schedule, warps: float) -> float:
-        """A scheduler's cycles for each warp: its busiest pipe, or the latency that all share."""
-        return self.frequency * hypot(self.busy, found.cycles / warps)

@@ -10,23 +10,23 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import Final
 
-from gass.isa.units import STREAMED
+from gass.isa.attributes import STREAMED
 from gass.passes.analysis.dependences import DependenceGraph
 
-_FEWEST: Final = 16
-_LEAD_CYCLES: Final = 56
+_MIN_STREAM_LENGTH: Final = 16
+_MAX_USE_DISTANCE_CYCLES: Final = 56
 
 
 def chain_transcendentals(graph: DependenceGraph, order: list[int]) -> None:
     """The chain keeps to `order`, which so stays valid."""
-    stream = [node for node in order if graph.instrs[node].op == "MUFU"]
-    if len(stream) < _FEWEST:
+    stream = [node for node in order if graph.instrs[node].opcode.is_transcendental]
+    if len(stream) < _MIN_STREAM_LENGTH:
         return
     for before, after in pairwise(stream):
         graph.add_edge(before, after, graph.units[before].issue)
     for later, node in enumerate(reversed(stream)):
         instr, unit = graph.instrs[node], graph.units[node]
-        instr.notes = {**instr.notes, STREAMED: 1}
-        lead = min(_LEAD_CYCLES, unit.latency + later * unit.issue)
+        instr.mark(STREAMED)
+        cycles = min(_MAX_USE_DISTANCE_CYCLES, unit.latency + later * unit.issue)
         for user in (user for reg in graph.writes[node] for user in graph.users.get(reg, ())):
-            graph.add_edge(node, user, lead)
+            graph.add_edge(node, user, cycles)

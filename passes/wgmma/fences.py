@@ -14,10 +14,8 @@ from gass.ir.function import Block, Function
 from gass.isa import wgmma
 from gass.isa.instruction import Instr
 from gass.isa.operands import Reg
-from gass.isa.timing import Timing
 from gass.passes.analysis.wgmma_ranges import Segment, WgmmaRange, wgmma_ranges
 from gass.passes.context import Context
-from gass.passes.hazards.blocks import Run, Step
 
 
 def insert_wgmma_fences(function: Function, context: Context) -> None:
@@ -86,19 +84,3 @@ def _add_fences(block: Block) -> None:
             touched.update(instr.read(), instr.written())
         instrs.append(instr)
     block.instrs = instrs
-
-
-def widen_fences(runs: list[Run], timing: Timing) -> None:
-    """Let each fence wait for the registers of the wgmmas that follow it."""
-    for run in runs:
-        fence: Step | None = None
-        for step in run.steps:
-            if step.instr.opcode.is_wgmma_sync:
-                fence = step if wgmma.is_fence(step.instr) and not step.pinned else fence
-            elif fence and step.instr.opcode.is_wgmma:
-                owned = wgmma.owned(step.instr)
-                reads = timing.reads(Instr("WARPGROUP", srcs=owned))
-                fence.reads = list(dict.fromkeys([*fence.reads, *reads]))
-                # Once all four warps have arrived, results may come before this one gets further.
-                writes = timing.writes(Instr("WARPGROUP", defs=step.instr.defs))
-                fence.writes = list(dict.fromkeys([*fence.writes, *writes]))

@@ -11,8 +11,8 @@ from gass.cubin.image import Kernel
 from gass.cubin.reader import read_cubin
 from gass.cubin.writer import write_cubin
 from gass.isa.target import TARGETS
+from gass.passes.analysis.occupancy import occupancy_of
 from gass.report.code import Code
-from gass.report.occupancy import occupancy_of
 from gass.report.page import render
 from tests.support.markdown import ROOT
 from tools.corpus import case

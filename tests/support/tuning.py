@@ -16,7 +16,7 @@ from gass.ir.function import Module, Parameter
 from gass.isa.target import target_named
 from gass.passes.context import Context
 from gass.passes.hazards.assign import assign_control
-from gass.passes.perturb.model import kernel_cost
+from gass.passes.perturb.cost import kernel_cost
 from gass.tune import Launch
 from gass.tune.code import KernelCode
 from gass.tune.runners import Runner

@@ -71,9 +71,9 @@ def _one_byte_each(right: Any, access: Any) -> tuple[int, int]:
     return start, start + 1
 
 
-def _no_waits_after_the_entry(right: Any, runs: Any, *rest: Any) -> Any:
-    entry = set(runs[0].steps)
-    return {step: mask * (step in entry) for step, mask in right(runs, *rest).items()}
+def _no_waits_after_the_entry(right: Any, blocks: Any, *rest: Any) -> Any:
+    entry = set(blocks[0].nodes)
+    return {node: mask * (node in entry) for node, mask in right(blocks, *rest).items()}
 
 
 def _self_edge_as_latch(right: Any, loop: Any) -> Any:

@@ -10,7 +10,7 @@ from gass.cubin.reader import read_cubin
 from gass.isa.codec import codec_for
 from gass.passes.perturb import moves
 from gass.passes.perturb.anneal import Annealer, refine_function
-from gass.passes.perturb.model import Model, kernel_cost
+from gass.passes.perturb.cost import WindowCost, kernel_cost
 from gass.passes.perturb.window import open_window
 from gass.plugin import works_on
 from gass.tune.code import KernelCode
@@ -36,7 +36,7 @@ def scrambled(cubin, kernel, walks):
     code = KernelCode(cubin, kernel)
     annealer = Annealer(code.listing, Random(0))
     annealer.windows = code.listing.windows
-    annealer.heat = list(map(len, annealer.windows))
+    annealer.weights = list(map(len, annealer.windows))
     for _ in range(walks):
         annealer.wander(20, 1e9)
     return code.take()
@@ -85,10 +85,10 @@ def conflicts(cubin):
     listing = KernelCode(cubin, "k").listing
     (span,) = listing.windows
     window = open_window(listing, span)
-    return Model(listing, span).bank_conflicts(window.nodes, window.controls)
+    return WindowCost(listing, span).bank_conflicts(window.nodes, window.controls)[1]
 
 
-def test_products_are_ordered_for_reuse():
+def test_multiply_adds_are_ordered_for_reuse():
     pairs = [(0, 4), (2, 6), (0, 6), (2, 4)] * 3
     lines = [f"FFMA R{8 + 2 * at}, R{a}, R{b}, RZ" for at, (a, b) in enumerate(pairs[:10])]
     text = "\n".join([*lines, "EXIT"])
