@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gass.cubin.image import Kernel
-from gass.isa.instruction import INSTRUCTION_BYTES, Instr
+from gass.isa.instruction import INSTRUCTION_BYTES
 from gass.isa.operands import Label, Reg
 from gass.isa.target import Target
 from gass.passes.analysis.flat_code import as_function
@@ -16,11 +16,7 @@ class Code:
     def __init__(self, kernel: Kernel, target: Target, anchor: str = "k0") -> None:
         self.kernel, self.target, self.anchor = kernel, target, anchor
         self.program = program = Program(kernel, target)
-        self.instrs = [
-            Instr("NOP", control=instr.control) if instr.opcode.is_raw else instr
-            for instr in program.instrs
-        ]
-        """As the timing model takes them: a word that gass cannot decode counts as a NOP."""
+        self.instrs = program.instrs
         self.index = {instr: at for at, instr in enumerate(self.instrs)}
         self.function, self.spans = as_function(self.instrs, program.blocks.values(), self._next)
         self._name_labels()
@@ -39,7 +35,7 @@ class Code:
         return f"#{self.anchor}-{address(at)}"
 
     def text(self, at: int) -> str:
-        return self.program.codec.format(self.program.instrs[at])
+        return self.program.codec.format(self.instrs[at])
 
     def _next(self, at: int) -> list[int]:
         """As the page draws it: a call also leads to what follows it, and a return nowhere."""

@@ -31,7 +31,7 @@ class _Place:
     layer: int
     width: int = 0
     above: list[_Place] = field(default_factory=list)
-    lean: float = 0
+    tie_break: float = 0
     """Breaks ties: back edges keep to the left, and jumps to the right of what falls through."""
     x: float = 0
 
@@ -44,7 +44,7 @@ def draw_graph(code: Code) -> tuple[Markup, float]:
     """The picture, and its natural width."""
     order = reverse_postorder(code.function.blocks[0], Block.successors)
     rank = {block: at for at, block in enumerate(order)}
-    places = {block: _Place(0, _WIDTH, lean=code.spans[block].start) for block in order}
+    places = {block: _Place(0, _WIDTH, tie_break=code.spans[block].start) for block in order}
     for block in order:
         for successor in block.successors():
             if successor is block:
@@ -79,8 +79,12 @@ def draw_graph(code: Code) -> tuple[Markup, float]:
 def _route(source: _Place, target: _Place, back: bool) -> list[_Place]:
     """The places that an edge passes, top first."""
     top, bottom = (target, source) if back else (source, target)
-    lean = -1 if back else target.lean
-    way = [top, *(_Place(layer, lean=lean) for layer in range(top.layer + 1, bottom.layer)), bottom]
+    tie_break = -1 if back else target.tie_break
+    way = [
+        top,
+        *(_Place(layer, tie_break=tie_break) for layer in range(top.layer + 1, bottom.layer)),
+        bottom,
+    ]
     for upper, lower in pairwise(way if top is not bottom else ()):
         lower.above.append(upper)
     return way
@@ -92,7 +96,7 @@ def _spread(places: list[_Place]) -> None:
         layers[place.layer].append(place)
     for _, layer in sorted(layers.items()):
         wanted = {place: fmean([upper.x for upper in place.above] or [0]) for place in layer}
-        layer.sort(key=lambda place: (round(wanted[place]), place.lean))
+        layer.sort(key=lambda place: (round(wanted[place]), place.tie_break))
         layer[0].x = wanted[layer[0]]
         for left, place in pairwise(layer):
             place.x = max(wanted[place], left.x + (left.width + place.width) / 2 + _GAP)

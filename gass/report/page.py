@@ -114,7 +114,7 @@ def _summary(code: Code, occupancy: Occupancy) -> Markup:
 
 
 def _warnings(code: Code) -> Iterator[Markup]:
-    if unknown := sum(code.program.instrs[at].opcode.is_raw for at in code.live):
+    if unknown := sum(code.instrs[at].opcode.is_raw for at in code.live):
         text = f"gass cannot decode {counted(unknown, 'word')}. The figures take each for a NOP."
         yield tag("section", text, class_="warning")
     if hazards := verify(Image(code.target, {code.kernel.name: code.kernel})):

@@ -180,10 +180,10 @@ class Search:
             if speed:
                 self._promote(best, speed)
 
-    def _duel(self, holder: bytes, rival: bytes, terms: tuple[int, float]) -> float | None:
+    def _duel(self, incumbent: bytes, challenger: bytes, terms: tuple[int, float]) -> float | None:
         assert self.timer
         try:
-            return self.timer.duel(holder, rival, *terms)
+            return self.timer.duel(incumbent, challenger, *terms)
         except LaunchError:
             self.record.faulted += 1
             return None

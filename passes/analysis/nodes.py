@@ -35,7 +35,7 @@ class Node:
         return self._operands
 
     def _find_operands(self, codec: Codec) -> list[CacheOperand]:
-        found = []
+        found: list[CacheOperand] = []
         first = _ENTRIES_PER_COLLECTOR * _COLLECTORS.index(self.unit.collector)
         for slot, source in zip(codec.slots(self.instr), self.instr.srcs):
             regs = source.regs

@@ -132,9 +132,9 @@ def time_path(instrs: Sequence[Instr], target: Target, taken: Container[Instr] =
 
 
 def bank_conflicts(issues: Sequence[Issue]) -> list[int]:
-    """For each instruction, the cycles that later ones lose because it leans on one bank.
+    """For each instruction, the cycles that later ones lose to its reads from one bank.
 
-    Two reads from one bank cost nothing if the next instruction leans on the other.
+    Two reads from one bank cost nothing if the next instruction reads from the other.
     """
     lost, culprit = [0] * len(issues), 0
     for at, issue in enumerate(issues):

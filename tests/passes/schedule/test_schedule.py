@@ -44,7 +44,7 @@ def test_hoisting_stops_at_the_register_cap(cap):
     assert cap - 6 <= Liveness(function).peak(function.blocks[0]) <= cap - 2
 
 
-def test_products_run_a_step_at_a_time_and_share_a_factor():
+def test_multiply_adds_run_a_step_at_a_time_and_share_a_factor():
     """The source finishes each accumulator before the next, which would stall on every FFMA."""
     steps, tile = range(3), [(i, j) for i in range(4) for j in range(4)]
     code = [f"%x{k}_{i}:R = LDS %a, URZ, {16 * k + 4 * i}" for k in steps for i in range(4)]
@@ -54,8 +54,8 @@ def test_products_run_a_step_at_a_time_and_share_a_factor():
             before = f"%s{i}{j}_{k - 1}" if k else "RZ"
             code.append(f"%s{i}{j}_{k}:R = FFMA %x{k}_{i}, %y{k}_{j}, {before} {{step={k}}}")
     code += [f"STS %a, URZ, {16 * i + 4 * j}, %s{i}{j}_2" for i, j in tile]
-    products = [instr for instr in scheduled(code).instrs() if instr.op == "FFMA"]
-    assert [instr.notes["step"] for instr in products] == [k for k in steps for _ in tile]
-    for first, second in pairwise(products):
+    multiply_adds = [instr for instr in scheduled(code).instrs() if instr.op == "FFMA"]
+    assert [instr.notes["step"] for instr in multiply_adds] == [k for k in steps for _ in tile]
+    for first, second in pairwise(multiply_adds):
         if first.notes == second.notes:
             assert first.srcs[0] is second.srcs[0] or first.srcs[1] is second.srcs[1]
