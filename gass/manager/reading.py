@@ -51,6 +51,7 @@ def read_program(
 
             fuses = fmad is None or fmad
             program.module = read_ptx(contents, target, fmad=fuses, stack_bytes=stack_bytes)
+            program.properties = properties_of(program.module, program.state)
         elif any(map(is_ptx, contents)):
             raise CompileError("PTX and LLVM IR cannot be linked together")
         else:
