@@ -14,7 +14,8 @@ _ENTRIES_PER_COLLECTOR: Final = 16
 
 CacheOperand = tuple[int, tuple[Reg, ...], tuple[int, ...]]
 """A source that passes through the reuse cache: its bit in `Control.reuse`, its registers, and
-where the cache would hold it, which is an entry for each bank that it lies in."""
+where the cache would hold it, which is an entry for each bank that it lies in. The low bit of
+an entry is its bank."""
 
 
 class Node:

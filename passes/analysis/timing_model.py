@@ -18,7 +18,7 @@ from gass.isa.instruction import SCOREBOARDS, Control
 from gass.isa.operands import Name, Reg
 from gass.isa.queries import awaited_counters
 from gass.isa.timing import Unit
-from gass.passes.analysis.nodes import Node, bank_of
+from gass.passes.analysis.nodes import Node
 
 SOURCE_READ_CYCLES: Final = 16
 """Until a variable-latency instruction has read its sources, if its queue is free."""
@@ -84,9 +84,11 @@ def pass_through_cache(cache: ReuseCache, node: Node, control: Control, codec: C
     """Each source takes or displaces its entry. Returns the reads that are left to the banks."""
     reads: BankReads = [], []
     for slot, regs, entries in node.cache_operands(codec):
-        for entry, reg in zip(entries, regs):
-            if cache.pop(entry, None) != regs and reg not in reads[bank_of(reg)]:
-                reads[bank_of(reg)].append(reg)
+        for entry in entries:
+            if cache.pop(entry, None) != regs:
+                reg, bank = regs[entry != entries[0]], reads[entry & 1]
+                if reg not in bank:
+                    bank.append(reg)
             if control.reuse & slot:
                 cache[entry] = regs
     return reads
@@ -155,7 +157,8 @@ class Warp:
         self.cycle = now = max(limits)
         self.stalled_until = now + stall_cycles(control)
         self.pipes.occupy(unit, now)
-        self.banks.occupy(reads, now)
+        if reads[0] or reads[1]:
+            self.banks.occupy(reads, now)
         if control.read is not None:
             self._raise(_BOARD_NAMES[control.read], min(unit.latency, SOURCE_READ_CYCLES))
         if control.write is not None:
