@@ -1,8 +1,8 @@
 """The timing model that the scheduler, the control codes and the verifier share.
 
-It joins `units` (who runs what) to `latencies` (how far apart dependent instructions must be). An
-instruction touches each register through a *port*: a register file, and a kind of access to it.
-The distances are matrices indexed by the earlier port and then the later one.
+It joins `opcodes` and `units` (who runs what) to `latencies` (how far apart dependent instructions
+must be). An instruction touches each register through a *port*: a register file, and a kind of
+access to it. The distances are matrices indexed by the earlier port and then the later one.
 """
 
 from __future__ import annotations
@@ -172,12 +172,6 @@ def _distance(matrix: _Matrix, earlier: list[Access], reg: Reg, later: list[Acce
                 if second is reg and row[column] > distance:
                     distance = row[column]
     return distance
-
-
-def matches(instr: Instr, pattern: str) -> bool:
-    """Whether `instr` is an OP, or an OP.MODIFIER."""
-    op, _, modifier = pattern.partition(".")
-    return instr.op == op and (not modifier or modifier in instr.mods)
 
 
 def _unit_name(opcode: Opcode, mods: tuple[str, ...]) -> str:

@@ -1,4 +1,4 @@
-"""Which execution unit runs each operation, and how quickly, on each generation.
+"""The execution units of each generation, and how quick they are. An opcode's row names its unit.
 
 A unit is either fixed-latency, so that stall counts protect its results (see `latencies`), or
 variable, so that scoreboards do. A variable unit also reads its sources at some unknown time after
@@ -10,7 +10,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Final
 
-from gass.isa.instruction import Instr
 from gass.isa.operands import Reg
 
 _COLLECTORS: Final = {
@@ -162,127 +161,3 @@ _SM_90 = _SM_80 | _named(
 )
 
 UNITS: Final = {75: _SM_75, 80: _SM_80, 86: _SM_86, 89: _SM_86, 90: _SM_90}
-
-_OPERATIONS: Final = {
-    "free": "phi fallthrough",
-    "nop": "NOP DEPBAR YIELD PREEXIT",
-    "branch": "jump branch switch exit trap BRA BRX BRXU JMP CALL RET EXIT BPT KILL BSSY BSYNC"
-    " BREAK WARPSYNC ENDCOLLECTIVE NANOSLEEP ERRBAR CGAERRBAR WARPGROUP ACQBULK"
-    " UCGABAR_ARV UCGABAR_WAIT",
-    "alu": "copy MOV SEL FSEL IADD3 LOP3 PLOP3 SHF LEA PRMT SGXT BMSK IABS ISETP FSETP FSET IMNMX"
-    " VIMNMX VIMNMX3 VIADDMNMX VHMNMX FMNMX I2I I2IP I2FP F2FP F2IP P2R R2P VABSDIFF VABSDIFF4",
-    "vote": "VOTE ELECT",
-    "cs2r": "CS2R LEPC RPCMOV PMTRIG",
-    "fp32": "FADD FMUL FFMA FSWZADD",
-    "imad": "IMAD IDP VIADD",
-    "half": "HADD2 HMUL2 HFMA2",
-    "half.compare": "HSET2 HSETP2 HMNMX2",
-    "fp64": "DADD DMUL DFMA DSETP",
-    "mma": "HMMA IMMA BMMA QMMA",
-    "dmma": "DMMA",
-    "wgmma": "HGMMA IGMMA QGMMA BGMMA",
-    "uniform": "UIADD3 UIMAD ULOP3 UPLOP3 USHF ULEA UPRMT USEL USGXT UBMSK UBREV UFLO UPOPC UISETP"
-    " UP2UR UR2UP UF2FP",
-    "umov": "UMOV",
-    "uldc": "ULDC",
-    "voteu": "VOTEU",
-    "r2ur": "R2UR",
-    "xu": "MUFU POPC FLO BREV F2I I2F F2F FRND FCHK",
-    "special": "S2R BMOV MATCH USETMAXREG",
-    "s2ur": "S2UR",
-    "redux": "REDUX",
-    "constant": "LDC",
-    "shuffle": "SHFL MOVM",
-    "shared": "LDS STS",
-    "matrix": "LDSM STSM",
-    "shared.atomic": "ATOMS",
-    "local": "LDL STL",
-    "space": "QSPC",
-    "global": "LDG STG LD ST LDGSTS LDGDEPBAR RED REDG CCTL CCTLL STAS REDAS",
-    "atomic": "ATOM ATOMG",
-    "texture": "TEX TLD TLD4 TXD TXQ SULD SUST",
-    "sync": "BAR",
-    "sync.result": "B2R",
-    "membar": "MEMBAR",
-    "mbarrier": "SYNCS",
-    "arrives": "ARRIVES",
-    "async": "FENCE UTMAPF UTMACCTL UTMACMDFLUSH UBLKPF",
-    "bulk": "UTMALDG UTMASTG UTMAREDG UBLKCP UBLKRED",
-}
-UNIT_OF: Final = {op: unit for unit, ops in _OPERATIONS.items() for op in ops.split()}
-
-_WIDE_TYPES: Final = "F64 S64 U64"
-VARIANTS: Final = {
-    "IMAD": {"WIDE HI": "imad.wide"},
-    "CS2R": {"32": "alu"},
-    "BAR": {"DEFER_BLOCKING ARV": "sync.deferred"},
-    "SYNCS": {"EXCH": "async"},
-    "HADD2": {"F32": "half.wide"},
-    "HFMA2": {"MMA": "half.mma"},
-    "HMMA": {
-        "884.F16": "mma.step.f16",
-        "884": "mma.step.f32",
-        "1684": "mma.short",
-        "TF32": "mma",
-        "1688": "mma.short",
-    },
-    "IMMA": {"8816 8832": "mma.tiny", "16816": "mma.short", "16864": "mma", "S4 U4": "mma.short"},
-    "BMMA": {"88128": "mma.tiny", "168128": "mma.short"},
-    "LDS": {"64": "shared.64", "128": "shared.128"},
-    "STS": {"64": "shared.64", "128": "shared.128"},
-    **{op: {_WIDE_TYPES: "convert64"} for op in ("F2I", "I2F", "F2F", "FRND")},
-}
-"""Modifiers that send an operation to another unit. The first entry that matches counts.
-
-An entry lists alternatives, each a modifier or several joined by dots.
-"""
-
-_MIN_STALLS_80: Final = {
-    **dict.fromkeys(("BRA", "BRX", "BRXU", "JMP", "CALL", "RET", "EXIT", "BPT", "KILL"), 5),
-    **dict.fromkeys(("BSYNC", "BREAK", "WARPSYNC", "YIELD", "NANOSLEEP"), 5),
-    **dict.fromkeys(("BAR", "MEMBAR", "CGAERRBAR", "ENDCOLLECTIVE"), 6),
-    "DEPBAR": 4,
-    "CCTL": 12,
-}
-_MIN_STALLS_90: Final = (
-    _MIN_STALLS_80
-    | {"BRA": 6, "RET": 6, "CCTL": 4, "WARPGROUP": 6}
-    | dict.fromkeys(("HGMMA", "IGMMA", "QGMMA", "BGMMA"), 3)
-)
-MIN_STALLS: Final = dict.fromkeys(UNITS, _MIN_STALLS_80) | {90: _MIN_STALLS_90}
-"""The stalls that ptxas gives these operations when nothing else asks for more."""
-
-DRAINING: Final = frozenset({"ERRBAR"})
-"""Operations that take the stall count 0, which empties the pipeline."""
-
-ORDERED: Final = {
-    "CCTL": ("LDG.STRONG", "LD.STRONG", "ATOMG.STRONG", "ATOM.STRONG"),
-    "FENCE": ("MEMBAR.CTA",),
-    "MEMBAR": ("SYNCS.EXCH",),
-    **dict.fromkeys(("WARPGROUP", "SYNCS.EXCH", "UTMASTG"), ("FENCE",)),
-    **dict.fromkeys(("BAR", "SYNCS", "ARRIVES", "UTMALDG", "UBLKCP"), ("FENCE", "SYNCS.EXCH")),
-}
-"""What an operation must wait for, though they share no register: each an OP or an OP.MODIFIER.
-
-An acquiring load, for one, is a load and then a flush of the cache, in that order.
-"""
-
-ACQUIRING: Final = (*ORDERED["CCTL"], "LDS", "ATOMS", "SYNCS.PHASECHK", "UCGABAR_WAIT")
-"""What a flush may belong to. It belongs to the latest: a strong load before that was relaxed."""
-
-
-def order_key(instr: Instr) -> str:
-    """Its row in ORDERED, if it has one."""
-    if instr.op == "CCTL" and "IVALL" not in instr.mods:
-        return ""  # a prefetch or the like, on one line of the cache
-    return "SYNCS.EXCH" if instr.op == "SYNCS" and "EXCH" in instr.mods else instr.op
-
-
-STREAMED: Final = "streamed"
-"""The note on each of a long run of instructions that keep one in-order pipe full."""
-
-EARLY_PREDICATES: Final = frozenset({"ATOM"})
-"""Operations whose predicate, which tells the address space, is known once they have read."""
-
-GROUP_COUNTERS: Final = {"LDGDEPBAR": ("write", 0), "UTMACMDFLUSH": ("read", 0)}
-"""Operations that close a group of asynchronous copies, on a scoreboard that DEPBAR counts down."""

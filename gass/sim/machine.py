@@ -178,9 +178,6 @@ class Machine:
             self.memory.background.stop_reading("wgmmas", over)
         self.deliver_wgmmas(warps, left_pending)
 
-    def deliver_products(self, warps: Array, in_flight: int) -> None:
-        self.deliver_wgmmas(warps, in_flight)
-
     def deliver_wgmmas(self, warps: Array, left_pending: int) -> None:
         """Put the results of those groups into their registers."""
         due = dict(zip(warps.tolist(), self.wgmma_groups[warps] - left_pending))
