@@ -57,11 +57,6 @@ def _collective_after(block: Block, at: int) -> Instr:
     return block.instrs[at]
 
 
-def sleeping_blocks(cycles: Cycles) -> list[Block]:
-    """Lanes that sleep yield to the rest of their warp."""
-    return [b for b in cycles.blocks if any(instr.opcode.is_sleep for instr in b.instrs)]
-
-
 def awaits_mbarrier(block: Block) -> bool:
     """Whether it is a loop of its own, which does no more than poll an mbarrier."""
     effective = [instr for instr in block.instrs[:-1] if effects(instr) is not PURE]

@@ -25,10 +25,11 @@ from typing import Final
 from gass.ir.function import Block, Function, incoming
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
+from gass.isa.opcodes import OPCODES
 from gass.isa.operands import Imm, Name, Reg
 from gass.isa.queries import polls_mbarrier, source
 from gass.isa.target import WARP_SIZE
-from gass.passes.analysis.blocking import WarpSync, polling_blocks, sleeping_blocks, warp_syncs
+from gass.passes.analysis.blocking import WarpSync, polling_blocks, warp_syncs
 from gass.passes.analysis.divergence import Divergence, live_successors
 from gass.passes.analysis.driver_calls import is_returning_call
 from gass.passes.analysis.loop_nest import Cycle, Cycles, Step
@@ -39,6 +40,12 @@ _UNIFORM_SPECIALS: Final = frozenset(
     {"SRZ", "SR_CTAID.X", "SR_CTAID.Y", "SR_CTAID.Z", "SR_CgaCtaId", "SR_SWINHI", "SR_LWINHI"}
 )
 _SHARED_BY_LANES: Final = ("global", "shared")  # in these spaces, one address means one value
+_ARITHMETIC: Final = frozenset(
+    row.name
+    for row in OPCODES.values()
+    if row.effects is PURE and not (row.reads_special or row.moves_predicates or row.space)
+)
+"""These see nothing but their sources. They are most of the code, and need no closer look."""
 _UNCHANGING: Final = frozenset({"read-only"})
 _SEGMENT_MASK: Final = 0x1F00  # in a shuffle's last operand
 
@@ -50,9 +57,17 @@ class Uniformity:
         chains = function.analysis(DefUse)
         self.cycles = function.analysis(Cycles)
         self.divergence = Divergence(function, self.cycles)
-        self.syncs = {block: found for block in self.cycles.blocks if (found := warp_syncs(block))}
+        notable = [
+            (block, instr)
+            for block in self.cycles.blocks
+            for instr in block.instrs
+            if instr.op not in _ARITHMETIC
+        ]
+        syncing = dict.fromkeys(block for block, instr in notable if instr.opcode.is_warp_sync)
+        sleeping = [block for block, instr in notable if instr.opcode.is_sleep]
+        self.syncs = {block: warp_syncs(block) for block in syncing}
         self.polling = polling_blocks(self.cycles, chains)
-        self.waiting = dict.fromkeys([*self.syncs, *self.polling, *sleeping_blocks(self.cycles)])
+        self.waiting = dict.fromkeys([*self.syncs, *self.polling, *sleeping])
         """The blocks in which lanes may stand aside for others."""
         self._divergent: set[Reg] = set()
         self._splitting: set[Block] = set()
@@ -67,7 +82,7 @@ class Uniformity:
         self._new_values: list[Reg] = []
         self._new_splits = [-self.cycles.rank[c] for c in self.cycles.cycles[::-1] if c.irreducible]
         """A heap of negated ranks: the walks of later branches shorten those of earlier ones."""
-        self._find_sources(function)
+        self._find_sources(function, [instr for _, instr in notable])
         self._propagate()
         self.cross_site: dict[WarpSync, None] = {}
         """The syncs whose lanes may have to meet those at another instruction."""
@@ -102,23 +117,20 @@ class Uniformity:
             map(self.is_uniform, sync.masks)
         )
 
-    def _find_sources(self, function: Function) -> None:
+    def _find_sources(self, function: Function, notable: list[Instr]) -> None:
         specials = _UNIFORM_SPECIALS | _uniform_thread_indices(function)
         masks = {sync.collective: sync.instr for found in self.syncs.values() for sync in found}
-        for block in self.cycles.blocks:
-            cycle = self.cycles.innermost.get(block)
-            irreducible = cycle is not None and cycle.irreducible
-            for instr in block.instrs:
-                if irreducible:
-                    self._mark(instr.written())
-                elif _follows_sources(instr, specials):
-                    continue
-                elif (inputs := _steering_values(instr, masks.get(instr))) is None:
-                    self._mark(instr.written())
-                else:
-                    self._settled.add(instr)
-                    for reg in inputs:
-                        self._steered[reg].append(instr)
+        for cycle in (cycle for cycle in self.cycles.cycles if cycle.irreducible):
+            self._mark(reg for b in cycle.blocks for instr in b.instrs for reg in instr.written())
+        for instr in notable:
+            if _follows_sources(instr, specials):
+                continue
+            if (inputs := _steering_values(instr, masks.get(instr))) is None:
+                self._mark(instr.written())
+            else:
+                self._settled.add(instr)
+                for reg in inputs:
+                    self._steered[reg].append(instr)
 
     def _mark(self, regs: Iterable[Reg]) -> None:
         for reg in regs:

@@ -6,9 +6,10 @@ another predicate for nothing.
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Final
 
-from gass.ir.function import Function
+from gass.ir.function import Block, Function
 from gass.isa.instruction import Instr
 from gass.isa.logic import INPUTS, TRUE, A, B, apply_table
 from gass.isa.operands import NOT_PT, PT, RZ, Imm, Operand, Reg, modified, negated
@@ -16,7 +17,6 @@ from gass.isa.queries import number, result, set_source, source
 from gass.isa.rewrites import inverse_relation
 from gass.passes.analysis.uses import DefUse
 from gass.passes.context import Context
-from gass.passes.dead_code import remove_dead_code
 from gass.passes.machine.predication import is_scalar_compare
 
 _INPUT_ROLES: Final = ("a", "b", "c")
@@ -36,20 +36,21 @@ Logic = tuple[list[Operand], int]
 
 def combine_logic(function: Function, context: Context) -> None:
     """Runs before operand legalisation, since it moves immediates from one place to another."""
-    if _combine(function, words=True):
-        remove_dead_code(function)
+    _combine(function, words=True)
 
 
 def combine_predicates(function: Function, context: Context) -> None:
-    """Leaves what it absorbs for the pass `remove-dead-code`, which comes next."""
     _combine(function, words=False)
 
 
-def _combine(function: Function, words: bool) -> bool:
-    """Merge logic on predicates, and on `words` too if asked. Tells whether there was any."""
-    uses, changed = function.analysis(DefUse).counts.copy(), False
+def _combine(function: Function, words: bool) -> None:
+    """Merge logic on predicates, and on `words` too if asked."""
+    counts = function.analysis(DefUse).counts
+    uses = counts.copy()  # as if each absorbed instruction were gone
+    exact = counts.copy()
     for block in function.blocks:
         local: dict[Operand, Instr] = {}  # this block's unguarded logic and comparisons
+        changed = False
         for at, instr in enumerate(block.instrs):
             opcode = instr.opcode
             is_logic = opcode.is_predicate_lut or (words and opcode.is_lut)
@@ -62,13 +63,25 @@ def _combine(function: Function, words: bool) -> bool:
                 if merged:
                     uses.subtract(instr.read())
                     uses.update(reg for reg in merged.read() if reg in instr.read())
+                    exact.subtract(instr.read())
+                    exact.update(merged.read())
                     block.instrs[at] = instr = merged
                     changed = True
             if len(written := instr.written()) == 1:
                 local[written[0]] = instr
-    if changed:
-        function.invalidate()
-    return changed
+        if changed:
+            _remove_unused(block, local, exact)
+            function.invalidate()
+
+
+def _remove_unused(block: Block, local: dict[Operand, Instr], uses: Counter[Reg]) -> None:
+    """Only the block's own logic can have been absorbed, so there is no need to look further."""
+    unused = set()
+    for instr in reversed(local.values()):
+        if not uses[instr.written()[0]]:
+            unused.add(instr)
+            uses.subtract(instr.read())
+    block.instrs = [instr for instr in block.instrs if instr not in unused]
 
 
 def _is_plain_logic(logic: Instr) -> bool:

@@ -6,6 +6,7 @@ reads that carry, has taken the same one further on.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Container
 from typing import NamedTuple
 
@@ -20,8 +21,8 @@ from gass.passes.context import Context
 
 
 def guard_selects(function: Function, context: Context) -> None:
-    chains = function.analysis(DefUse)
-    choices = {block: found for block in function.blocks if (found := _choices(block, chains))}
+    uses = function.analysis(DefUse).counts
+    choices = {block: found for block in function.blocks if (found := _choices(block, uses))}
     if not choices:
         return
     kept = {choice.old for found in choices.values() for choice in found}
@@ -40,22 +41,22 @@ class _Choice(NamedTuple):
     guard: Operand
 
 
-def _choices(block: Block, chains: DefUse) -> list[_Choice]:
+def _choices(block: Block, uses: Counter[Reg]) -> list[_Choice]:
     """The selects that alone use a result from this block, last first."""
+    selects = [instr for instr in block.instrs if instr.opcode.is_select and instr.guard is None]
+    if not selects:
+        return []
+    local = {written[0]: instr for instr in block.instrs if (written := instr.written())}
     found = []
-    for instr in reversed(block.instrs):
-        if not instr.opcode.is_select or instr.opcode.is_uniform or instr.guard is not None:
-            continue
+    for instr in reversed(selects):
         x, y, test = source(instr, "a"), source(instr, "b"), source(instr, "predicate")
         if type(x) is not Reg or type(y) is not Reg or test.regs[0].kind != "P":
             continue
         for new, old, guard in ((x, y, test), (y, x, negated(test))):
-            definition = chains.definitions.get(new)
+            definition = local.get(new)
             if definition is None or old.kind != "R" or not _is_guardable(definition):
                 continue
-            written = definition.written()
-            alone = new is written[0] and all(chains.counts[reg] == 1 for reg in written)
-            if alone and chains.blocks[definition] is block:
+            if all(uses[reg] == 1 for reg in definition.written()):
                 found.append(_Choice(instr, definition, old, guard))
     return found
 

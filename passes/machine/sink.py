@@ -33,10 +33,9 @@ def sink_values(function: Function, context: Context) -> None:
     exit_phis: dict[Reg, Operand] = {}
     for loop in loops.loops:
         counters = _counters(loop, definitions)
-        _sink_steps(loop, counters, users, places)
+        _sink_steps(function, loop, counters, users, places)
         if not loop.children and (after := loop.latch_exit()):
             exit_phis |= _sink_results(function, loop, after, counters, users, places)
-    function.invalidate()
     if exit_phis:
         replace_uses(function, exit_phis)
         canonicalise_loops(function)
@@ -60,12 +59,18 @@ def _adds_constant(instr: Instr, value: Reg) -> bool:
     return a is value and type(b) is Imm and c is RZ and instr.written() == [result(instr)]
 
 
-def _sink_steps(loop: Loop, counters: dict[Reg, Instr], users: Users, places: Places) -> None:
+def _sink_steps(
+    function: Function, loop: Loop, counters: dict[Reg, Instr], users: Users, places: Places
+) -> None:
     for step in counters.values():
-        if all(places[i] is loop.header and i.op == "phi" for i in users[step.written()[0]]):
+        only_phis = all(
+            places[i] is loop.header and i.op == "phi" for i in users[step.written()[0]]
+        )
+        if only_phis and loop.latch.instrs[-2:-1] != [step]:
             for block in loop.blocks:
                 block.instrs = [instr for instr in block.instrs if instr is not step]
             loop.latch.instrs.insert(-1, step)
+            function.invalidate()
 
 
 def _sink_results(
@@ -92,6 +97,7 @@ def _sink_results(
     if not sunk:
         return {}
 
+    function.invalidate()
     loop.latch.instrs = [instr for instr in loop.latch.instrs if instr not in sunk]
     code, restored = [], {}
     for counter in dict.fromkeys(reg for instr in sunk for reg in instr.read() if reg in counters):

@@ -79,7 +79,7 @@ def _select(selector: Selector, instr: Instr) -> None:
     apply = RULES.get((instr.op, type_)) or RULES.get((instr.op, "*"))
     if apply is None:
         raise CompileError(f"no instruction does `{instr.name}` on {type_ or 'this target'}")
-    selector.notes = instr.location_notes()
+    selector.notes = instr.location_notes() if instr.notes else NO_NOTES
     if watch(instr):
         start = len(selector.out)
         result = apply(selector, instr)
