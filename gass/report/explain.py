@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from gass.isa.operands import Name, Reg
 from gass.isa.queries import awaited_counters
 from gass.isa.timing import SCOREBOARD_DELAY
+from gass.passes.analysis.nodes import Node
+from gass.passes.analysis.register_history import RegisterHistory
 from gass.report.code import Code
 
 
@@ -83,21 +85,16 @@ def _tight_dependences(code: Code) -> dict[int, Dependence]:
     """For each instruction, the nearest dependence that a shorter stall there would break."""
     program = code.program
     tight: dict[int, Dependence] = {}
-    writers: dict[Reg, tuple[int, int, int]] = {}  # the instruction, its port and its cycle
-    now = 0
+    history, now = RegisterHistory(program.timing), 0
     for at in program.reachable():
-        for reg, port in program.reads[at]:
-            if reg in writers:
-                producer, source, then = writers[reg]
-                if now - then <= (needed := program.timing.raw[source][port]):
-                    for between in range(producer, at):
-                        tight.setdefault(between, Dependence(producer, reg, at, needed))
-        for reg, port in program.writes[at]:
-            if program.units[at].variable:
-                writers.pop(reg, None)
-            else:
-                writers[reg] = at, port, now
+        node = Node(code.instrs[at], program.timing)
+        for earlier, _, cycles, reg in history.dependences(node, now - 1):
+            if reg and not earlier.unit.variable:
+                producer = code.index[earlier.instr]
+                for between in range(producer, at):
+                    tight.setdefault(between, Dependence(producer, reg, at, cycles))
+        history.record(node, now)
         now += program.cycles[at]
         if at + 1 not in program.successors(at):
-            writers.clear()
+            history = RegisterHistory(program.timing)
     return tight

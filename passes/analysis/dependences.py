@@ -104,10 +104,10 @@ class DependenceGraph:
         for at, node in enumerate(self.nodes):
             found = [] if node.instr.op == "phi" else history.dependences(node)
             for kept in node.instr.keep:  # it has no port: it is overwritten, not read
-                producers = (self.producer[reg] for reg in kept.regs if reg in self.producer)
-                found += [(self.nodes[before], before, 1, True) for before in producers]
-            for earlier, before, cycles, reads_result in found:
-                if reads_result and earlier.unit.variable and not stalls_only:
+                for reg in filter(self.producer.__contains__, kept.regs):
+                    found.append((self.nodes[self.producer[reg]], self.producer[reg], 1, reg))
+            for earlier, before, cycles, result in found:
+                if result and earlier.unit.variable and not stalls_only:
                     cycles = earlier.unit.latency
                 self.add_edge(before, at, cycles)
             history.record(node, at)

@@ -10,8 +10,8 @@ from gass.passes.analysis.nodes import Node
 
 _Access = tuple[int, int, Node]
 """When, through which port, and by whom."""
-Dependence = tuple[Node, int, int, bool]
-"""An earlier node, its time, the cycles that must follow that, and whether its result is read."""
+Dependence = tuple[Node, int, int, Reg | None]
+"""An earlier node, its time, the cycles that must follow, and any result of it that is read."""
 
 
 class RegisterHistory:
@@ -30,19 +30,19 @@ class RegisterHistory:
     def dependences(self, node: Node, time: int = -1) -> list[Dependence]:
         """What `node` depends on, less whatever would be satisfied if it issued at `time`."""
         timing, writes, raw = self.timing, self._writes, self.timing.raw
-        found = []
+        found: list[Dependence] = []
         for reg, port in node.reads:
             if reg in writes:
                 for then, source, earlier in writes[reg]:
                     if then + raw[source][port] > time:
-                        found.append((earlier, then, raw[source][port], True))
+                        found.append((earlier, then, raw[source][port], reg))
         for reg, port in node.writes:
             if reg in writes:
                 for then, source, earlier in writes[reg]:
                     if then + timing.horizon > time:
                         cycles = timing.overwrites(earlier.instr, node.instr)[source][port]
                         if then + cycles > time:
-                            found.append((earlier, then, cycles, False))
+                            found.append((earlier, then, cycles, None))
             if reg in self._reads:
                 war, between = timing.war, 0  # each write between accounts for a cycle
                 for access in reversed(self._reads[reg]):
@@ -53,7 +53,7 @@ class RegisterHistory:
                     if then + war.longest <= time or between >= war.longest:
                         break
                     if (cycles := war[source][port]) > between and then + cycles > time:
-                        found.append((earlier, then, cycles, False))
+                        found.append((earlier, then, cycles, None))
         return found
 
     def record(self, node: Node, time: int) -> None:

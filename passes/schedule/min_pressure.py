@@ -31,13 +31,10 @@ def min_pressure_order(region: Region, multiply_adds: list[int], predicates: int
     if multiply_adds:
         return sunk
     ends = [node for node in nodes if not graph.writes[node] or not graph.successors[node]]
-    options = (
-        (sunk, 1.0),
-        (_on_demand(region, nodes), 1.0),
-        (_on_demand(region, ends), _DEPTH_FIRST_PRESSURE_FACTOR),
-    )
-    if all(order == sunk for order, _ in options):
-        return sunk
+    options = [(sunk, 1.0)]
+    for goals, factor in (nodes, 1.0), (ends, _DEPTH_FIRST_PRESSURE_FACTOR):
+        if (order := _on_demand(region, goals)) != sunk:
+            options.append((order, factor))
     spare_predicates = region.most_live("P") <= predicates
 
     def cost(option: tuple[list[int], float]) -> tuple[int, float]:
@@ -45,7 +42,7 @@ def min_pressure_order(region: Region, multiply_adds: list[int], predicates: int
         excess = 0 if spare_predicates else max(0, max(region.pressure("P", order)) - predicates)
         return excess, max(region.pressure("R", order)) * factor
 
-    return min(options, key=cost)[0]
+    return min(options, key=cost)[0] if len(options) > 1 else sunk
 
 
 def _worth_sinking(region: Region, nodes: list[int], fixed: set[int]) -> set[int]:
