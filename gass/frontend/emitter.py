@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Final
 
 from gass.errors import CompileError
@@ -28,9 +28,14 @@ Source = Operand | int | float
 """A Python number stands for a constant of the type of the operand before it."""
 
 
+@lru_cache(maxsize=4096)
+def _integer(value: int, kind: str) -> Imm:
+    return Imm(value & ((1 << bit_width(kind)) - 1), kind)
+
+
 def constant(value: int | float, kind: str) -> Imm:
     if is_integer(kind):
-        return Imm(int(value) & ((1 << bit_width(kind)) - 1), kind)
+        return _integer(int(value), kind)
     if kind.endswith("x2"):
         return Imm(float_bits(value, kind[:-2]) * 0x10001, kind)
     return Imm(float_bits(value, kind), kind)
@@ -93,8 +98,10 @@ class Emitter:
     def op(self, name: str, first: Operand, *rest: Source) -> Operand:
         """An operation whose result is of its first source's type."""
         kind = type_of(first)
-        others = [src if isinstance(src, Operand) else constant(src, kind) for src in rest]
-        return self.make(name, kind, first, *others)
+        srcs = [first]
+        for src in rest:
+            srcs.append(src if isinstance(src, Operand) else constant(src, kind))
+        return self.make(name, kind, *srcs)
 
     def effect(self, name: str, *srcs: Operand) -> None:
         self.emit(name, (), srcs)

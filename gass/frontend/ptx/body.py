@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Final, Protocol
 
 from gass.errors import CompileError, SourceError
@@ -147,6 +148,8 @@ class _Body:
     def _argument(self, term: Term) -> Argument:
         if isinstance(term, Register):
             return self.registers.read(term)
+        if isinstance(term, int):
+            return term
         if isinstance(term, list):
             return [self._argument(member) for member in term]
         if isinstance(term, Not):
@@ -158,7 +161,7 @@ class _Body:
             if term.bracketed:
                 return Address(base, term.offset, space, [*map(self._argument, term.coordinates)])
             return self.e.offset(self.e.bits(base), term.offset)
-        if isinstance(term, Storage | Free):
+        if isinstance(term, (Storage, Free)):
             return self._address(term).base
         if term is None:
             raise CompileError("'_' can only be a destination")
@@ -229,7 +232,11 @@ class _Body:
                 self._access_call_parameter(statement, targets, terms)
                 return
             name = _OWN_PARAMETER.sub(".local", name) if self._is_own(place, name) else name
-        use = Use(self.e, name, [*map(self._argument, terms)], len(targets), self.shared.fmad)
+        arguments: list[Argument] = []
+        values = self.registers.current.values
+        for term in terms:  # most are registers that this block has already met
+            arguments.append((type(term) is Register and values.get(term)) or self._argument(term))
+        use = Use(self.e, name, arguments, len(targets), self.shared.fmad)
         if use.opcode in READS_CARRY:
             use.carry = self.registers.read(CARRY)
         if isinstance(guard, Imm):
@@ -259,6 +266,13 @@ class _Body:
         self, use: Use, targets: list[Register | None], results: Sequence[Operand]
     ) -> dict[Register, Operand]:
         """A result that is narrower than its register is extended, as the result's type says."""
+        if (
+            len(targets) == 1
+            and results
+            and (only := targets[0])
+            and type_of(results[0]) == only.kind
+        ):
+            return {only: results[0]}
         if len(results) < len(targets):
             raise CompileError(f"too many destinations for '{use.name}'")
         assigned = {}
@@ -361,7 +375,7 @@ class _Body:
         if self.returns_to:
             self._jump_if(self._guard(statement), self.returns_to)
         else:
-            self._operation(statement._replace(name="exit"))
+            self._operation(replace(statement, name="exit"))
 
     # Calls
 
@@ -448,9 +462,12 @@ def _label(term: Term) -> Label | None:
 def _targets(statement: Instruction) -> list[Label]:
     """The labels that a branch names; none if any is undefined."""
     opcode = statement.name[:3]
-    label = (
-        _label(statement.operands[-1]) if opcode in ("bra", "brx") and statement.operands else None
-    )
-    labels = [_label(term) for term in label.targets] if label and opcode == "brx" else [label]
-    places = [label for label in labels if label and not (label.targets or label.prototype)]
-    return places if len(places) == len(labels) else []
+    if not (opcode in ("bra", "brx") and statement.operands):
+        return []
+    label = _label(statement.operands[-1])
+    places = []
+    for place in map(_label, label.targets) if label and opcode == "brx" else [label]:
+        if place is None or place.targets or place.prototype:
+            return []
+        places.append(place)
+    return places

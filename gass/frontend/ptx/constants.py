@@ -114,15 +114,16 @@ def read_integer(tokens: Tokens) -> int:
 
 def read_constant(tokens: Tokens) -> Constant:
     try:
-        value: Constant = _conditional(tokens)
+        if tokens.peek_second() in _ENDS and tokens.peek().isdigit():  # most are this plain
+            value: Constant = _literal(tokens.next())
+        else:
+            value = _conditional(tokens)
     except (TypeError, ValueError, ArithmeticError, RecursionError):
         raise tokens.error("this constant is malformed") from None
     return int(value) if isinstance(value, int) else value
 
 
 def _conditional(tokens: Tokens) -> Any:
-    if tokens.peek_second() in _ENDS:
-        return _unary(tokens)
     value = _binary(tokens, 0)
     if not tokens.accept("?"):
         return value

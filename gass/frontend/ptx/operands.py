@@ -57,7 +57,8 @@ class Operands:
         return name, operands
 
     def terms(self, closer: str) -> list[Term]:
-        tokens, words, lookup = self._tokens, self._tokens.words, self._scopes.lookup
+        tokens, words = self._tokens, self._tokens.words
+        resolved, lookup = self._scopes.resolved, self._scopes.lookup
         terms: list[Term] = []
         at, after = tokens.at, ","
         if words[at] == closer:
@@ -65,7 +66,8 @@ class Operands:
         while after == ",":
             word, after = words[at], words[at + 1]
             # Most operands are a lone register, which needs none of `term`'s questions.
-            if word[0] == "%" and after in _ENDS and type(term := lookup(word)) is Register:
+            term = resolved.get(word) or (lookup(word) if word[0] == "%" else None)
+            if type(term) is Register and after in _ENDS:
                 at += 2
             else:
                 tokens.at = at
@@ -87,11 +89,12 @@ class Operands:
         tokens, token = self._tokens, self._tokens.peek()
         if token[0].isdigit():
             return read_constant(tokens)
+        if token == "[":
+            tokens.next()
+            return self._memory()
         if is_name(token):
             term = self._named()
             return term if tokens.peek() in _ENDS else self._with_suffix(term)
-        if tokens.accept("["):
-            return self._memory()
         if tokens.accept("{"):
             return self.terms("}")
         if token == "!" and is_name(tokens.peek_second()):

@@ -226,9 +226,9 @@ class Parser:
         body: list[Instruction | Label] = []
         while (word := words[start := tokens.at]) != closer or depth:
             if is_name(word):
-                body += self._label() if words[start + 1] == ":" else [self._instruction()]
-            elif word == "@":
-                body.append(self._instruction())
+                body += self._label() if words[start + 1] == ":" else [self._instruction(start)]
+            elif tokens.accept("@"):
+                body.append(self._instruction(start, self._operands.guard()))
             elif word in declarations.STARTS:
                 declared = self._declarations.statement()
                 self._body_parameters += declared if word == ".param" else []
@@ -307,10 +307,8 @@ class Parser:
             if not tokens.accept(","):
                 return [*map(self._scopes.lookup, names)]
 
-    def _instruction(self) -> Instruction:
-        tokens, start = self.tokens, self.tokens.at
-        guard = self._operands.guard() if tokens.accept("@") else None
-        name = tokens.dotted_name()
+    def _instruction(self, start: int, guard: Term = None) -> Instruction:
+        name = self.tokens.dotted_name()
         if name.startswith("call"):
             operands = self._operands.of_call()
         else:

@@ -72,7 +72,10 @@ class Free(NamedTuple):
     """The labels of each enclosing scope, innermost last. They fill up as parsing goes on."""
 
     def label(self) -> Label | None:
-        return next((s[self.name] for s in reversed(self.labels) if self.name in s), None)
+        for scope in reversed(self.labels):
+            if self.name in scope:
+                return scope[self.name]
+        return None
 
 
 class Not(NamedTuple):
@@ -104,7 +107,8 @@ class Position(NamedTuple):
     column: int
 
 
-class Instruction(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Instruction:
     name: str
     operands: list[Term]
     guard: Term

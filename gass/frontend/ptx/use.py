@@ -81,13 +81,12 @@ class Use:
         if not least <= len(self.arguments) <= most:
             raise CompileError(f"wrong number of operands for '{self.name}'")
         results = self.lowering.expand(self)
-        self.finish()
+        if self._mods or self._unread_types:
+            self.finish()
         return (results,) if isinstance(results, Operand) else results or ()
 
     def finish(self) -> None:
         """Refuse any modifier or type that was not asked for, unless it is implied or a hint."""
-        if not (self._mods or self._unread_types):
-            return
         types = [name for at, name in enumerate(self.types) if self._unread_types >> at & 1]
         for mod in self._mods + types:
             if mod not in self.lowering.implied and mod not in HINTS.get(self.opcode, ()):
@@ -166,7 +165,10 @@ class Use:
 
     def sources(self, count: int) -> list[Operand]:
         self.argument(count - 1)
-        return list(map(self.value, self.arguments, [self.kind] * count))
+        kind, values = self.kind, []
+        for argument in self.arguments[:count]:
+            values.append(self.value(argument, kind))
+        return values
 
     def vector(self, position: int, kind: str = "") -> list[Operand]:
         """The members of `{a, b}`, or a lone value."""
@@ -255,6 +257,7 @@ def lowers(
     return register
 
 
+@cache
 def lowering_of(name: str) -> Lowering:
     return _parsed(name)[0]
 
