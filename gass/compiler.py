@@ -18,7 +18,12 @@ from gass.isa.target import target_named
 from gass.manager.passes import Pass
 from gass.manager.program import Program
 from gass.manager.reading import read_program
-from gass.manager.runner import blaming_gass, collector_paused, run_passes
+from gass.manager.runner import (
+    blaming_gass,
+    collector_paused,
+    run_function_passes,
+    run_module_passes,
+)
 from gass.passes.generic.variables import address_slots, constant_offsets
 from gass.pipeline import Pipeline, passes_to_come
 from gass.verify import verify
@@ -123,12 +128,17 @@ def compile_in_bulk(source: object, arch: str, max_registers: int | None) -> Mod
 
 
 def run_jobs(program: Program, steps: list[Pass], jobs: int) -> None:
-    if jobs == 1:
-        run_passes(program, steps)
-        return
-    from gass.manager.parallel import run_in_parallel  # slow to import
+    """Each kernel goes through all its passes at once, while it is in the processor's caches."""
+    rest, functions = run_module_passes(program, steps), program.module.functions
+    if jobs > 1 and rest and len(functions) > 1:
+        from gass.manager.parallel import run_in_parallel  # slow to import
 
-    run_in_parallel(program, steps, jobs)
+        run_in_parallel(program, rest, jobs)
+    else:
+        for function in functions:
+            run_function_passes(program, function, rest)
+    for step in rest:
+        program.record(step)
 
 
 def finish(program: Program) -> Module:

@@ -10,39 +10,31 @@ import io
 import multiprocessing
 import pickle
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 from typing import Any
 
 from gass.ir.function import Block, Function
-from gass.isa.operands import Reg, physical
 from gass.manager.passes import Pass
 from gass.manager.processes import run_forked
 from gass.manager.program import Program
-from gass.manager.runner import blaming_gass, run_passes
+from gass.manager.runner import blaming_gass, run_function_passes
 
 
 def run_in_parallel(program: Program, steps: Sequence[Pass], jobs: int) -> None:
-    """As `run_passes`. A plug-in may keep state or look at other kernels, so it runs here."""
-    program.check(steps)
-    serial = [at + 1 for at, step in enumerate(steps) if step.whole_module or step.state == "llvm"]
-    split = max(serial, default=0)
-    run_passes(program, steps[:split])
-    rest, functions = steps[split:], program.module.functions
-    if len(functions) < 2 or not rest or multiprocessing.current_process().daemon:
-        run_passes(program, rest)
+    """As `run_function_passes`, for each function. A daemon may have no children."""
+    functions = program.module.functions
+    if multiprocessing.current_process().daemon:
+        for function in functions:
+            run_function_passes(program, function, steps)
         return
-    tasks = [partial(_compile_kernel, program, function, rest) for function in functions]
+    tasks = [partial(_compile_kernel, program, function, steps) for function in functions]
     with blaming_gass(program, "compiling in parallel"):
-        finished = run_forked(tasks, jobs)
-    functions[:] = map(_unpack, finished)
-    for step in rest:
-        program.record(step)
+        functions[:] = map(_unpack, run_forked(tasks, jobs))
 
 
 def _compile_kernel(program: Program, function: Function, steps: Sequence[Pass]) -> bytes:
-    run_passes(replace(program, module=replace(program.module, functions=[function])), steps)
+    run_function_passes(program, function, steps)
     file = io.BytesIO()
     _Packer(file).dump((function, [block.instrs for block in function.blocks]))
     return file.getvalue()
@@ -52,9 +44,6 @@ class _Packer(pickle.Pickler):
     def reducer_override(self, value: object) -> Any:
         if type(value) is Block:  # its code goes apart, or pickle would recurse along branches
             return Block, (value.name,)
-        if type(value) is Reg:  # a physical register is compared by identity
-            where = value.kind, value.index
-            return (Reg, (*where, True)) if value.virtual else (physical, where)
         if type(value) is MappingProxyType:
             return dict, (dict(value),)
         return NotImplemented

@@ -49,7 +49,7 @@ class Pass:
     keeps_analyses: bool = False
     """Whether cached analyses are still right afterwards: it drops them itself when it edits."""
     whole_module: bool = False
-    """Whether it looks beyond the function that it is given."""
+    """Whether it looks beyond the function that it is given, as any plug-in's may."""
     plugin: str = ""
     """How a message names it, if it was put into the pipeline from outside."""
     replaces: str = ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from time import perf_counter
 
 from gass.errors import CompileError, GassError, InternalError, PipelineError
@@ -40,11 +41,28 @@ def run_passes(program: Program, steps: Sequence[Pass], observer: Observer | Non
                 with program.located(function):
                     if Property.CANONICAL_LOOPS in step.requires:
                         _provide_loops(step, function, program, had)
-                    (_run_plugin if step.plugin else _run_own)(step, function, program)
+                    run = _run_plugin if step.plugin else _run_own
+                    run(step, function, program)
         if step.plugin and step.plugin not in program.suspects:
             program.suspects.append(step.plugin)
         if observer:
             observer(step, program, perf_counter() - started)
+
+
+def run_module_passes(program: Program, steps: Sequence[Pass]) -> Sequence[Pass]:
+    """Run `steps` up to the last that looks beyond one function, and give the rest."""
+    program.check(steps)
+    ends = [at + 1 for at, step in enumerate(steps) if step.whole_module or step.state == "llvm"]
+    split = max(ends, default=0)
+    run_passes(program, steps[:split])
+    return steps[split:]
+
+
+def run_function_passes(program: Program, function: Function, steps: Sequence[Pass]) -> None:
+    """Take one function through such a rest. The caller records it, once all have been through."""
+    history = replace(program.module.history, passes=list(program.module.history.passes))
+    alone = replace(program.module, functions=[function], history=history)
+    run_passes(replace(program, module=alone), steps)
 
 
 def _run_on_llvm(step: Pass, program: Program) -> None:
