@@ -1,6 +1,6 @@
 """What the compiler believes about each instruction, for the simulator to assert.
 
-When checking is on, passes write their beliefs into notes, which follow an instruction to its final
+When checking is on, passes write their beliefs into attributes, which follow an instruction to its final
 address. A cubin has no room for them and must not change, so they stay in this process, filed
 under the kernel's code. Code that was not compiled here, such as ptxas's, has no claims.
 """
@@ -11,13 +11,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
+from gass.isa.attributes import ALIGN, CONVERGED, UNIFORM_DEFS, UNIFORM_GUARD, UNIFORM_SRCS
 from gass.isa.instruction import INSTRUCTION_BYTES, Instr
 from gass.isa.operands import PT
-
-CONVERGED: Final = "converged"
-UNIFORM_GUARD: Final = "uniform_guard"
-UNIFORM_DEFS: Final = "uniform_defs"
-UNIFORM_SRCS: Final = "uniform_srcs"
 
 _KEPT_KERNELS: Final = 1024
 
@@ -63,21 +59,21 @@ def claims_on(code: bytes, threads: tuple[int, int, int] | None) -> Claims:
 
 def _claims(instrs: Sequence[Instr]) -> Claims:
     claims = {}
-    ending = ""
-    """The EXIT or BPT to which the following instruction leads."""
+    exits = traps = False
+    """Whether the following instruction leads straight to an exit, or to a trap."""
     for index, instr in reversed(list(enumerate(instrs))):
-        if instr.op in ("EXIT", "BPT") and instr.guard is None:
-            ending = instr.op
-        elif instr.op == "BRA" or (ending == "EXIT" and instr.op != "NOP"):
-            ending = ""
-        notes = instr.notes
-        takes_first_lane = instr.op == "R2UR" and instr.defs[0] is PT
+        opcode = instr.opcode
+        if (opcode.is_exit or opcode.is_trap) and instr.guard is None:
+            exits, traps = opcode.is_exit, opcode.is_trap
+        else:
+            exits, traps = exits and opcode.is_nop, traps and not opcode.is_branch
+        takes_first_lane = opcode.moves_to_uniform and instr.defs[0] is PT
         claims[index * INSTRUCTION_BYTES] = Claim(
-            CONVERGED in notes,
-            UNIFORM_GUARD in notes,
-            int(notes.get(UNIFORM_DEFS, 0)),
-            int(notes.get(UNIFORM_SRCS, takes_first_lane)),
-            int(notes.get("align", 1)),
-            bool(ending),
+            instr.has(CONVERGED),
+            instr.has(UNIFORM_GUARD),
+            instr.get(UNIFORM_DEFS) or 0,
+            instr.get(UNIFORM_SRCS) or int(takes_first_lane),
+            instr.get(ALIGN) or 1,
+            exits or traps,
         )
     return claims

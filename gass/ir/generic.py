@@ -30,9 +30,7 @@ Further ones:
 
 A modifier that no rule honours is an error, unless it is a hint: see `gass.ir.modifiers`.
 
-Notes: `align` is an access's alignment in bytes. `object` names the variable or `noalias` parameter
-that it stays within: accesses to different objects never overlap. `line` is a source line.
-`rolled` on a loop's last branch forbids unrolling it.
+Alignments, objects and source locations are attributes: see `gass.isa.attributes`.
 """
 
 from __future__ import annotations

@@ -11,11 +11,15 @@ from gass.ir.generic import OPERATIONS
 from gass.ir.text.printer import print_instr
 from gass.isa.attributes import attribute_error
 from gass.isa.instruction import Instr
+from gass.isa.opcodes import OPCODES
 from gass.isa.operands import FILE_SIZES, Operand, Reg
 
 _CONTROL_SOURCES: Final = {"jump": 1, "branch": 3, "exit": 0, "fallthrough": 1}
-_PSEUDO: Final = frozenset({"phi", "copy", *_CONTROL_SOURCES})
-_REAL_TERMINATORS: Final = frozenset({"BRA", "BRX", "EXIT", "RET", "BPT"})
+_TYPE_VARIABLES: Final = ("T", "U", "A")
+"""In a generic signature. "A" is the type of an address."""
+_REAL_TERMINATORS: Final = frozenset(
+    name for name, row in OPCODES.items() if row.is_transfer and not row.is_call
+)
 
 
 class InvalidIRError(InternalError):
@@ -116,7 +120,7 @@ def _matches(pattern: list[str], operands: list[Operand], bound: dict[str, str])
         return False
     for wanted, operand in zip(pattern, operands):
         kind = _kind(operand)
-        if wanted.isupper():
+        if wanted in _TYPE_VARIABLES:
             wanted = (
                 bound.setdefault(wanted, kind) if wanted != "A" or kind in ("i32", "i64") else "?"
             )
@@ -126,8 +130,9 @@ def _matches(pattern: list[str], operands: list[Operand], bound: dict[str, str])
 
 
 def _check_machine(instr: Instr) -> str | None:
-    if instr.op.islower() and instr.op not in _PSEUDO and instr.op != "raw":
-        return "a generic operation in machine IR"
+    if instr.op not in OPCODES:
+        generic = instr.op in OPERATIONS
+        return "a generic operation in machine IR" if generic else f"unknown opcode {instr.op}"
     if any(reg.kind not in FILE_SIZES for reg in (*instr.written(), *instr.read())):
         return "a value has a type, not a register file"
     if instr.keep and (instr.guard is None or len(instr.keep) != len(instr.written())):
@@ -141,8 +146,7 @@ def _check_physical(instr: Instr) -> str | None:
     return _check_machine(instr)
 
 
-def _check_ssa(function: Function) -> None:
-    tree = DominatorTree(function.blocks[0], Block.successors)
+def _places_of_definitions(function: Function) -> dict[Reg, tuple[Block, int]]:
     defined_at: dict[Reg, tuple[Block, int]] = {}
     for block in function.blocks:
         for at, instr in enumerate(block.instrs):
@@ -150,6 +154,12 @@ def _check_ssa(function: Function) -> None:
                 if reg.virtual and reg in defined_at:
                     fail(block, f"{reg} is defined twice", instr)
                 defined_at[reg] = block, at
+    return defined_at
+
+
+def _check_ssa(function: Function) -> None:
+    tree = DominatorTree(function.blocks[0], Block.successors)
+    defined_at = _places_of_definitions(function)
 
     def require(reg: Reg, block: Block, at: int, user: Instr) -> None:
         if not reg.virtual:
