@@ -24,6 +24,9 @@ DRIVER_FUNCTIONS: Final = {
     "__assertfail": Signature((), ("i64", "i64", "i32", "i64", "i64"), returns=False),
 }
 
+NORETURN: Final = ("NORETURN",)
+"""The modifiers of a CALL to a function that does not return, until it is lowered."""
+
 
 @dataclass(frozen=True, slots=True)
 class CallingConvention:

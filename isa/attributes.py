@@ -134,6 +134,9 @@ SCHEDULING_BARRIER: Final = Flag("landmark", "Floating-point arithmetic may not 
 STREAMED: Final = Flag(
     "streamed", "It is one of a long sequence of instructions that keep an in-order pipe full."
 )
+PARTIAL_WARP: Final = Flag(
+    "partial_warp", "It writes a uniform register although only some lanes may be running."
+)
 RETURN_OFFSET: Final = Flag(
     "return_offset", "It adds the distance from the LEPC before it to the end of the call."
 )

@@ -74,7 +74,10 @@ class Instr:
         self.guard = guard
         """The predicate, perhaps negated, under which this runs. None means always."""
         self.keep = list(keep)
-        """In SSA, what each of `written()` holds when the guard is false. Empty: nobody cares."""
+        """In SSA, what each of `written()` holds when the guard is false. Empty: nobody cares.
+
+        Without results, and under the guard PT: values that stay in their registers until here.
+        """
         self.notes = notes
         """The attributes, by key. Instructions share these: replace, don't edit."""
         self.control = control

@@ -6,8 +6,20 @@ from typing import Final
 
 from gass.isa.instruction import Instr
 from gass.isa.logic import INPUTS
-from gass.isa.operands import NOT_PT, PT, RZ, UPT, URZ, Const, Imm, Operand, Reg, negated
-from gass.isa.target import Target
+from gass.isa.operands import (
+    NOT_PT,
+    PT,
+    RZ,
+    STACK_POINTER,
+    UPT,
+    URZ,
+    Const,
+    Imm,
+    Operand,
+    Reg,
+    negated,
+)
+from gass.isa.target import DRIVER_BANK, Target
 
 _PREDICATE_FILES: Final = ("P", "UP")
 _A, _B, _C = INPUTS
@@ -48,9 +60,18 @@ def _predicate_move(to: Reg, source: Operand, file: str) -> Instr | None:
         return Instr("ISETP", ("NE", "U32", "AND"), [to, PT], [source, RZ, PT])
     elif source.regs == (PT,):
         operand, table = true, 0 if source.neg else 0xFF
+    elif file == "P":
+        return Instr("VOTEU", ("ANY",), [URZ, to], [source])
     else:
         return None
     return Instr(op, ("LUT",), [to, true], [true, true, operand, Imm(table), Imm(0)])
+
+
+def load_stack_pointer(target: Target) -> Instr:
+    """Give the stack pointer the value that the driver starts each thread with."""
+    load = machine_move(STACK_POINTER, Const(DRIVER_BANK, target.stack_pointer_at), target)
+    assert load is not None
+    return load
 
 
 def exclusive_or(to: Reg, other: Reg, target: Target) -> Instr:

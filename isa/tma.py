@@ -1,9 +1,26 @@
-"""Commands: the instructions that a warp issues once, from uniform registers, whichever lanes ask.
+"""TMA instructions, which a warp issues once, from uniform registers, whichever lanes ask.
 
-They are the bulk and tensor copies, and the setting up of an mbarrier. A program may give one in
-any lane, with operands of that lane's own. So until registers are allocated, a command has the
-modifier WORDS, and lists its operands word by word, each a register of any file, a number or a
-constant. `passes.lower.tma` then moves them to uniform registers that nothing else uses.
+They are the bulk and tensor copies, and the setting up of an mbarrier. A program may issue one in
+any lane, with operands of that lane's own. So at first their tuples hold ordinary registers, and
+their guard is an ordinary predicate, until `passes.machine.tma_operands`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Final
+
+from gass.isa.instruction import Instr
+from gass.isa.opcodes import OPCODES
+from gass.isa.operands import RZ, URZ, Imm, Operand, Reg, ref
+
+_PIPELINING_ROWS: Final = frozenset(
+    name for name, row in OPCODES.items() if row.is_mbarrier or row.is_setmaxnreg or row.is_tma
+)
+
+
+def build(name: str, words: Sequence[Reg]) -> Instr:
+    """The instruction of this dotted name, on these words:
 
     UTMALDG     tensor map (2), shared address, mbarrier, coordinates
     UTMASTG     tensor map (2), shared address, coordinates
@@ -11,40 +28,34 @@ constant. `passes.lower.tma` then moves them to uniform registers that nothing e
     UBLKCP.G.S  global address (2), shared address, size in 16 bytes
     UTMACCTL    tensor map (2)
     SYNCS.EXCH  the new state (2), mbarrier
-"""
+    """
 
-from __future__ import annotations
+    def address(regs: Sequence[Reg]) -> list[Operand]:
+        return [RZ, ref(regs), Imm(0)] if regs else []
 
-from collections.abc import Iterable
-from typing import Final
+    (op, *mods), pair, rest = name.split("."), words[:2], words[2:]
+    if op == "SYNCS":
+        return Instr(op, tuple(mods), [ref([URZ] * 2)], [*address(rest), ref(pair)])
+    if op != "UBLKCP":
+        return Instr(op, tuple(mods), (), [*address(rest), *address(pair)])
+    ends = address(rest[:-1]), address(pair)
+    to, origin = ends if mods[:1] == ["S"] else ends[::-1]
+    return Instr(op, tuple(mods), (), [*to, *origin, *rest[-1:]])
 
-from gass.isa.instruction import Instr
-from gass.isa.operands import physical
 
-WORDS: Final = "WORDS"
-OPERANDS: Final = tuple(physical("UR", index) for index in range(54, 63))
-"""Where the words go. A tensor copy needs all but the first two to start at a multiple of 8."""
-GUARD: Final = physical("UP", 6)
-
-IN_TURN: Final = "in_turn"
-"""The note on an instruction that several lanes may reach at once, but must run one by one."""
-ELECTED: Final = "elected"
-"""The note on a command whose guard holds in exactly one of the active lanes."""
+def initialises_mbarrier(instr: Instr) -> bool:
+    return instr.opcode.is_mbarrier and "EXCH" in instr.mods
 
 
 def is_tma(instr: Instr) -> bool:
-    return instr.mods[-1:] == (WORDS,)
+    return instr.opcode.is_tma or initialises_mbarrier(instr)
 
 
-def any_tma(instrs: Iterable[Instr]) -> bool:
-    return any(map(is_tma, instrs))
-
-
-def is_repeatable(command: Instr) -> bool:
-    """Whether giving it twice with the same operands is no different from giving it once."""
-    return command.op in ("SYNCS", "UTMACCTL") and is_tma(command)
+def is_idempotent(instr: Instr) -> bool:
+    """Whether issuing it twice with the same operands is no different from issuing it once."""
+    return instr.op == "UTMACCTL" or initialises_mbarrier(instr)
 
 
 def is_pipelined(instrs: Iterable[Instr]) -> bool:
     """Whether warps hand work to one another, or to the copy engine, through mbarriers."""
-    return any(instr.op in ("SYNCS", "USETMAXREG") or is_tma(instr) for instr in instrs)
+    return not _PIPELINING_ROWS.isdisjoint([instr.op for instr in instrs])

@@ -20,8 +20,6 @@ MOST_GROUPS: Final = 7
 """The greatest number that a wait can leave in flight."""
 LOWEST_REGISTER: Final = 24
 """ptxas gives a wgmma no register below this one. The hardware accepts them."""
-DESCRIPTOR_ROOM: Final = 18
-"""The uniform registers to leave free for the descriptors of the next few wgmmas."""
 AFTER_WAIT: Final = "after_wait"
 """The note on an instruction that reads a wgmma's results."""
 LANDMARK: Final = "landmark"
@@ -56,11 +54,6 @@ def groups_left(instr: Instr) -> int | None:
     if not instr.opcode.is_wgmma_sync or is_fence(instr):
         return None
     return number(instr, "count")
-
-
-def release_held(instr: Instr) -> None:
-    """Take from a fence or a wait the sources that it has only to keep their values allocated."""
-    instr.srcs = instr.srcs[: 0 if is_fence(instr) else 2]
 
 
 def closes_group(instr: Instr) -> bool:

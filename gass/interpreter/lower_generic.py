@@ -122,7 +122,10 @@ class GenericLowering:
 
     def command(self, name: str, *values: Operand) -> None:
         """Each lane gives its own."""
-        instr = spell(f"{name}.{tma.WORDS}", (), *_words(values))
+        words = _words(values)
+        regs = [self.code.scratch("R", ("word", at)) for at in range(len(words))]
+        self.code.move([*zip(regs, words)])
+        instr = tma.build(name, regs)
         instr.mark(WATERFALL)
         self.machine.add(instr)
 

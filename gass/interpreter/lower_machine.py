@@ -10,14 +10,14 @@ from collections.abc import Container, Sequence
 from typing import Final
 
 from gass.interpreter.choices import Choices
-from gass.interpreter.code import Code, Value, spell
+from gass.interpreter.code import Code, Value
 from gass.ir.function import UNDEF, Function
 from gass.ir.properties import Property
-from gass.isa import tma, wgmma
+from gass.isa import wgmma
 from gass.isa.attributes import TRAMPOLINE, UNORDERED
 from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Control, Instr
-from gass.isa.operands import PT, RZ, URZ, Imm, Label, Operand, Reg, negated, ref, with_regs
+from gass.isa.operands import PT, Imm, Label, Operand, Reg, negated, ref, with_regs
 from gass.sim.lanes import FULL_MASK
 
 _MEETING: Final = ("SHFL", "VOTE", "MATCH", "REDUX", "ELECT", "BAR", "NOP")
@@ -100,8 +100,6 @@ class MachineLowering:
             code.append(instr)
         elif instr.op == "USETMAXREG":  # every claim is granted
             code.move([(granted, PT) for granted in instr.defs], instr.guard)
-        elif tma.is_tma(instr):
-            code.append(_command(instr, self._registers(instr.srcs, "R")))
         elif instr.opcode.is_wgmma and not self._fenced:
             self._wgmma(instr)
         elif instr.op in _UNFUSED and not self.choices.fuses and "F32" not in instr.mods:
@@ -181,22 +179,3 @@ class MachineLowering:
         first = tuple(mod for mod in instr.mods if mod not in ("SAT", "RELU"))
         self.code.append(Instr(multiply, first, [product], instr.srcs[:2]))
         self.code.append(Instr(add, instr.mods, instr.defs, [product, instr.srcs[2]], instr.guard))
-
-
-def _command(command: Instr, words: list[Reg]) -> Instr:
-    """From the list of words that `gass.isa.tma` describes to the instruction's operands."""
-
-    def address(regs: Sequence[Reg]) -> list[Operand]:
-        return [RZ, ref(regs), Imm(0)]
-
-    name, (pair, rest) = ".".join((command.op, *command.mods[:-1])), (words[:2], words[2:])
-    if command.op == "SYNCS":
-        lowered = spell(name, [ref([URZ] * 2)], *address(rest), ref(pair))
-    elif command.op == "UBLKCP":
-        ends = address(rest[:-1]), address(pair)
-        to, origin = ends if command.mods[0] == "S" else ends[::-1]
-        lowered = spell(name, (), *to, *origin, rest[-1])
-    else:
-        lowered = spell(name, (), *(address(rest) if rest else ()), *address(pair))
-    lowered.guard, lowered.notes = command.guard, command.notes
-    return lowered

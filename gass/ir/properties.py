@@ -24,8 +24,9 @@ class Property(Enum):
     RECONVERGED = "where lanes meet and what they share is settled, so blocks are frozen", False
     BLOCKS_LAID_OUT = "the blocks are in the order of their addresses", True
     WGMMA_LIVENESS_EXTENDED = "each wgmma's registers are live until its wait", False
+    TMA_OPERANDS_PLACED = "each TMA instruction's operands are uniform, made just ahead", False
     WGMMA_FENCED = "each wgmma has its fence, and nothing touches its registers in flight", False
-    TMA_LOWERED = "TMA instructions have their operands in uniform registers", False
+    TMA_LOWERED = "a fence comes before the setting up of each mbarrier", False
     INSTRUCTIONS_ISOLATED = "what nothing may overlap has its own control code", False
     LDGSTS_SPACED = "no asynchronous copy can overtake an earlier access to shared memory", False
     TRAMPOLINES_BUILT = "lanes that wait at different collectives go to one instruction", False

@@ -12,7 +12,7 @@ from gass.ir.text.printer import print_instr
 from gass.isa.attributes import attribute_error
 from gass.isa.instruction import Instr
 from gass.isa.opcodes import OPCODES
-from gass.isa.operands import FILE_SIZES, Operand, Reg
+from gass.isa.operands import FILE_SIZES, PT, Operand, Reg
 
 _CONTROL_SOURCES: Final = {"jump": 1, "branch": 3, "exit": 0, "fallthrough": 1}
 _TYPE_VARIABLES: Final = ("T", "U", "A")
@@ -135,7 +135,9 @@ def _check_machine(instr: Instr) -> str | None:
         return "a generic operation in machine IR" if generic else f"unknown opcode {instr.op}"
     if any(reg.kind not in FILE_SIZES for reg in (*instr.written(), *instr.read())):
         return "a value has a type, not a register file"
-    if instr.keep and (instr.guard is None or len(instr.keep) != len(instr.written())):
+    if not instr.keep or (instr.guard is PT and not instr.defs):  # the second only holds values
+        return None
+    if instr.guard is None or len(instr.keep) != len(instr.written()):
         return "`keep` needs a guard, and one value for each result"
     return None
 

@@ -117,6 +117,8 @@ def _read_mir(program: Program, contents: Sequence[bytes], target: Target | None
 
 
 def _check_mir(program: Program, lines: dict[object, int]) -> None:
+    from gass.manager.upgrade import upgrade_version_1
+
     functions, history = program.module.functions, program.module.history
     if not functions and not program.module.variables:
         raise CompileError("this MIR has no function")
@@ -133,6 +135,8 @@ def _check_mir(program: Program, lines: dict[object, int]) -> None:
             if function.state != program.state:
                 raise InvalidIRError(f"every function must be in one state, here {program.state}")
             check_function(function, program.context, program.properties)
+            if program.module.text_version == 1:
+                upgrade_version_1(function, program.module.target, program.properties)
         except InvalidIRError as error:
             raise SourceError(str(error), 0, lines.get(error.place, lines[function])) from None
 

@@ -44,6 +44,7 @@ from gass.passes.machine.prefetch import prefetch_loads
 from gass.passes.machine.rematerialise import rematerialise
 from gass.passes.machine.setmaxnreg import delimit_register_counts
 from gass.passes.machine.sink import sink_values
+from gass.passes.machine.tma_operands import place_tma_operands
 from gass.passes.machine.uniform import use_uniform_registers
 from gass.passes.machine.value_numbering import number_values
 from gass.passes.perturb import perturb
@@ -369,6 +370,17 @@ PASSES: Final = (
         schedule,
         level=1,
         job="Choose the register budget, and order each region for it",
+        invalidates=(Property.TMA_OPERANDS_PLACED,),
+    ),
+    Pass(
+        "place-tma-operands",
+        "machine",
+        place_tma_operands,
+        level=0,
+        job="Give each TMA instruction its operands in uniform registers",
+        requires=(Property.RECONVERGED,),
+        establishes=(Property.TMA_OPERANDS_PLACED,),
+        keeps_analyses=True,
     ),
     Pass(
         "allocate-registers",
@@ -382,6 +394,7 @@ PASSES: Final = (
             Property.RECONVERGED,
             Property.BLOCKS_LAID_OUT,
             Property.WGMMA_LIVENESS_EXTENDED,
+            Property.TMA_OPERANDS_PLACED,
         ),
     ),
     Pass(
@@ -406,7 +419,7 @@ PASSES: Final = (
         "physical",
         lower_tma,
         level=0,
-        job="Move TMA instructions' operands into uniform registers",
+        job="Fence the setting up of each mbarrier",
         establishes=(Property.TMA_LOWERED,),
     ),
     Pass(
@@ -456,7 +469,7 @@ PASSES: Final = (
         "physical",
         lower_calls,
         level=0,
-        job="Spell out calls to the driver in its calling convention",
+        job="Give each call to the driver its return address",
         requires=(Property.BRANCHES_LOWERED, Property.TMA_LOWERED),
         establishes=(Property.CALLS_LOWERED,),
     ),

@@ -11,11 +11,9 @@ from typing import Final
 from gass.errors import CompileError
 from gass.integers import ceil_div
 from gass.ir.function import Block, Function
-from gass.isa import setmaxnreg, tma
+from gass.isa import setmaxnreg
 from gass.isa.attributes import TRAMPOLINE
-from gass.isa.operands import FILE_SIZES
-from gass.isa.target import MAX_BLOCK_THREADS, MAX_REGISTERS, WARP_SIZE, Target
-from gass.passes.analysis.driver_calls import has_returning_calls
+from gass.isa.target import MAX_BLOCK_THREADS, MAX_REGISTERS, WARP_SIZE
 from gass.passes.context import Context
 
 MIN_REGISTERS: Final = 16
@@ -24,8 +22,6 @@ RAISED_CAP: Final = 24
 """What a kernel gets in place of a lower cap that it cannot keep, as from ptxas."""
 TRAMPOLINE_REGISTERS: Final = 7
 """Trampolines are built after allocation, from registers that it has left."""
-_SPARE_UNIFORM_REGISTERS: Final = 2
-"""For trampolines, and for reductions in divergent code."""
 
 
 def register_limit(function: Function, context: Context) -> int:
@@ -50,13 +46,6 @@ def cap_if_unbounded(function: Function, context: Context, cap: int) -> None:
     """A pass that applies ptxas's `--maxrregcount`, which a kernel's own bounds override."""
     if not (function.max_registers or function.required_threads or function.max_threads):
         function.max_registers = cap
-
-
-def uniform_limit(function: Function, target: Target) -> int:
-    """How many uniform registers, from the first on, the passes after allocation leave to it."""
-    end = tma.OPERANDS[0].index if tma.any_tma(function.instrs()) else FILE_SIZES["UR"]
-    shift = target.abi.scratch_uniform_registers if has_returning_calls(function) else 0
-    return end - shift - _SPARE_UNIFORM_REGISTERS
 
 
 def _has_trampolines(function: Function) -> bool:

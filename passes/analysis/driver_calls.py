@@ -2,20 +2,17 @@
 
     results = CALL address, arguments        or CALL.NORETURN, for a failed assertion
 
-Each operand is one word: a register, a number or a constant. The passes between see an instruction
-with effects, which leaves other registers alone. What the warp shares is another matter: the callee
-may let other lanes run while it has overwritten uniform registers and barriers, so a kernel with
-such calls keeps to the few that the callee spares.
+Each operand is one word: a register, a number or a constant. The passes before register allocation
+see an instruction with effects, and `gass.isa.constraints` tells the allocator the convention. The
+callee may let other lanes run while it has overwritten what the warp shares, so a kernel with such
+calls keeps to the convergence barriers that the callee spares.
 """
 
 from __future__ import annotations
 
-from typing import Final
-
 from gass.ir.function import Function
+from gass.isa.abi import NORETURN
 from gass.isa.instruction import Instr
-
-NORETURN: Final = ("NORETURN",)
 
 
 def is_returning_call(instr: Instr) -> bool:

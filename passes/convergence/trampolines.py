@@ -18,6 +18,7 @@ from gass.ir.function import Block, Function
 from gass.isa import queries
 from gass.isa.attributes import TRAMPOLINE
 from gass.isa.codec import codec_for
+from gass.isa.constraints import scratch_uniform_register
 from gass.isa.instruction import Instr
 from gass.isa.operands import (
     FILE_SIZES,
@@ -34,7 +35,6 @@ from gass.isa.operands import (
 from gass.passes.analysis.blocking import FULL_MASK
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.context import Context
-from gass.passes.convergence.reductions import first_unused
 
 _SCRATCH: Final = physical("P", 0)
 
@@ -61,8 +61,8 @@ def build_trampolines(function: Function, context: Context) -> None:
     if not any(instr.has(TRAMPOLINE) for instr in function.instrs()):
         return
     registers = _free_registers(function)
-    spare = physical("UR", first_unused(function, "UR"))
-    for sites in _cut_out_sites(function, registers, spare, context).values():
+    scratch = scratch_uniform_register(context.target)
+    for sites in _cut_out_sites(function, registers, scratch, context).values():
         function.blocks += _trampoline(function, sites, registers)
 
 
@@ -83,20 +83,18 @@ def _free_registers(function: Function) -> _Registers:
     return _Registers([*pair, third], mask, site, scratch_value)
 
 
-def _branch_if_missing(mask: Operand, spare: Reg, target: Block, context: Context) -> list[Instr]:
-    """Go to `target` unless the lanes in `mask` are active. Empty if that can't be tested."""
-    branch = Instr("BRA", ("DIV",), srcs=[PT, spare, target])
+def _branch_if_missing(mask: Operand, scratch: Reg, target: Block, context: Context) -> list[Instr]:
+    """Go to `target` unless the lanes in `mask` are active."""
+    branch = Instr("BRA", ("DIV",), srcs=[PT, scratch, target])
     if not codec_for(context.target).accepts(branch):  # then it tests for the whole warp
         return [Instr("BRA", ("DIV",), srcs=[PT, target])]
-    if spare.fixed:
-        return []
     if type(mask) is Imm:
-        return [Instr("UMOV", (), [spare], [mask]), branch]
-    return [Instr("REDUX", ("OR",), [spare], [mask]), branch]
+        return [Instr("UMOV", (), [scratch], [mask]), branch]
+    return [Instr("REDUX", ("OR",), [scratch], [mask]), branch]
 
 
 def _cut_out_sites(
-    function: Function, registers: _Registers, spare: Reg, context: Context
+    function: Function, registers: _Registers, scratch: Reg, context: Context
 ) -> dict[int | str | None, list[_Site]]:
     sites: dict[int | str | None, list[_Site]] = defaultdict(list)
     blocks: list[Block] = []
@@ -112,7 +110,7 @@ def _cut_out_sites(
                 mask = queries.source(instr, "mask") if instr.srcs else FULL_MASK
                 (code if mask.regs else leave.instrs).append(_move(registers.mask, mask))
                 mask = registers.mask if mask.regs else mask
-                test = [] if exclusive else _branch_if_missing(mask, spare, leave, context)
+                test = [] if exclusive else _branch_if_missing(mask, scratch, leave, context)
             else:
                 direct, resume = function.new_block(), function.new_block()
                 direct.instrs = [instr, Instr("jump", srcs=[resume])]

@@ -25,7 +25,7 @@ def serialise_lanes(function: Function, context: Context) -> None:
         uniformity = function.analysis(Uniformity)
         for instr in serial.copy():
             instr.discard(WATERFALL)
-            if tma.is_repeatable(instr) and all(map(uniformity.is_uniform, instr.read())):
+            if tma.is_idempotent(instr) and all(map(uniformity.is_uniform, instr.read())):
                 serial.remove(instr)
         function.blocks = [new for old in function.blocks for new in _cut(function, old, serial)]
     for block in function.blocks:

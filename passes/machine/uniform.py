@@ -38,8 +38,7 @@ from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
 
 _UNIFORM_FILE: Final = {"R": "UR", "P": "UP"}
-_ROOM: Final = {"UR": 50, "UP": 4}
-"""Fewer than there are: the allocator cannot spill these, and must be able to align pairs."""
+_UNIFORM_PREDICATE_BUDGET: Final = 4
 _SINGLE_STEP_ROUNDS: Final = 16
 """One withdrawal may cure other overflows too, so at first they are taken one at a time."""
 
@@ -83,11 +82,7 @@ class _Scalariser:
         self.chains = function.analysis(DefUse)
         self.definitions, self.users = self.chains.definitions, self.chains.users
         self.loops = function.analysis(Loops)
-        self.room = dict(_ROOM)
-        if wgmma.any_wgmma(function.instrs()):
-            self.room = {"UR": _ROOM["UR"] - wgmma.DESCRIPTOR_ROOM, "UP": _ROOM["UP"] - 1}
-        if tma.any_tma(function.instrs()):
-            self.room["UR"] -= len(tma.OPERANDS)
+        self.room = {"UR": context.target.uniform_budget, "UP": _UNIFORM_PREDICATE_BUDGET}
         self.moving: dict[Instr, None] = {}
         self.names: dict[Reg, Reg] = {}
         """The uniform value that stands for each result of a moving instruction."""
@@ -148,7 +143,7 @@ class _Scalariser:
 
     def _surplus(self) -> Iterator[list[Reg]]:
         """For each point where a uniform file overflows, a quarter of the moving values there."""
-        files = {reg: reg.kind for reg in self.definitions if reg.kind in _ROOM}
+        files = {reg: reg.kind for reg in self.definitions if reg.kind in self.room}
         files |= {reg: name.kind for reg, name in self.names.items()}
         if all(size <= self.room[file] for file, size in Counter(files.values()).items()):
             return
@@ -159,7 +154,7 @@ class _Scalariser:
     def _surplus_in(
         self, block: Block, liveness: Liveness, files: dict[Reg, str]
     ) -> Iterator[list[Reg]]:
-        live: dict[str, dict[Reg, None]] = {file: {} for file in _ROOM}
+        live: dict[str, dict[Reg, None]] = {file: {} for file in self.room}
         arriving = list(liveness.live_out[block])
         for instr in reversed(block.instrs):
             for reg in arriving:
@@ -209,7 +204,7 @@ class _Scalariser:
 
     def _twin(self, instr: Instr) -> Instr | None:
         """`instr` on the uniform datapath, if all its sources are there."""
-        if any(reg not in self.names and reg.kind not in _ROOM for reg in instr.read()):
+        if any(reg not in self.names and reg.kind not in self.room for reg in instr.read()):
             return None
         twin, opcode = instr.copy(), instr.opcode
         twin.defs = [self._uniform(operand) for operand in instr.defs]
@@ -246,7 +241,7 @@ class _Scalariser:
             return None
         if (
             not instr.opcode.is_machine
-            or self._gathers(instr)
+            or (self._gathers(instr) and not tma.is_tma(instr))
             or not self.names.keys().isdisjoint(as_is)
         ):
             return None

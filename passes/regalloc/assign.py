@@ -1,12 +1,13 @@
 """Assign each bundle registers that are free at all of its points: priority-based colouring.
 
-Bundles that reach across blocks go first, the hottest, widest and longest before the others, and so
-lie packed together. Then come the tuples within blocks, and last the lone values, by linear scan:
+Those that constraints leave little choice go first. Next are the bundles that reach across blocks,
+the hottest, widest and longest before the others, so that they lie packed together.
+Then come the tuples within blocks, and last the lone values, by linear scan:
 for intervals, that order wastes no register. Among the registers that fit, a bundle takes the
 lowest that is in its better bank and has no write-after-read hazard with a slow instruction.
 
 A bundle may stay unassigned although there are enough registers at every point. It then goes with
-the first group in another round, which also packs more tightly. What is left goes to `splitting`.
+those that reach across blocks in a tighter round. What is left goes to `splitting`.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from gass.isa.operands import Reg
 from gass.isa.timing import Timing
 from gass.passes.regalloc.banks import BankConflicts, bank_pull, choose_banks
 from gass.passes.regalloc.bundles import Bundle, Bundles
-from gass.passes.regalloc.files import MEMORY, aligned_starts, lowest
+from gass.passes.regalloc.files import MEMORY, OutOfRegisters, aligned_starts, highest, lowest
 from gass.passes.regalloc.interference import InterferenceMasks
 from gass.passes.regalloc.ranges import Ranges
 
@@ -35,6 +36,8 @@ _END: Final = itemgetter(1)
 _HAZARD_POINTS: Final = 20
 _FIT_WINDOWS: Final = (2, 8, 32)
 _ROUNDS: Final = 4
+_LONE_OPERAND_ALIGNMENT: Final = 4
+"""Preferred in partial-warp code. No form asks for it, but ptxas has its lone addresses there."""
 _NEGLIGIBLE_TIME_SHARE: Final = 0.002
 """The share of the running time that splitting may cost without being worth another round."""
 _WIDEST_ORDINARY_TUPLE: Final = 4
@@ -54,18 +57,17 @@ def find_late_accesses(function: Function, ranges: Ranges, timing: Timing) -> La
 
 class Assigner:
     def __init__(
-        self,
-        bundles: Bundles,
-        ranges: Ranges,
-        conflicts: BankConflicts,
-        late_accesses: LateAccesses,
-        lowest_registers: Assignment,
+        self, bundles: Bundles, ranges: Ranges, conflicts: BankConflicts, late: LateAccesses
     ) -> None:
-        """`lowest_registers` has the lowest register that some values should get."""
         self.bundles = bundles
-        self.lowest_registers = {
-            bundles.of[value]: floor for value, floor in lowest_registers.items()
-        }
+        requirements, of, slot = ranges.requirements, bundles.of, bundles.slot
+        self.lowest = {of[value]: at for value, at in requirements.lowest_registers().items()}
+        self.precoloured = {of[value]: at for value, at in requirements.precoloured.items()}
+        self.hints = {of[value]: at - slot[value] for value, at in requirements.hints.items()}
+        partial = requirements.partial_warp_values()
+        copies = (copy for copy, value in bundles.placeholders.items() if value in partial)
+        self.partial = {of[value] for value in (*partial, *copies)}
+        """The uniform bundles that part of a warp may write."""
         self.ranges = ranges
         self.conflicts = conflicts
         self.banks = choose_banks(bundles, conflicts)
@@ -76,7 +78,7 @@ class Assigner:
         self.extents: dict[Bundle, list[_Extent]] = {}
         for bundle in bundles.all():
             self.by_file.setdefault(bundle.file, []).append(bundle)
-            self.extents[bundle] = _extents(bundle, late_accesses)
+            self.extents[bundle] = _extents(bundle, late)
 
     def assign(
         self, file: str, usable: int, barred: dict[Block, int], must_fit: bool
@@ -86,14 +88,20 @@ class Assigner:
         `barred` has a mask of those that some blocks may not use.
         """
         bundles = sorted(self.by_file[file], key=self.extents.__getitem__)
-        early = {bundle: 0 for bundle in bundles if self._goes_early(bundle)}
         spare = max(0, usable.bit_count() - self._peak(bundles))
+        constrained = [b for b in bundles if b in self.precoloured or b in self.partial]
+        if constrained:
+            constrained.sort(key=lambda b: (b not in self.precoloured, -b.align))
+            bundles = [b for b in bundles if b not in self.precoloured and b not in self.partial]
+        early = {bundle: 0 for bundle in bundles if self._goes_early(bundle)}
         bans = self._bans(barred)
         room = {b: self._room(b, usable, bans) for b in bundles} if barred else {}
         results = []
         for attempt in range(_ROUNDS):
             trial = _Round(self, usable, tight=attempt > 0)
             trial.live = self._bans(barred)
+            if not trial.place_constrained(constrained):
+                raise OutOfRegisters(file)
             # Spread out for their banks' sake, these would leave no whole tuple to the others.
             zone = (1 << self._peak(early) + spare // (1 + 2 * attempt) + 1) - 1
             for bundle in sorted(early, key=lambda b: self._urgency(b, early[b], room.get(b, 0))):
@@ -180,22 +188,50 @@ class _Round:
         self.banks = dict(assigner.banks)
         """As planned, or as they have turned out."""
 
+    def place_constrained(self, bundles: list[Bundle]) -> bool:
+        """Place precoloured bundles, and those that part of a warp may write. False if one fails.
+
+        The latter share as few registers as they can, from the top of the file down, out of the
+        way of the others. Those registers are then barred wherever lanes may wait.
+        """
+        assigner, overwritten = self.assigner, 0
+        for bundle in bundles:
+            free = aligned_starts(self._free(bundle), bundle.align)
+            if bundle in assigner.precoloured:
+                free &= 1 << assigner.precoloured[bundle]
+            elif len(bundle.slots) == 1:
+                free = aligned_starts(free, _LONE_OPERAND_ALIGNMENT) or free
+            if not free:
+                return False
+            base = self._settle(bundle, 1 << highest(free & overwritten or free), -1)
+            self._occupy(bundle, base)
+            if bundle in assigner.partial:
+                overwritten |= (1 << len(bundle.slots)) - 1 << base
+        for point in assigner.ranges.switch_points() if overwritten else ():
+            self.live.take(point, point + 1, overwritten)
+        return True
+
     def place(self, bundle: Bundle, zone: int = -1) -> None:
         """A lone value keeps within the mask `zone` if it can, whatever it would prefer."""
-        extents = self.assigner.extents[bundle]
-        free, busy = -1, 0
-        for start, end, slot, has_hazard in extents:
-            free &= (self.usable & ~self.live.used(start, end)) >> slot
-            if not self.tight:
-                busy |= self._disturbed(start, end, has_hazard) >> slot
+        free, busy = self._free(bundle), 0
+        for start, end, slot, has_hazard in () if self.tight else self.assigner.extents[bundle]:
+            busy |= self._disturbed(start, end, has_hazard) >> slot
         if len(bundle.slots) > 1:
-            free = aligned_starts(
-                free & -1 << self.assigner.lowest_registers.get(bundle, 0), bundle.align
-            )
+            free = aligned_starts(free & -1 << self.assigner.lowest.get(bundle, 0), bundle.align)
         else:
             free = self._better_bank(bundle, free & zone or free)
-        base = self._settle(bundle, free, ~busy)
-        for start, end, slot, has_hazard in extents if base >= 0 else ():
+        if (base := self._settle(bundle, free, ~busy)) >= 0:
+            self._occupy(bundle, base)
+
+    def _free(self, bundle: Bundle) -> int:
+        """The registers at which the bundle could start, alignment aside."""
+        free = -1
+        for start, end, slot, _ in self.assigner.extents[bundle]:
+            free &= (self.usable & ~self.live.used(start, end)) >> slot
+        return free
+
+    def _occupy(self, bundle: Bundle, base: int) -> None:
+        for start, end, slot, has_hazard in self.assigner.extents[bundle]:
             self.live.take(start, end, 1 << base + slot)
             if has_hazard:
                 self.hazards.take(end, end + _HAZARD_POINTS, 1 << base + slot)
@@ -240,7 +276,8 @@ class _Round:
         if not free:
             self.unassigned.append(bundle)
             return -1
-        base = lowest(free & quiet or free)
+        hint = -1 if self.tight else self.assigner.hints.get(bundle, -1)
+        base = hint if hint >= 0 and free >> hint & 1 else lowest(free & quiet or free)
         if bundle in self.banks:
             self.banks[bundle] = base & 1
         for value in bundle.values:

@@ -6,20 +6,25 @@ source's name in the register that it reads, and gives its results their names. 
 be a move, load, store or swap that this module understands from its machine meaning. On an edge,
 whatever holds a phi's source takes the phi's name too; at a join only the names common to all paths
 survive, until nothing changes.
+
+Constraints are proved alongside. Fixed registers, alignment and early clobbers are plain from the
+operands. A clobbered register loses its names. So does a uniform register that part of a warp may
+write, at every place where the lanes may switch paths.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Final, NoReturn
 
 from gass.errors import InternalError
 from gass.ir.function import UNDEF, Block, Function
 from gass.isa import setmaxnreg
+from gass.isa.codec import codec_for
+from gass.isa.constraints import Constraints, may_switch_paths
 from gass.isa.instruction import Instr
 from gass.isa.operands import (
-    FILE_SIZES,
     RZ,
     STACK_POINTER,
     Const,
@@ -38,6 +43,10 @@ Place = Reg | int
 
 _NOTHING: Final[Names] = frozenset()
 _COPIES: Final = ("copy", "MOV", "UMOV", "R2UR", "LDC", "ULDC")
+_UNIFORM_FILES: Final = ("UR", "UP")
+_FILES_FOR: Final = {"R": ("R",), "P": ("P",), "B": ("B",), "UR": ("UR", "R"), "UP": ("UP", "P")}
+"""A spilled uniform value may be read where it is."""
+_UNCONSTRAINED: Final = Constraints()
 _XOR: Final = Imm(0x3C)
 _THIRD_INPUT: Final = Imm(0xAA)
 
@@ -73,9 +82,15 @@ class _State:
         return _State(holds, undefined)
 
 
-def check_allocation(function: Function, before: Snapshot, target: Target, limit: int) -> None:
+def check_allocation(
+    function: Function,
+    before: Snapshot,
+    target: Target,
+    limit: int,
+    constraints: Mapping[Instr, Constraints],
+) -> None:
     """Raise an `InternalError` unless `function` computes what `before` did, within `limit`."""
-    _Checker(function, before, target, limit).run()
+    _Checker(function, before, target, limit, constraints).run()
 
 
 def check_block_limits(function: Function, limits: dict[Block, int]) -> None:
@@ -91,6 +106,20 @@ def check_block_limits(function: Function, limits: dict[Block, int]) -> None:
 
 def _fail(instr: Instr, problem: str) -> NoReturn:
     raise InternalError(f"bad register allocation: {problem} at {instr}")
+
+
+def _check_constraints(instr: Instr, constraints: Constraints) -> None:
+    sources = zip(instr.srcs, constraints.fixed_sources)
+    results = ((d, reg) for d, reg in zip(instr.defs, constraints.fixed_results) if d is not RZ)
+    for operand, reg in (*sources, *results):
+        if operand is not reg:
+            _fail(instr, f"{operand} is not the fixed register {reg}")
+    written = instr.written()
+    for at in (*constraints.early_clobber, *constraints.in_place):
+        regs = instr.srcs[at].regs
+        is_exact = at in constraints.in_place and any(d.regs[0] is regs[0] for d in instr.defs)
+        if not (is_exact or set(regs).isdisjoint(written)):
+            _fail(instr, "a result overlaps a source that it must not")
 
 
 def _constant(operand: Operand) -> Hashable | None:
@@ -118,11 +147,20 @@ def _copied_operands(instr: Instr, operands: Operands | Instr) -> list[Operand] 
 
 
 class _Checker:
-    def __init__(self, function: Function, before: Snapshot, target: Target, limit: int) -> None:
+    def __init__(
+        self,
+        function: Function,
+        before: Snapshot,
+        target: Target,
+        limit: int,
+        constraints: Mapping[Instr, Constraints],
+    ) -> None:
+        self.constraints = constraints
+        self.codec = codec_for(target)
         self.function = function
         self.before = before
         self.target = target
-        self.sizes = FILE_SIZES | {"R": limit - RESERVED_REGISTERS}
+        self.sizes = {**target.file_sizes, "R": limit - RESERVED_REGISTERS}
         self.sources: dict[Operand, Operand] = {}
         """A copy, or a phi of one source, makes no new value: only another word for one."""
         self.computing: dict[Instr, Operands] = {}
@@ -140,11 +178,17 @@ class _Checker:
         """Each phi's old source, by predecessor."""
         self.steps: dict[Instr, tuple[list[tuple[Reg, Hashable]], dict[Place, Names]]] = {}
         """For each original instruction, the names that it needs and those that it gives."""
+        self.held: dict[Instr, list[Hashable]] = {}
+        """The names that must still be in some register."""
 
     def run(self) -> None:
         blocks = self.function.blocks
         for block in blocks:
             self._check_shape(block)
+        if unsafe := dict.fromkeys(self._written_by_part_of_warp(), _NOTHING):
+            for instr, (_, gives) in self.steps.items():
+                if may_switch_paths(instr):
+                    gives.update(unsafe.items())
         states = {blocks[0]: _State({})}
         stale = {blocks[0]}
         while stale:
@@ -157,6 +201,28 @@ class _Checker:
                         if met != states.get(target):
                             states[target] = met
                             stale.add(target)
+
+    def _written_by_part_of_warp(self) -> Iterator[Reg]:
+        """The uniform registers. A new move counts, unless the original code shows a whole warp."""
+
+        def is_partial(instr: Instr) -> bool:
+            return instr in self.constraints and self.constraints[instr].partial_warp
+
+        def shows_whole_warp(instrs: Iterable[Instr]) -> bool:
+            results = (d for i in instrs if not is_partial(i) for d in self.before.operands[i].defs)
+            return any(r.kind in _UNIFORM_FILES and r.virtual for d in results for r in d.regs)
+
+        for instr in filter(is_partial, self.constraints):
+            constraints = self.constraints[instr]
+            regs = [*instr.written(), *(() if constraints.ends_kernel else constraints.clobbers)]
+            yield from (reg for reg in regs if reg.kind in _UNIFORM_FILES)
+        for block, original in self.before.blocks.items():
+            moves = (instr for instr in block.instrs if instr not in self.before.operands)
+            if regs := [r for move in moves for r in move.written() if r.kind in _UNIFORM_FILES]:
+                ends = self.before.operands[original[-1]].srcs
+                ahead = (i for end in ends if type(end) is Block for i in self.before.blocks[end])
+                if not shows_whole_warp([*original, *(i for i in ahead if i.op == "phi")]):
+                    yield from regs
 
     def _name(self, operand: Operand, file: str) -> Hashable:
         name = self.names.get(operand)
@@ -182,18 +248,22 @@ class _Checker:
                         self._check_registers(instr, operand.regs)
 
     def _check_registers(self, instr: Instr, regs: tuple[Reg, ...]) -> None:
+        first = regs[0]
+        if len(regs) > 1 and first.index % self.codec.alignment(instr, regs):
+            _fail(instr, "registers are not aligned")
         if regs in self.legal:
             return
-        first = regs[0]
         if first.index + len(regs) > self.sizes.get(first.kind, 0):
             _fail(instr, f"{regs[-1]} is not available")
         run = tuple(physical(first.kind, first.index + at) for at in range(len(regs)))
-        if regs != run or first.index % (4 if len(regs) > 2 else len(regs)):
-            _fail(instr, "registers are not physical, consecutive and aligned")
+        if regs != run:
+            _fail(instr, "registers are not physical and consecutive")
         self.legal.add(regs)
 
     def _pair_operands(self, instr: Instr, old: Operands) -> None:
-        reads = self._pairs(instr, instr.srcs, old.srcs)
+        constraints = self.constraints.get(instr, _UNCONSTRAINED)
+        is_fixed = bool(constraints.fixed_sources)
+        reads = [] if is_fixed else self._pairs(instr, instr.srcs, old.srcs)
         if old.guard is not None or instr.guard is not None:
             reads += self._pairs(instr, [instr.guard or UNDEF], [old.guard or UNDEF])
         writes = self._pairs(instr, instr.defs, old.defs)
@@ -202,12 +272,20 @@ class _Checker:
             for reg, value in reads
             if reg.kind != "B"
         ]
-        if old.keep:
+        if old.keep and not old.defs:
+            self.held[instr] = [self._name(kept, "R") for kept in old.keep]
+        elif old.keep:
             tied = zip((reg for reg, value in writes if not value.fixed), old.keep)
             needs += [(reg, self._name(kept, reg.kind)) for reg, kept in tied]
         gives: dict[Place, Names] = {reg: frozenset((value,)) for reg, value in writes}
         if len(gives) < len(writes):
             _fail(instr, "two results share a register")
+        if constraints is not _UNCONSTRAINED:
+            _check_constraints(instr, constraints)
+            fixed = zip(constraints.fixed_sources, old.srcs)
+            needs += [(reg, self._name(source, reg.kind)) for reg, source in fixed]
+            if not constraints.ends_kernel:
+                gives = {**dict.fromkeys(constraints.clobbers, _NOTHING), **gives}
         self.steps[instr] = needs, gives
 
     def _pairs(self, instr: Instr, new: list[Operand], old: list[Operand]) -> list[tuple[Reg, Reg]]:
@@ -221,11 +299,11 @@ class _Checker:
                 if now is not then and now != then and type(then) is not Block:
                     _fail(instr, f"{then} has become {now}")
                 continue
-            if len(regs) != len(values) or regs[0].kind != values[0].kind:
+            if len(regs) != len(values) or regs[0].kind not in _FILES_FOR[values[0].kind]:
                 _fail(instr, f"{then} has become {now}")
             if now.neg != then.neg or now.abs != then.abs or now.select != then.select:
                 _fail(instr, f"the modifiers of {then} have changed")
-            if regs not in self.legal:
+            if len(regs) > 1 or regs not in self.legal:
                 self._check_registers(instr, regs)
             pairs += zip(regs, values)
         return pairs
@@ -239,12 +317,19 @@ class _Checker:
                 for reg, name in step[0]:
                     if name not in holds.get(reg, _NOTHING) and name not in undefined:
                         _fail(instr, f"{reg} does not hold {name}")
+                if instr in self.held:
+                    self._check_held(instr, state)
                 holds.update(step[1])
             elif instr.guard is not None:
                 return self._execute_by_edge(block, state, block.instrs[at:-1])
             elif instr is not last:
                 self._move(instr, holds)
         return [self._follow(block, at, state.copy()) for at in self._edges(block)]
+
+    def _check_held(self, instr: Instr, state: _State) -> None:
+        in_registers = (names for at, names in state.holds.items() if type(at) is Reg)
+        if lost := set(self.held[instr]).difference(state.undefined, *in_registers):
+            _fail(instr, f"no register holds {min(map(str, lost))}")
 
     def _execute_by_edge(
         self, block: Block, state: _State, moves: list[Instr]
@@ -265,6 +350,7 @@ class _Checker:
             for reg, name in self.steps[branch][0]:
                 if name not in path.holds.get(reg, _NOTHING) | path.undefined:
                     _fail(branch, f"{reg} does not hold {name}")
+            path.holds.update(self.steps[branch][1])
             results.append(self._follow(block, edge, path))
         return results
 
@@ -313,6 +399,8 @@ class _Checker:
             contents = [content(source) for source in copied]
         elif op == "IMAD" and srcs[:2] == [RZ, RZ]:
             contents = [content(srcs[2])]
+        elif instr.name == "VOTEU.ANY" and instr.defs[0].regs[0].fixed:
+            contents = [content(srcs[0])]
         elif op == "CS2R" and srcs == [Name("SRZ")]:
             contents = [content(RZ)] * 2
         elif op == "LDL":

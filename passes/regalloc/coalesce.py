@@ -27,7 +27,7 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import Reg, with_regs
 from gass.passes.regalloc.banks import BankConflicts, bank_pull, choose_banks
 from gass.passes.regalloc.bundles import Bundle, Bundles
-from gass.passes.regalloc.files import MEMORY, UNIFORM_FILES, writes_uniform
+from gass.passes.regalloc.files import MEMORY, UNIFORM_FILES
 from gass.passes.regalloc.ranges import Ranges
 
 _COPY_CYCLES: Final = 2
@@ -69,7 +69,7 @@ class _Coalescer:
         self.function = function
         self.ranges = ranges
         self.conflicts = conflicts
-        self.codec = ranges.codec
+        self.codec, self.requirements = ranges.codec, ranges.requirements
         self.bundles = Bundles(ranges)
         self.banks: dict[Bundle, int] = {}
         self.affinities: list[tuple[float, int, Callable[[], object]]] = []
@@ -103,7 +103,7 @@ class _Coalescer:
                     use.end = point + (regs in outlasting)
                     use.align = max(use.align, self.codec.alignment(instr, regs))
                     use.users.append(instr)
-        may_copy_uniform = bool(uses) and writes_uniform(block)
+        may_copy_uniform = bool(uses) and self.requirements.may_write_uniform(block)
         for use in uses:
             file = use.regs[0].kind
             vital = file == MEMORY or (file in UNIFORM_FILES and not may_copy_uniform)
@@ -132,12 +132,12 @@ class _Coalescer:
 
     def _collect_protected(self, instr: Instr, frequency: float) -> list[tuple[Reg, ...]]:
         """Gives the sources that must outlast the instruction."""
-        if instr.op not in self.codec.protecting_ops:
+        if (constraints := self.requirements.of.get(instr)) is None:
             return []
-        for regs in self.codec.protected_sources(instr, "exact"):
-            for result, source in zip(instr.written(), regs):
+        for at in constraints.in_place:
+            for result, source in zip(instr.written(), instr.srcs[at].regs):
                 self.affinities.append((-inf, _TIE, partial(self.bundles.merge, result, source)))
-        return self.codec.protected_sources(instr, "none")
+        return [instr.srcs[at].regs for at in constraints.early_clobber]
 
     def _successor(self, value: Reg) -> Reg | None:
         """The result that corresponds to a value, in an instruction at which the value dies."""
@@ -176,6 +176,8 @@ class _Coalescer:
         steps: list[Reg] = []
         value = start
         while (successor := self._successor(value)) is not None:
+            if successor in self.requirements.precoloured:
+                return
             steps.append(value := successor)
             if (self.bundles.of[successor], self.bundles.slot[successor]) == origin:
                 while steps:

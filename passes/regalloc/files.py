@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Final
 
 from gass.integers import ceil_div
-from gass.ir.function import Block
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Ref, Reg
 
@@ -33,20 +32,15 @@ def lowest(mask: int) -> int:
     return (mask & -mask).bit_length() - 1
 
 
+def highest(mask: int) -> int:
+    return mask.bit_length() - 1
+
+
 def members(mask: int) -> Iterator[int]:
     """The indices of a mask's bits, in rising order."""
     while mask:
         yield lowest(mask)
         mask &= mask - 1
-
-
-def writes_uniform(block: Block) -> bool:
-    """Whether the block defines a uniform value, which shows that the whole warp runs it at once.
-
-    A uniform register belongs to the warp. Anywhere else, a write might destroy a value that lanes
-    on another path still need.
-    """
-    return any(reg.kind in UNIFORM_FILES for instr in block.instrs for reg in instr.written())
 
 
 def rename(instr: Instr, names: dict[Reg, Reg]) -> None:

@@ -17,7 +17,7 @@ from gass.isa.instruction import Instr
 from gass.isa.moves import is_ordinary_move
 from gass.isa.operands import RZ, Operand, Reg, negated
 from gass.isa.timing import Timing
-from gass.passes.regalloc.files import UNIFORM_FILES, writes_uniform
+from gass.passes.regalloc.files import UNIFORM_FILES
 from gass.passes.regalloc.moves import Mover, ParallelCopy
 from gass.passes.regalloc.ranges import Frequencies
 
@@ -50,6 +50,7 @@ def lower_phis(
     mover: Mover,
     frequencies: Frequencies,
     live_into: Callable[[Block], Iterable[Reg]],
+    may_write_uniform: Callable[[Block], bool],
 ) -> None:
     copies: dict[tuple[Block, Block], ParallelCopy] = {}
     for block in function.blocks:
@@ -78,6 +79,8 @@ def lower_phis(
             position[target] <= position[source] or len(code) <= _MOST_HOISTED_MOVES
         )
         written = [place for place, value in copy.items() if place is not value]
+        if any(place.kind in UNIFORM_FILES for place in written):
+            worthwhile = worthwhile and may_write_uniform(source)
         if not (worthwhile and _hoist(source, target, code, written, needed)):
             split.append((source, target, code))
     _split_edges(function, split, position)
@@ -90,9 +93,6 @@ def _hoist(
     predicate, if_true, _ = source.terminator.srcs
     harmful = [place for place in written if place in needed]
     if any(place in predicate.regs for place in written):
-        return False
-    uniform = any(place.kind in UNIFORM_FILES for place in written)
-    if uniform and not writes_uniform(source):
         return False
     if harmful:
         if predicate.regs[0].kind != "P" or any(p.kind in UNIFORM_FILES for p in harmful):

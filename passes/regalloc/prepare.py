@@ -17,7 +17,8 @@ from gass.isa.instruction import Instr
 from gass.isa.moves import machine_move
 from gass.isa.operands import Operand, Ref, Reg, with_regs
 from gass.isa.target import Target
-from gass.passes.regalloc.files import UNIFORM_FILES, writes_uniform
+from gass.passes.regalloc.files import UNIFORM_FILES
+from gass.passes.regalloc.requirements import Requirements
 
 _IS_VIRTUAL: Final = attrgetter("virtual")
 
@@ -35,9 +36,9 @@ def lower_computing_copies(function: Function, target: Target) -> None:
         instr.op, instr.mods, instr.defs, instr.srcs = move.op, move.mods, move.defs, move.srcs
 
 
-def prepare(function: Function) -> None:
+def prepare(function: Function, requirements: Requirements) -> None:
     _propagate_copies(function)
-    _separate_uniform_tuples(function)
+    _separate_uniform_tuples(function, requirements)
     for block in function.blocks:
         instrs: list[Instr] = []
         for instr in block.instrs:
@@ -105,20 +106,23 @@ def _name_operands(function: Function, instr: Instr, before: list[Instr]) -> Non
         ]
 
 
-def _separate_uniform_tuples(function: Function) -> None:
+def _separate_uniform_tuples(function: Function, requirements: Requirements) -> None:
     """Make sure that no uniform tuple needs a copy in a block where none may be written.
 
     Such a tuple claims its values. One that is claimed already, for another place, is copied just
     after its definition, and the tuple takes the copy.
     """
-    uses = [
-        (instr, at)
-        for block in function.blocks
-        if not writes_uniform(block)
-        for instr in block.instrs
-        for at, source in enumerate(instr.srcs)
-        if len(source.regs) > 1 and source.regs[0].kind in UNIFORM_FILES
-    ]
+    partial, uses = requirements.partial_warp_values(), list[tuple[Instr, int]]()
+    for block in function.blocks:
+        found = [
+            (instr, at)
+            for instr in block.instrs
+            for at, source in enumerate(instr.srcs)
+            if type(source) is Ref and len(source.regs) > 1
+            if source.regs[0].kind in UNIFORM_FILES and source.regs[0] not in partial
+        ]
+        if found and not requirements.may_write_uniform(block):
+            uses += found
     if not uses:
         return
     claims = {reg: d.regs for i in function.instrs() for d in i.defs[:1] for reg in d.regs}

@@ -3,8 +3,8 @@
 A *point* is a gap between instructions: one at the top of each block, where its phis take effect,
 and one after every other instruction. A value occupies a register at each point from its
 definition up to its last use, so a result may take the register of a source that dies. A result
-that nobody reads still occupies the one point after its instruction, and so does a source that the
-machine lets no result overlap.
+that nobody reads still occupies the one point after its instruction, and so does a source under
+an early clobber.
 """
 
 from __future__ import annotations
@@ -15,15 +15,20 @@ from itertools import accumulate
 
 from gass.ir.function import Block, Function
 from gass.isa.codec import Codec
+from gass.isa.constraints import may_switch_paths
 from gass.isa.instruction import Instr
 from gass.isa.operands import Reg
 from gass.passes.analysis.liveness import Liveness
+from gass.passes.regalloc.requirements import Requirements
 
 Frequencies = dict[Block, float]
 
 
 class Ranges:
-    def __init__(self, function: Function, frequencies: Frequencies, codec: Codec) -> None:
+    def __init__(
+        self, function: Function, frequencies: Frequencies, codec: Codec, requirements: Requirements
+    ) -> None:
+        self.requirements = requirements
         self.codec = codec
         self.frequencies = frequencies
         self.liveness = Liveness(function)
@@ -41,15 +46,15 @@ class Ranges:
         point = self.top[block] = self.points
         starts = dict.fromkeys(self.liveness.live_in[block], point)
         ends: dict[Reg, int] = {}
-        protecting_ops = self.codec.protecting_ops
+        constraints = self.requirements.of
         for instr in block.instrs:
             if instr.op != "phi":
                 point += 1
                 for reg in instr.read():
                     ends[reg] = point
-                if instr.op in protecting_ops:
-                    for regs in self.codec.protected_sources(instr, "none"):
-                        ends.update(dict.fromkeys(regs, point + 1))
+                if instr in constraints:
+                    for at in constraints[instr].early_clobber:
+                        ends.update(dict.fromkeys(instr.srcs[at].regs, point + 1))
             for operand in instr.defs:
                 for reg in operand.regs:
                     if reg.virtual:
@@ -76,6 +81,12 @@ class Ranges:
 
     def points_of(self, block: Block) -> slice:
         return slice(self.top[block], self.top[block] + len(block.instrs) - len(block.phis()) + 1)
+
+    def switch_points(self) -> Iterator[int]:
+        """The points at which lanes may wait, while others of the warp run on another path."""
+        for block, top in self.top.items():
+            yield top
+            yield from (point for point, instr in self.numbered(block) if may_switch_paths(instr))
 
     def crosses_blocks(self, start: int, end: int) -> bool:
         return bisect_right(self._tops, start) != bisect_right(self._tops, end - 1)

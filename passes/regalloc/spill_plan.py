@@ -27,18 +27,16 @@ RematSources = dict[Reg, Operand]
 # A value that is cheaper to evict is treated as if its next use were this many times as far.
 _REMAT_DISTANCE_FACTOR: Final = 8
 _STORED_DISTANCE_FACTOR: Final = 2
-_SPARE_UNIFORM_REGISTERS: Final = 48
 _LOOP_SLACK_REGISTERS: Final = 3
 """A few more values spilled around a loop cost less than the moves of a tight fit within it."""
 # A value stays in a register across a join unless it is missing more often than this.
 _RARE_SHARE, _FREQUENT_SHARE = 0.1, 0.5
 
 
-def find_remat_sources(function: Function, ranges: Ranges) -> RematSources:
-    """Constants, and copies of uniform registers that are written once and can live longer."""
-    room = _SPARE_UNIFORM_REGISTERS - max(ranges.pressure("UR"))
-    lasting = [reg for i in function.blocks[0].instrs for reg in i.written() if reg.kind == "UR"]
-    available = set(lasting)
+def find_remat_sources(function: Function, ranges: Ranges, room: int) -> RematSources:
+    """Constants, and copies of up to `room` of the entry's uniform values, which live longer."""
+    available = {reg for i in function.blocks[0].instrs for reg in i.written() if reg.kind == "UR"}
+    available -= ranges.requirements.partial_warp_values()
     extended: set[Operand] = set()
     remat: RematSources = {}
     for instr in function.instrs():

@@ -3,9 +3,9 @@
 This walks the code and tracks where every live value is. An unassigned value borrows a register
 that will stay free long enough. If the value that was assigned that register arrives after all, and
 is a lone value within one block, it borrows one in its turn; for any other, the borrower moves on.
-When an instruction needs a tuple, or a result tied to its kept value, whatever is in the way moves
-aside. All the moves for one instruction form a parallel copy before it. At a join every value
-returns to its assigned register, and a phi carries each that arrives from somewhere else.
+When an instruction needs a tuple, a tie or a fixed register, whatever is in the way moves aside.
+All the moves for one instruction form a parallel copy before it. At a join every value returns
+to its assigned register, and a phi carries each that arrives from somewhere else.
 
 So the walk needs no more registers than there are live values, unless alignment keeps an
 instruction's results from overlapping its dying sources.
@@ -81,6 +81,7 @@ class Splitter:
         self.file = file
         self.usable = usable
         self.assigned = assigned
+        self.precoloured = ranges.requirements.precoloured
         self.ending: dict[int, list[Reg]] = {}
         self.arrivals: dict[int, list[int]] = {index: [] for index in members(usable)}
         """The points at which a pinned value arrives in each register."""
@@ -96,7 +97,8 @@ class Splitter:
             bundle = bundles.of[value]
             if ranges.crosses_blocks(spans[0][0], spans[-1][1]):
                 self.crossing.add(value)
-            if value in assigned and (value in self.crossing or len(bundle.values) > 1):
+            is_awaited = value in self.crossing or value in self.precoloured
+            if value in assigned and (is_awaited or len(bundle.values) > 1):
                 self.pinned.add(value)
                 self.arrivals[assigned[value]] += [start for start, _ in spans]
         for points in self.arrivals.values():
@@ -269,6 +271,9 @@ class Splitter:
         raise OutOfRegisters(self.file)
 
     def _try(self, step: _Step, groups: list[_Group], aim: _Aim) -> _Step:
+        for value in (*step.dying, *step.results):  # a precoloured source is used only here
+            if value in self.precoloured:
+                step.promise(value, self.precoloured[value])
         for group in groups:
             self._place_group(step, group, aim)
         loose = [value for value in step.results if value not in step.places]

@@ -12,8 +12,8 @@ from typing import Final
 
 from gass.errors import InternalError
 from gass.ir.function import Function
-from gass.isa import setmaxnreg, tma, wgmma
-from gass.isa.target import RESERVED_REGISTERS
+from gass.isa import setmaxnreg, tma
+from gass.isa.target import RESERVED_REGISTERS, Target
 from gass.isa.timing import timing_for
 from gass.passes.analysis.budget import block_limits, register_limit
 from gass.passes.analysis.liveness import Liveness
@@ -30,7 +30,7 @@ from gass.passes.schedule.streams import chain_transcendentals
 Strategy = Callable[[Region], Iterable[int]]
 """Gives the nodes of `region.graph` in the order in which to issue them."""
 
-_OTHER_LIMITS: Final = {"P": 7, "UR": 56, "UP": 5}
+_PREDICATE_LIMITS: Final = {"P": 7, "UP": 5}
 _OCCUPANCY_STEPS_TRIED: Final = 3
 _REGISTERS_PER_SPARE: Final = 40
 """One register in this many is left for the allocator to align tuples with."""
@@ -53,7 +53,7 @@ def schedule(function: Function, context: Context, strategy: Strategy | None = N
 
     best: tuple[float, int, list[Schedule]] | None = None
     for registers in fitting[: _OCCUPANCY_STEPS_TRIED if context.opt >= 2 else 1]:
-        schedules = [plan.schedule(_usable(function, registers)) for plan in plans]
+        schedules = [plan.schedule(_usable(function, registers), context.target) for plan in plans]
         warps = steps[registers] / context.target.schedulers
         time = sum(
             plan.frequency * cycles_per_warp(plan.busy, found.cycles, warps)
@@ -74,8 +74,12 @@ def schedule(function: Function, context: Context, strategy: Strategy | None = N
     for block in function.blocks:
         for region in regions_of(block, liveness.live_out[block], timing):
             count = min(function.register_goal, limits[block])
-            region.limits = {"R": _usable(function, count), **_OTHER_LIMITS}
+            region.limits = _limits(_usable(function, count), context.target)
             region.apply(_checked(region, list(strategy(region))))
+
+
+def _limits(registers: int, target: Target) -> dict[str, int]:
+    return {"R": registers, "UR": target.uniform_budget, **_PREDICATE_LIMITS}
 
 
 def _usable(function: Function, registers: int) -> int:
@@ -109,7 +113,7 @@ class _Plan:
         self.frequency = frequency
         graph = region.graph
         multiply_adds = order_multiply_adds(graph)
-        self.base = min_pressure_order(region, multiply_adds, _OTHER_LIMITS["P"])
+        self.base = min_pressure_order(region, multiply_adds, _PREDICATE_LIMITS["P"])
         if alone:
             chain_transcendentals(graph, self.base)
         # Wide results that come and go leave gaps between them that no wide result fits.
@@ -122,11 +126,9 @@ class _Plan:
         self.busy = busy_cycles(graph.units)
         self.latest: Schedule | None = None
 
-    def schedule(self, registers: int) -> Schedule:
+    def schedule(self, registers: int, target: Target) -> Schedule:
         """Called with rising counts."""
         if self.latest is None or self.latest.register_limited:
-            self.region.limits = {"R": min(registers, self.most) - self.gaps, **_OTHER_LIMITS}
-            if wgmma.any_wgmma(self.region.graph.instrs):  # half-made descriptors leave gaps
-                self.region.limits["UR"] -= wgmma.DESCRIPTOR_ROOM
+            self.region.limits = _limits(min(registers, self.most) - self.gaps, target)
             self.latest = list_schedule(self.region, self.base)
         return self.latest

@@ -82,10 +82,11 @@ def _is_alone(s: Selector) -> bool:
 
 
 def _emit_tma(s: Selector, name: str, *words: Operand) -> None:
-    s.emit_for("", f"{name}.{tma.WORDS}", *(Imm(w.value) if type(w) is Imm else w for w in words))
-    command = s.out[-1]
-    if not (tma.is_repeatable(command) and not command.read()) and not _is_alone(s):
-        command.mark(WATERFALL)
+    instr = tma.build(name, [s.register(each) for each in words])
+    is_same_in_all_lanes = all(reg.fixed for each in words for reg in each.regs)
+    once = (tma.is_idempotent(instr) and is_same_in_all_lanes) or _is_alone(s)
+    instr.notes = s.notes if once else WATERFALL.add(s.notes)
+    s.out.append(instr)
 
 
 def _all_words(s: Selector, values: list[Operand]) -> list[Operand]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Final
 
+from gass.isa.abi import NORETURN
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand
-from gass.passes.analysis.driver_calls import NORETURN
 from gass.passes.select.selector import ZERO, Selector, Words, rule, word_count
 
 _LEAST_FRAME: Final = 16

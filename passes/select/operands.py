@@ -8,22 +8,15 @@ a constant is loaded into a uniform register once, at the entry, which takes the
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Final
 
 from gass.errors import CompileError
 from gass.ir.function import Function
-from gass.isa import tma, wgmma
 from gass.isa.codec import codec_for
 from gass.isa.instruction import Instr
 from gass.isa.operands import RZ, Const, Imm, Operand, Reg, ref, with_regs
 from gass.isa.rewrites import commuted
-from gass.passes.analysis.driver_calls import has_returning_calls
 from gass.passes.context import Context
 from gass.passes.select.selector import MASK, needs_legalising
-
-_UNIFORM_CONSTANTS: Final = 40
-"""Of the 63 uniform registers, how many may hold constants."""
-_UNIFORM_CONSTANTS_WITH_CALLS: Final = 12
 
 
 def fit_operands(function: Function, context: Context) -> None:
@@ -42,7 +35,7 @@ def fit_operands(function: Function, context: Context) -> None:
 
 
 def _takes_any_constant(instr: Instr) -> bool:
-    return instr.opcode.is_constant_load or instr.opcode.is_call or tma.is_tma(instr)
+    return instr.opcode.is_constant_load or instr.opcode.is_call
 
 
 def _choices(instr: Instr) -> Iterator[tuple[Instr, list[int], list[int]]]:
@@ -63,13 +56,7 @@ class _Legaliser:
         self.function = function
         self.codec = codec_for(context.target)
         self.reads_constants = context.target.alu_reads_constants
-        self.most_uniform = _UNIFORM_CONSTANTS
-        if wgmma.any_wgmma(function.instrs()):
-            self.most_uniform -= wgmma.DESCRIPTOR_ROOM
-        if tma.any_tma(function.instrs()):
-            self.most_uniform -= len(tma.OPERANDS)
-        if has_returning_calls(function):
-            self.most_uniform = _UNIFORM_CONSTANTS_WITH_CALLS
+        self.most_uniform = context.target.uniform_budget
         self.out: list[Instr] = []
         self.prologue: list[Instr] = []
         self.uniform: dict[tuple[int, int], Reg] = {}

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from gass.ir.function import Block, Function
 from gass.isa import wgmma
+from gass.isa.constraints import release
 from gass.isa.instruction import Instr
 from gass.isa.operands import Reg
 from gass.passes.analysis.wgmma_ranges import Segment, WgmmaRange, wgmma_ranges
@@ -23,7 +24,7 @@ def insert_wgmma_fences(function: Function, context: Context) -> None:
         return
     for instr in function.instrs():
         if instr.opcode.is_wgmma_sync:
-            wgmma.release_held(instr)
+            release(instr)
         elif instr.opcode.is_wgmma and instr.guard is not None:
             instr.srcs[wgmma.descriptor_position(instr) + 1], instr.guard = instr.defs[0], None
     for extent in wgmma_ranges(function):

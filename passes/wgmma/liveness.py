@@ -1,10 +1,10 @@
 """Keep a wgmma's registers allocated until it is waited for.
 
 It goes on reading its factor, and writing results that nobody may want, long after it issues. So
-the wait becomes a user of those values. Where the wait is in another block, phis carry them there,
+the wait holds those values. Where the wait is in another block, phis carry them there,
 undefined on the paths that don't come from the wgmma.
 
-For the scheduler's sake, the fence before it becomes a user of its inputs too, and whatever reads
+For the scheduler's sake, the fence before it holds its inputs too, and whatever reads
 its results is marked. A kernel that uses mbarriers has a schedule of its own, which takes other
 warps into account: there the arithmetic stays between the same wgmmas, waits and barriers.
 """
@@ -14,6 +14,7 @@ from __future__ import annotations
 from gass.ir.function import UNDEF, Block, Function, phi_sources
 from gass.isa import tma, wgmma
 from gass.isa.attributes import AFTER_WGMMA_WAIT, SCHEDULING_BARRIER
+from gass.isa.constraints import hold
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Reg
 from gass.passes.analysis.uses import DefUse
@@ -29,7 +30,7 @@ def extend_wgmma_liveness(function: Function, context: Context) -> None:
     for extent in found:
         unused = [reg for reg in extent.mma.written() if not uses[reg]]
         for value in dict.fromkeys(wgmma.register_factor(extent.mma) + unused):
-            for block, phi in _hold(function, extent, value, predecessors).items():
+            for block, phi in _hold_until_waits(function, extent, value, predecessors).items():
                 phis.setdefault(block, []).append(phi)
     for block, added in phis.items():
         block.instrs[:0] = added
@@ -51,7 +52,7 @@ def _fence_inputs(block: Block) -> None:
         elif fence and instr.opcode.is_wgmma:
             inputs = [reg for kept in instr.keep for reg in kept.regs if reg.virtual]
             inputs += wgmma.register_factor(instr)
-            fence.srcs += [reg for reg in inputs if reg not in later]
+            hold(fence, (reg for reg in inputs if reg not in later))
         later.update(instr.written())
 
 
@@ -69,16 +70,16 @@ def _mark_readers(function: Function, found: list[WgmmaRange]) -> None:
             seen.add(user)
 
 
-def _hold(
+def _hold_until_waits(
     function: Function, extent: WgmmaRange, value: Reg, predecessors: dict[Block, list[Block]]
 ) -> dict[Block, Instr]:
-    """Make each wait use `value`. Gives the phis that this needs."""
+    """Make each wait hold `value`. Gives the phis that this needs."""
     names = {block: function.new_reg("R") for block in extent.later}
     leaving: dict[Block, Operand] = {}
     for segment in reversed(extent.segments()):
         name = value if segment is extent.first else names[segment.block]
         if segment.ends_in_wait:
-            segment.block.instrs[segment.end].srcs.append(name)
+            hold(segment.block.instrs[segment.end], [name])
         else:
             leaving[segment.block] = name
     return {

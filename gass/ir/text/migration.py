@@ -43,7 +43,7 @@ _SPLIT_OFF_2: Final = {
 }
 """The passes whose work was part of another's."""
 _NEW_PASSES_2: Final = frozenset(
-    {*_PASSES_1.values(), *chain(*_SPLIT_OFF_2.values()), "simplify-cfg"}
+    {*_PASSES_1.values(), *chain(*_SPLIT_OFF_2.values()), "simplify-cfg", "place-tma-operands"}
 )
 _ATTRIBUTES_1: Final[dict[str, str]] = {}
 _NEW_ATTRIBUTES_2: Final = frozenset(

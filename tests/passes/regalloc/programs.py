@@ -236,7 +236,7 @@ class Machine:
             if op == "STL":
                 self.values |= {start + 4 * at: w for at, w in enumerate(self.get(srcs[3]))}
             words = [self.values.get(start + 4 * at) for at in range(4)]
-        elif op in ("copy", "MOV", "UMOV", "LDC", "CS2R", "IMAD"):
+        elif op in ("copy", "MOV", "UMOV", "R2UR", "VOTEU", "LDC", "ULDC", "CS2R", "IMAD"):
             words = self.get(srcs[2] if op == "IMAD" else srcs[0])
         else:
             a, b, c = (self.one(source) or 0 for source in srcs[:3])

@@ -5,8 +5,12 @@ import pytest
 from gass.errors import CompileError
 from gass.ir.text import print_function
 from gass.isa.operands import STACK_POINTER
-from gass.passes.regalloc.files import UNIFORM_FILES, writes_uniform
+from gass.passes.regalloc.files import UNIFORM_FILES
 from tests.passes.regalloc.programs import allocated, parsed, random_function, register_count
+
+
+def writes_uniform(block):
+    return any(reg.kind in UNIFORM_FILES for instr in block.instrs for reg in instr.written())
 
 
 def values(count, start=0, file=""):
@@ -129,9 +133,16 @@ def test_an_instruction_that_cannot_fit_is_refused():
         allocated(parsed(text), cap=16)
 
 
-def test_too_many_uniform_values_that_nothing_else_can_stand_for_are_refused():
-    with pytest.raises(CompileError, match="in UR registers at once"):
-        allocated(parsed(all_live(64).replace(":R", ":UR")))
+def test_only_the_uniform_values_that_do_not_fit_are_spilled():
+    added = allocated(parsed(all_live(66).replace(":R", ":UR")))
+    reloads = [instr for instr in added if instr.op == "R2UR"]
+    assert 3 <= len(reloads) <= 8 and len(added) == 2 * len(reloads)
+
+
+def test_an_instruction_that_reads_more_uniform_predicates_than_there_are_is_refused():
+    lines = [f"{value} = S2R" for value in values(8, 0, ":UP")]
+    with pytest.raises(CompileError, match="in UP registers at once"):
+        allocated(parsed("\n".join(["L0:", *lines, f"STS {', '.join(values(8))}", "exit"])))
 
 
 def test_a_register_that_a_store_may_still_read_is_left_alone():

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from gass.errors import InternalError
+from gass.isa.constraints import constraints_of
 from gass.isa.operands import Imm, negated, physical, ref, with_regs
 from gass.passes.regalloc.allocate import allocate_registers
 from gass.passes.regalloc.check import check_allocation
@@ -17,9 +18,9 @@ CONTEXT = context_for(cap=CAP)
 def allocate(function):
     """The result checks the function as it then stands."""
     lower_computing_copies(function, CONTEXT.target)
-    snapshot = Snapshot(function)
+    snapshot, constraints = Snapshot(function), constraints_of(function.instrs(), CONTEXT.target)
     allocate_registers(function, CONTEXT)
-    return lambda: check_allocation(function, snapshot, CONTEXT.target, CAP)
+    return lambda: check_allocation(function, snapshot, CONTEXT.target, CAP, constraints)
 
 
 def mutate(function, rng):
