@@ -71,7 +71,7 @@ class Attribute(Declaration, Generic[Value]):
 
 
 def attribute_error(key: object, value: object) -> str | None:
-    """What is wrong with one note. An undeclared key may have any number or string."""
+    """What is wrong with one note. The value of an undeclared key is its owner's business."""
     if not isinstance(key, str):
         return f"the key of a note must be a string, not {key!r}"
     declared = ATTRIBUTES.get(key)
@@ -115,22 +115,25 @@ ALIGNED: Final = Flag(
 # What one pass decides for a later one.
 
 MUST_COMPLETE: Final = Flag(
-    "awaited", "A fence relies on this atomic's result arriving, so it may not become a reduction."
+    "must_complete",
+    "A fence relies on this atomic's result arriving, so it may not become a reduction.",
 )
 WATERFALL: Final = Flag(
-    "in_turn",
+    "waterfall",
     "Several lanes may reach it at once, but must run it one by one: a waterfall loop.",
 )
 ELECTED: Final = Flag("elected", "Its guard holds in exactly one of the active lanes.")
 TRAMPOLINE: Final = Attribute[int | str](
-    "funnel",
+    "trampoline",
     _IDENTIFIER,
     "The convergence trampoline in which this collective, with its sync, may meet others.",
 )
 AFTER_WGMMA_WAIT: Final = Flag(
-    "after_wait", "It reads the results of a wgmma, and so stays below the wait before it."
+    "after_wgmma_wait", "It reads the results of a wgmma, and so stays below the wait before it."
 )
-SCHEDULING_BARRIER: Final = Flag("landmark", "Floating-point arithmetic may not cross it.")
+SCHEDULING_BARRIER: Final = Flag(
+    "scheduling_barrier", "Floating-point arithmetic may not cross it."
+)
 STREAMED: Final = Flag(
     "streamed", "It is one of a long sequence of instructions that keep an in-order pipe full."
 )

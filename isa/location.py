@@ -46,7 +46,8 @@ def location_in(notes: Notes) -> Location | None:
     if _KEYS.isdisjoint(notes):
         return None
     location = Location(FILE.get(notes) or "", LINE.get(notes) or 0, COLUMN.get(notes) or 0)
-    for file, line, column in reversed(_FRAME.findall(INLINED_FROM.get(notes) or "")):
+    frames: list[tuple[str, str, str]] = _FRAME.findall(INLINED_FROM.get(notes) or "")
+    for file, line, column in reversed(frames):
         location = Location(file, int(line), int(column), location)
     return location
 

@@ -6,7 +6,7 @@ from gass.ir.function import TERMINATORS, Block, Function
 from gass.ir.generic import OPERATIONS
 from gass.isa.effects import effects
 from gass.isa.instruction import Instr
-from gass.isa.operands import Reg
+from gass.isa.operands import Operand
 from gass.passes.context import Context
 
 _ORDERINGS = frozenset({"volatile", "relaxed", "acquire", "seq_cst"})
@@ -14,15 +14,16 @@ _ORDERINGS = frozenset({"volatile", "relaxed", "acquire", "seq_cst"})
 
 def remove_dead_code(function: Function, context: Context | None = None) -> None:
     """Mark from the effects backwards, so that dead cycles of phis go too."""
-    is_root = _generic_root if function.state == "generic" else _machine_root
-    needed: set[Reg] = set()
+    generic = function.state == "generic"  # then each operand is a lone register, or has none
+    is_root = _generic_root if generic else _machine_root
+    needed: set[Operand] = set()
     dead: dict[Instr, Block] = {}
     for block in reversed(function.blocks):
         for instr in reversed(block.instrs):
-            if needed.isdisjoint(instr.written()) and not is_root(instr):
+            if needed.isdisjoint(instr.defs if generic else instr.written()) and not is_root(instr):
                 dead[instr] = block
             else:
-                needed.update(instr.read())
+                needed.update(instr.srcs if generic else instr.read())
 
     # Some values are used above their definitions, as through a back edge.
     definitions = {reg: instr for instr in dead for reg in instr.written()}

@@ -70,7 +70,7 @@ class AnalysisCache:
             self._caching = was_caching
 
     def _check(self, function: Function, analysis: object) -> None:
-        code = _code_snapshot(function)
+        code = code_snapshot(function)
         if self._code.setdefault(analysis, code) != code:
             name = getattr(analysis, "__name__", analysis)
             raise InternalError(f"{name} is stale: the function changed and was not invalidated")
@@ -85,7 +85,8 @@ def _cfg_snapshot(function: Function) -> list[object]:
     return [(b, b.successors(), b.instrs[-1].mods if b.instrs else ()) for b in function.blocks]
 
 
-def _code_snapshot(function: Function) -> list[object]:
+def code_snapshot(function: Function) -> list[object]:
+    """Equal to a later one only if no instruction has changed or moved."""
     return [
         (block, i, i.op, i.mods, i.guard, i.notes, tuple(i.defs), tuple(i.srcs), tuple(i.keep))
         for block in function.blocks

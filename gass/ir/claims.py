@@ -1,7 +1,7 @@
 """What the compiler believes about each instruction, for the simulator to assert.
 
-When checking is on, passes write their beliefs into attributes, which follow an instruction to its final
-address. A cubin has no room for them and must not change, so they stay in this process, filed
+When checking is on, passes write their beliefs into attributes, which follow an instruction to its
+final address. A cubin has no room for them and must not change, so they stay in this process, filed
 under the kernel's code. Code that was not compiled here, such as ptxas's, has no claims.
 """
 

@@ -53,9 +53,9 @@ def replace_uses(function: Function, values: Mapping[Reg, Operand]) -> None:
             chain.append(value)
             value = values[value]
         final.update(dict.fromkeys(chain, final.get(value, value) if type(value) is Reg else value))
-    replaced = final.keys()
+    replaced, generic = final.keys(), function.state == "generic"  # whose sources are plain
     for instr in function.instrs():
-        if not replaced.isdisjoint(instr.read()):
+        if not replaced.isdisjoint(instr.srcs if generic else instr.read()):
             instr.rename_uses(final)  # type: ignore[arg-type]
     function.invalidate()
 

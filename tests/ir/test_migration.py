@@ -5,6 +5,13 @@ import pytest
 import gass
 from gass.ir.generic import OPERATIONS
 from gass.ir.text import parse_module, print_module
+from gass.isa.attributes import (
+    AFTER_WGMMA_WAIT,
+    MUST_COMPLETE,
+    SCHEDULING_BARRIER,
+    TRAMPOLINE,
+    WATERFALL,
+)
 
 PASSES = "recompute-after-loops,take-turns,hold-product-registers,settle-products,lower-commands"
 
@@ -46,7 +53,7 @@ def test_old_text_compiles_to_what_its_new_spelling_does():
 def test_the_history_names_todays_passes_in_their_order():
     text = version_1("", "physical", f'history passes="{PASSES},space-copies"')
     passes = parse_module(text).history.passes
-    assert len(passes) == 6
+    assert len(passes) == 7 and "isolate-instructions" in passes
     assert passes == [name for name in gass.Pipeline(2).names() if name in passes]
 
 
@@ -65,3 +72,10 @@ def test_todays_text_is_not_migrated():
     text = version_1("commit_copies").replace("gass-mir 1", "gass-mir 2")
     with pytest.raises(gass.CompileError, match="unknown operation"):
         gass.compile(text, "sm_90a")
+
+
+def test_the_notes_between_passes_become_their_attributes():
+    notes = 'awaited=1 in_turn=1 funnel="SHFL" after_wait=1 landmark=1 waterfall=5'
+    instr = next(parse_module(version_1(f"NOP {{{notes}}}", "machine")).functions[0].instrs())
+    assert all(map(instr.has, (MUST_COMPLETE, WATERFALL, AFTER_WGMMA_WAIT, SCHEDULING_BARRIER)))
+    assert instr.get(TRAMPOLINE) == "SHFL" and instr.notes["user_waterfall"] == 5

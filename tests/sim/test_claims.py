@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gass
-from gass.ir.claims import UNIFORM_GUARD
+from gass.isa.attributes import UNIFORM_GUARD
 from gass.passes.analysis import uniformity
 from gass.passes.analysis.uniformity import Uniformity
 
@@ -59,7 +59,7 @@ def test_a_uniform_branch_splits():
     def call_branches_uniform(function, context):
         for instr in function.instrs():
             if instr.op == "branch":
-                instr.notes = {**instr.notes, UNIFORM_GUARD: 1}
+                instr.mark(UNIFORM_GUARD)
 
     pipeline = gass.Pipeline(1)
     pipeline.insert(gass.plugin.works_on("machine")(call_branches_uniform), after="reconverge")

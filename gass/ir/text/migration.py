@@ -8,7 +8,6 @@ and never change once they are released.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from itertools import chain
 from typing import Final
 
 from gass.ir.function import Module
@@ -37,15 +36,25 @@ _PASSES_1: Final = {
     "lower-commands": "lower-tma",
     "space-copies": "fix-ldgsts-hazard",
 }
-_SPLIT_OFF_2: Final = {
-    "lower-tma": ("isolate-instructions",),
-    "lower-branches": ("build-trampolines", "lower-reductions"),
+_SPLIT_2: Final = {
+    "lower-tma": ("lower-tma", "isolate-instructions"),
+    "lower-branches": ("build-trampolines", "lower-reductions", "lower-branches"),
 }
-"""The passes whose work was part of another's."""
+"""The passes that now share the work of one, in their order."""
 _NEW_PASSES_2: Final = frozenset(
-    {*_PASSES_1.values(), *chain(*_SPLIT_OFF_2.values()), "simplify-cfg", "place-tma-operands"}
+    {
+        *_PASSES_1.values(),
+        *("simplify-cfg", "place-tma-operands", "isolate-instructions"),
+        *("build-trampolines", "lower-reductions"),
+    }
 )
-_ATTRIBUTES_1: Final[dict[str, str]] = {}
+_ATTRIBUTES_1: Final = {
+    "awaited": "must_complete",
+    "in_turn": "waterfall",
+    "funnel": "trampoline",
+    "after_wait": "after_wgmma_wait",
+    "landmark": "scheduling_barrier",
+}
 _NEW_ATTRIBUTES_2: Final = frozenset(
     {
         *_ATTRIBUTES_1.values(),
@@ -76,7 +85,7 @@ def _renamed(name: str, renames: Mapping[str, str], taken: frozenset[str]) -> st
 
 def _split_passes(module: Module) -> None:
     history = module.history
-    history.passes = [new for old in history.passes for new in (*_SPLIT_OFF_2.get(old, ()), old)]
+    history.passes = [new for old in history.passes for new in _SPLIT_2.get(old, (old,))]
 
 
 def _mark_return_offsets(module: Module) -> None:

@@ -64,8 +64,9 @@ def print_instr(instr: Instr) -> str:
     return " ".join(parts)
 
 
-def _note(key: str, value: int | str) -> str:
-    name = key if key.isascii() and key.isidentifier() else json.dumps(key)
+def _note(key: object, value: int | str) -> str:
+    name = str(key)  # the validator also prints what is wrong
+    name = name if name.isascii() and name.isidentifier() else json.dumps(name)
     return f"{name}={json.dumps(int(value) if isinstance(value, bool) else value)}"
 
 
