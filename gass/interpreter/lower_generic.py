@@ -120,7 +120,7 @@ class GenericLowering:
     def gather(self, mask: Operand | None = None) -> None:
         self.emit("WARPSYNC", (), mask or Imm(FULL_MASK))
 
-    def command(self, name: str, *values: Operand) -> None:
+    def emit_tma(self, name: str, *values: Operand) -> None:
         """Each lane gives its own."""
         words = _words(values)
         regs = [self.code.scratch("R", ("word", at)) for at in range(len(words))]
@@ -409,7 +409,7 @@ def _initialise(g: GenericLowering, instr: Instr) -> None:
     """Two fields of 20 bits count up to zero: see `gass.sim.ops.mbarrier`."""
     barrier, count = instr.srcs
     start = g.compute("sub", "i32", 1 << 20, count)
-    g.command("SYNCS.EXCH.64", *(g.compute("shl", "i32", start, by) for by in (1, 11)), barrier)
+    g.emit_tma("SYNCS.EXCH.64", *(g.compute("shl", "i32", start, by) for by in (1, 11)), barrier)
 
 
 @_rule("mbarrier_arrive")
@@ -427,10 +427,10 @@ def _test(g: GenericLowering, instr: Instr) -> None:
 def _copy_bulk(g: GenericLowering, instr: Instr) -> None:
     *addresses, size = instr.srcs
     name = "UBLKCP.S.G" if instr.mods[0] == "load" else "UBLKCP.G.S"
-    g.command(name, *addresses, g.compute("lshr", "i32", size, 4))
+    g.emit_tma(name, *addresses, g.compute("lshr", "i32", size, 4))
 
 
 @_rule("copy_tensor")
 def _copy_tensor(g: GenericLowering, instr: Instr) -> None:
     loads = instr.mods[0] == "load"
-    g.command(f"{'UTMALDG' if loads else 'UTMASTG'}.{len(instr.srcs) - 2 - loads}D", *instr.srcs)
+    g.emit_tma(f"{'UTMALDG' if loads else 'UTMASTG'}.{len(instr.srcs) - 2 - loads}D", *instr.srcs)

@@ -82,7 +82,7 @@ def _completed_by(instr: Instr) -> Property | None:
     if opcode.is_warp_sync:
         return Property.RECONVERGED
     if opcode.is_warp_reduction:
-        return Property.BRANCHES_LOWERED
+        return Property.REDUCTIONS_LOWERED
     return Property.CALLS_LOWERED if opcode.is_call else None
 
 
