@@ -14,16 +14,11 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import RZ, UPT, URZ, Imm, Name, Reg, negated, ref
 from gass.isa.queries import number
 
-PRODUCTS: Final = frozenset({"HGMMA", "IGMMA", "QGMMA", "BGMMA"})
 COUNTER: Final = Name("gsb0")
 MOST_GROUPS: Final = 7
 """The greatest number that a wait can leave in flight."""
 LOWEST_REGISTER: Final = 24
 """ptxas gives a wgmma no register below this one. The hardware accepts them."""
-AFTER_WAIT: Final = "after_wait"
-"""The note on an instruction that reads a wgmma's results."""
-LANDMARK: Final = "landmark"
-"""The note on an instruction that floating-point arithmetic is not to cross."""
 
 
 def fence() -> Instr:

@@ -21,7 +21,6 @@ from gass.isa.codec import codec_for
 from gass.isa.constraints import scratch_uniform_register
 from gass.isa.instruction import Instr
 from gass.isa.operands import (
-    FILE_SIZES,
     PT,
     RZ,
     STACK_POINTER,
@@ -32,6 +31,7 @@ from gass.isa.operands import (
     physical,
     ref,
 )
+from gass.isa.target import Target
 from gass.passes.analysis.blocking import FULL_MASK
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.context import Context
@@ -60,13 +60,13 @@ class _Site:
 def build_trampolines(function: Function, context: Context) -> None:
     if not any(instr.has(TRAMPOLINE) for instr in function.instrs()):
         return
-    registers = _free_registers(function)
+    registers = _free_registers(function, context.target)
     scratch = scratch_uniform_register(context.target)
     for sites in _cut_out_sites(function, registers, scratch, context).values():
         function.blocks += _trampoline(function, sites, registers)
 
 
-def _free_registers(function: Function) -> _Registers:
+def _free_registers(function: Function, target: Target) -> _Registers:
     """The lowest that hold nothing at any site. At worst, those that the allocator had to leave."""
     busy = {STACK_POINTER}
     for block, live_out in function.analysis(Liveness).live_out.items():
@@ -77,7 +77,7 @@ def _free_registers(function: Function) -> _Registers:
                 at_site = not (instr.has(TRAMPOLINE) and instr.opcode.is_warp_sync)
             live.difference_update(() if instr.guard else instr.written())
             live.update(instr.read())
-    free = [reg for index in range(FILE_SIZES["R"]) if (reg := physical("R", index)) not in busy]
+    free = [reg for reg in target.registers("R") if reg not in busy]
     pair = next((a, b) for a, b in pairwise(free) if a.index % 2 == 0 and b.index == a.index + 1)
     third, mask, site, scratch_value, *_ = (reg for reg in free if reg not in pair)
     return _Registers([*pair, third], mask, site, scratch_value)
