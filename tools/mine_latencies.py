@@ -15,7 +15,7 @@ from gass.cubin.reader import read_cubin
 from gass.isa.target import target_named
 from gass.isa.timing import PORTS, timing_for
 from gass.verify.distances import Rule, Rules, shortfalls
-from gass.verify.program import Program
+from gass.verify.program import DecodedKernel
 from tools.corpus import cases
 from tools.dependent_ptx import dependent_ptx
 from tools.support.nvidia import baseline_of, ptxas
@@ -39,7 +39,7 @@ def least_distances(images, rules=Rules._fields):
     least = {}
     for image in images:
         for kernel in image.kernels.values():
-            for gap in shortfalls(Program(kernel, image.target), strict):
+            for gap in shortfalls(DecodedKernel(kernel, image.target), strict):
                 key = gap.kind, *PORTS[gap.ports[0]], PORTS[gap.ports[1]][1]
                 least[key] = min(least.get(key, gap.found), gap.found)
     return least

@@ -16,7 +16,7 @@ from gass.isa.operands import PT, Label
 from gass.passes.context import Context
 from gass.passes.hazards.assign import assign_control
 from gass.verify import verify
-from gass.verify.program import Program
+from gass.verify.program import DecodedKernel
 from tools.corpus import case, cases
 from tools.support.control_codes import code_of
 from tools.support.nvidia import baseline_of
@@ -24,7 +24,7 @@ from tools.support.nvidia import baseline_of
 
 def lift(kernel, target):
     """A kernel as physical IR with no control codes, or None if it has indirect jumps or wgmma."""
-    program = Program(kernel, target)
+    program = DecodedKernel(kernel, target)
     instrs = program.instrs
     if any(
         i.op in ("BRX", "raw", "WARPGROUP") or (i.op == "CALL" and len(i.srcs) > 2) for i in instrs
@@ -76,7 +76,7 @@ def lone_warp_cycles(program, indices):
 
 def figures(kernel, target):
     """(cycles for all the code, cycles for a turn of each innermost loop, its waits, its flags)"""
-    program = Program(kernel, target)
+    program = DecodedKernel(kernel, target)
     ends = (block[-1] for block in program.blocks.values() if program.instrs[block[-1]].op == "BRA")
     loops = [range(to, end + 1) for end in ends for to in program.successors(end) if to <= end]
     loops = [list(a) for a in loops if not any(b != a and b[0] in a and b[-1] in a for b in loops)]

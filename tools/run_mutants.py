@@ -24,7 +24,7 @@ import numpy as np
 import gass
 from gass.cubin.reader import read_cubin
 from gass.verify import verify
-from gass.verify.program import Program
+from gass.verify.program import DecodedKernel
 from tools.corpus import case, cases
 from tools.mutants import AIMED, blind, mutants, patched
 from tools.support.nvidia import baseline_of, run_tool
@@ -53,7 +53,7 @@ def build(folder, arch="sm_90", count=40, names=None):
         cubin = baseline_of(each, arch)
         image = read_cubin(cubin)
         kernel = image.kernels[each.kernel]
-        program = Program(kernel, image.target)
+        program = DecodedKernel(kernel, image.target)
         (folder / f"{each.name}.cubin").write_bytes(cubin)
         listed[each.name] = []
         for mutant in sample(program, random.Random(each.name), int(count)):

@@ -20,7 +20,7 @@ from gass.isa.target import ADDRESS_BANK, DRIVER_BANK, RESERVED_REGISTERS
 from gass.sim.floats import Array
 from gass.sim.lanes import Lanes
 from gass.sim.loader import Argument
-from gass.sim.machine import Dim3, Launch, Machine
+from gass.sim.machine import Dim3, LaunchState, Machine
 from gass.sim.memory import Memory
 from gass.sim.scheduler import Scheduler
 from gass.sim.simulator import execute
@@ -88,19 +88,22 @@ def interpret(
             _variable(machine.memory, image, PARAMETERS)[:] = parameters[: copy.size]
         return IrScheduler(machine, code, choices, request.timeout)
 
-    launch = Launch(image.target, kernel, request.grid, request.block, None, io.StringIO())
+    launch = LaunchState(image.target, kernel, request.grid, request.block, None, io.StringIO())
     launch = replace(launch, files=code.files, junk=choices.junk)
     return _run(image, launch, request, make_scheduler)
 
 
 def run_cubin(image: Image, name: str, request: Request) -> Leftovers:
     kernel = image.kernels[name]
-    launch = Launch(image.target, kernel, request.grid, request.block, None, io.StringIO())
+    launch = LaunchState(image.target, kernel, request.grid, request.block, None, io.StringIO())
     return _run(image, launch, request, lambda machine: Scheduler(machine, request.timeout, True))
 
 
 def _run(
-    image: Image, launch: Launch, request: Request, make_scheduler: Callable[[Machine], Scheduler]
+    image: Image,
+    launch: LaunchState,
+    request: Request,
+    make_scheduler: Callable[[Machine], Scheduler],
 ) -> Leftovers:
     memory = execute(image, launch, request.args, request.shared_bytes, make_scheduler)
     names = (name for name in image.addresses if name in image.variables and name != PARAMETERS)

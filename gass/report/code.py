@@ -9,13 +9,13 @@ from gass.isa.target import Target
 from gass.passes.analysis.flat_code import as_function
 from gass.passes.analysis.liveness import Liveness
 from gass.passes.analysis.timeline import bank_conflicts, time_loops, time_path
-from gass.verify.program import Program
+from gass.verify.program import DecodedKernel
 
 
 class Code:
     def __init__(self, kernel: Kernel, target: Target, anchor: str = "k0") -> None:
         self.kernel, self.target, self.anchor = kernel, target, anchor
-        self.program = program = Program(kernel, target)
+        self.program = program = DecodedKernel(kernel, target)
         self.instrs = program.instrs
         self.index = {instr: at for at, instr in enumerate(self.instrs)}
         self.function, self.spans = as_function(self.instrs, program.blocks.values(), self._next)

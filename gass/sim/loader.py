@@ -14,7 +14,7 @@ from gass.integers import round_up
 from gass.isa.target import ADDRESS_BANK, DATA_BANK, DRIVER_BANK
 from gass.sim.external import HEAP_BYTES
 from gass.sim.floats import Array
-from gass.sim.machine import Launch
+from gass.sim.machine import LaunchState
 from gass.sim.memory import STACK_TOP, Memory, junk
 from gass.sim.tensor_maps import MappedArray, pack_map
 
@@ -28,7 +28,7 @@ Argument = Array | np.generic | bytes | MappedArray
 class Loader:
     """Reserves memory when it is made. `fill` needs the memory to be committed."""
 
-    def __init__(self, image: Image, launch: Launch, memory: Memory) -> None:
+    def __init__(self, image: Image, launch: LaunchState, memory: Memory) -> None:
         self._image, self._launch, self._memory = image, launch, memory
         self._contents: list[tuple[int, bytes | Array]] = []
         self._buffers: list[tuple[int, Array]] = []

@@ -29,7 +29,7 @@ WARPGROUP: Final = -2
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchState:
     target: Target
     kernel: Kernel
     grid: Dim3
@@ -69,7 +69,7 @@ class PendingWgmma(NamedTuple):
 
 
 class Machine:
-    def __init__(self, launch: Launch, memory: Memory, externals: dict[int, str], blocks: int):
+    def __init__(self, launch: LaunchState, memory: Memory, externals: dict[int, str], blocks: int):
         self.launch = launch
         self.memory = memory
         self.externals = externals

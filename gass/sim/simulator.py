@@ -15,7 +15,7 @@ from gass.ir.claims import claims_on
 from gass.isa.target import MAX_BLOCK_THREADS, WARP_SIZE
 from gass.sim.claims import CheckingScheduler
 from gass.sim.loader import Argument, Loader
-from gass.sim.machine import Dim3, Launch, Machine
+from gass.sim.machine import Dim3, LaunchState, Machine
 from gass.sim.memory import Memory
 from gass.sim.scheduler import Scheduler
 
@@ -53,7 +53,7 @@ def simulate(
     kernel = image.kernels[kernel_name]
     shapes = _shape("grid", grid, _MAX_GRID), _shape("block", block, _MAX_BLOCK)
     claims = claims_on(kernel.code, kernel.required_threads)
-    launch = Launch(image.target, kernel, *shapes, perturb, output or sys.stdout, claims)
+    launch = LaunchState(image.target, kernel, *shapes, perturb, output or sys.stdout, claims)
     _check_resources(launch, shared_bytes)
     kind = CheckingScheduler if claims else Scheduler
     execute(image, launch, args, shared_bytes, lambda machine: kind(machine, timeout, lockstep))
@@ -61,7 +61,7 @@ def simulate(
 
 def execute(
     image: Image,
-    launch: Launch,
+    launch: LaunchState,
     args: Sequence[Argument],
     shared_bytes: int,
     make_scheduler: Callable[[Machine], Scheduler],
@@ -97,7 +97,7 @@ def _shape(what: str, sizes: Sequence[int], limits: Dim3) -> Dim3:
     return x, y, z
 
 
-def _check_resources(launch: Launch, shared_bytes: int) -> None:
+def _check_resources(launch: LaunchState, shared_bytes: int) -> None:
     kernel, target = launch.kernel, launch.target
     most = min(MAX_BLOCK_THREADS, target.resident_warps(kernel.registers) * WARP_SIZE)
     if kernel.max_threads:

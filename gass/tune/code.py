@@ -24,7 +24,7 @@ from gass.passes.perturb.anneal import MAX_KERNEL_INSTRUCTIONS
 from gass.passes.perturb.listing import Listing
 from gass.runtime.launch import Launch, kernel_named
 from gass.verify import verify
-from gass.verify.program import Program
+from gass.verify.program import DecodedKernel
 
 _OPERATION: Final = 0x1FF
 _FLOW_OPERATIONS: Final = range(0x140, 0x160)
@@ -42,7 +42,7 @@ class KernelCode:
         self._kernel = kernel = kernel_named(self._image, name)
         if len(kernel.code) > MAX_KERNEL_INSTRUCTIONS * INSTRUCTION_BYTES:
             raise UntunableError(f"it has over {MAX_KERNEL_INSTRUCTIONS:,} instructions")
-        program = Program(kernel, self._image.target)
+        program = DecodedKernel(kernel, self._image.target)
         if program.strays or any(_may_jump(program.instrs[at]) for at in program.reachable()):
             raise UntunableError("gass cannot follow all of its branches")
         self._codec = program.codec
@@ -91,7 +91,7 @@ def _may_jump(instr: Instr) -> bool:
     return isinstance(word, Imm) and word.value & _OPERATION in _FLOW_OPERATIONS
 
 
-def _jumps(program: Program) -> dict[int, list[int]]:
+def _jumps(program: DecodedKernel) -> dict[int, list[int]]:
     """A block also ends wherever a label or a symbol says that another begins."""
     labels = [s.address for i in program.instrs for s in i.srcs if isinstance(s, Label)]
     named = [address // INSTRUCTION_BYTES - 1 for address in (*labels, *program.kernel.subroutines)]

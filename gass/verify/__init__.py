@@ -9,7 +9,7 @@ from gass.cubin.image import Image
 from gass.verify.distances import check_distances
 from gass.verify.hazard import Hazard
 from gass.verify.legality import check_legality
-from gass.verify.program import Program
+from gass.verify.program import DecodedKernel
 from gass.verify.reuse import check_reuse
 from gass.verify.scoreboards import check_scoreboards
 
@@ -22,7 +22,7 @@ def verify(image: Image) -> list[Hazard]:
     """Every hazard in the image, by kernel and then by the address at which it strikes."""
     hazards: list[Hazard] = []
     for kernel in image.kernels.values():
-        program = Program(kernel, image.target)
+        program = DecodedKernel(kernel, image.target)
         found = dict.fromkeys(hazard for check in _CHECKS for hazard in check(program))
         hazards += sorted(found, key=lambda hazard: hazard.consumer.address)
     return hazards

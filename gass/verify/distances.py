@@ -13,7 +13,7 @@ from typing import NamedTuple
 from gass.isa.operands import Reg
 from gass.isa.timing import BARRIER_DELAY, SCOREBOARD_DELAY, barrier_distance
 from gass.verify.hazard import Hazard
-from gass.verify.program import Program, keeps_apart
+from gass.verify.program import DecodedKernel, keeps_apart
 
 
 class Rule(NamedTuple):
@@ -44,7 +44,7 @@ _Touches = dict[Reg, list[tuple[int, int, int]]]
 """For each register, in order: (time, port, instruction)."""
 
 
-def check_distances(program: Program) -> Iterator[Hazard]:
+def check_distances(program: DecodedKernel) -> Iterator[Hazard]:
     timing = program.timing
     rules = Rules(
         Rule("read after write", timing.raw, timing.raw.longest),
@@ -61,7 +61,7 @@ def check_distances(program: Program) -> Iterator[Hazard]:
     yield from _missed_barriers(program)
 
 
-def shortfalls(program: Program, rules: Rules) -> list[Shortfall]:
+def shortfalls(program: DecodedKernel, rules: Rules) -> list[Shortfall]:
     """Every pair of accesses to one register that some path brings closer than the rules allow."""
     found: list[Shortfall] = []
     for block in program.blocks.values():
@@ -72,7 +72,7 @@ def shortfalls(program: Program, rules: Rules) -> list[Shortfall]:
 class _Sweep:
     """Checks all that comes after the accesses of one block."""
 
-    def __init__(self, program: Program, rules: Rules, found: list[Shortfall]) -> None:
+    def __init__(self, program: DecodedKernel, rules: Rules, found: list[Shortfall]) -> None:
         self.program = program
         self.rules = rules
         self.found = found
@@ -165,7 +165,7 @@ class _Sweep:
         return not opposed
 
 
-def _missed_waits(program: Program) -> Iterator[Hazard]:
+def _missed_waits(program: DecodedKernel) -> Iterator[Hazard]:
     """A scoreboard takes time to rise, and a wait that comes before it has risen is lost."""
     for index in program.reachable():
         control, cycles = program.controls[index], program.cycles[index]
@@ -178,7 +178,7 @@ def _missed_waits(program: Program) -> Iterator[Hazard]:
                 yield program.hazard("missed wait", detail, index, waiter, cycles, SCOREBOARD_DELAY)
 
 
-def _missed_barriers(program: Program) -> Iterator[Hazard]:
+def _missed_barriers(program: DecodedKernel) -> Iterator[Hazard]:
     for barrier in program.reachable():
         paths = [(barrier, 0)] if program.opcodes[barrier].is_barrier else []
         while paths:

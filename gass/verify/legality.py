@@ -8,10 +8,10 @@ from gass.isa import setmaxnreg
 from gass.isa.target import RESERVED_REGISTERS
 from gass.isa.timing import LONGEST_STALL_WITHOUT_YIELD
 from gass.verify.hazard import Hazard
-from gass.verify.program import Program
+from gass.verify.program import DecodedKernel
 
 
-def check_legality(program: Program) -> Iterator[Hazard]:
+def check_legality(program: DecodedKernel) -> Iterator[Hazard]:
     for index in program.strays:
         yield program.hazard("stray path", "control may leave the kernel's code", None, index)
 
@@ -32,7 +32,7 @@ def check_legality(program: Program) -> Iterator[Hazard]:
                 yield program.hazard("register count", detail, None, index)
 
 
-def _setmaxnreg_counts(program: Program) -> dict[int, int]:
+def _setmaxnreg_counts(program: DecodedKernel) -> dict[int, int]:
     """If warps change their register count, the most that one may have at each instruction."""
     counts: dict[int, int] = {}
 
@@ -46,7 +46,7 @@ def _setmaxnreg_counts(program: Program) -> dict[int, int]:
     return counts
 
 
-def _control_fault(program: Program, index: int) -> str | None:
+def _control_fault(program: DecodedKernel, index: int) -> str | None:
     control = program.instrs[index].control
     if control is None:
         return "no such scoreboard, stall or reuse flag"

@@ -44,22 +44,23 @@ def _is_conditional(instr: Instr) -> bool:
     return instr.guard is not None or tests_lanes or source(instr, "predicate") is not PT
 
 
-class Program:
+class DecodedKernel:
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.kernel = kernel
         self.codec = codec_for(target)
         self.timing = timing = timing_for(target)
         self.instrs = self.codec.decode_all(kernel.code)
-        self.opcodes = [instr.opcode for instr in self.instrs]
+        described = list(map(timing.describe, self.instrs))
+        self.opcodes = [opcode for opcode, _, _, _ in described]
+        self.units = [unit for _, unit, _, _ in described]
+        self.reads = [reads for _, _, reads, _ in described]
+        self.writes = [writes for _, _, _, writes in described]
         self.controls = [instr.control or Control() for instr in self.instrs]
         self.waits = [control.wait for control in self.controls]
         for index, opcode in enumerate(self.opcodes):
             if opcode.awaits_count:
                 self.waits[index] |= emptied_scoreboards(self.instrs[index])
         self.cycles = [control.stall or DRAIN_CYCLES for control in self.controls]
-        self.units = list(map(timing.unit, self.instrs))
-        self.reads = list(map(timing.reads, self.instrs))
-        self.writes = list(map(timing.writes, self.instrs))
 
         self.strays: list[int] = []
         """The instructions from which control can leave the code."""

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from gass.isa.operands import Reg
 from gass.verify.hazard import Hazard
-from gass.verify.program import Program
+from gass.verify.program import DecodedKernel
 
 _Slot = tuple[str, int]
 """A collector, and one of its operand slots."""
@@ -21,7 +21,7 @@ _Entry = tuple[_Slot, Reg, int]
 _FRESH = -1
 
 
-def check_reuse(program: Program) -> Iterator[Hazard]:
+def check_reuse(program: DecodedKernel) -> Iterator[Hazard]:
     stale: dict[tuple[int, int], Reg] = {}
 
     def transfer(block: range, entering: frozenset[_Entry]) -> frozenset[_Entry]:
@@ -45,7 +45,7 @@ def check_reuse(program: Program) -> Iterator[Hazard]:
         yield program.hazard("stale reuse", detail, writer, reader)
 
 
-def _collected(program: Program, index: int) -> list[tuple[int, Reg]]:
+def _collected(program: DecodedKernel, index: int) -> list[tuple[int, Reg]]:
     """The registers that an instruction reads by way of the cache, with their slots."""
     unit = program.units[index]
     if unit.variable and not (unit.reuses or program.controls[index].reuse):

@@ -21,14 +21,14 @@ from gass.isa.operands import PT, Imm, Name, Reg
 from gass.isa.ordering import awaited_signals, is_acquiring, raised_signals
 from gass.isa.queries import result
 from gass.verify.hazard import Hazard
-from gass.verify.program import Program, keeps_apart
+from gass.verify.program import DecodedKernel, keeps_apart
 
 _State = tuple[int, ...]
 """The pending accesses; those whose guard has changed since; those that a flush or a fence could
 still overtake to its harm; and those that each wait leaves pending."""
 
 
-def check_scoreboards(program: Program) -> Iterator[Hazard]:
+def check_scoreboards(program: DecodedKernel) -> Iterator[Hazard]:
     accesses = _PendingAccesses(program)
     program.flow((0,) * (3 + len(accesses.waits)), accesses.transfer, _join)
     for faults in accesses.faults.values():
@@ -50,7 +50,7 @@ def _counted_wait(instr: Instr) -> tuple[str, int] | None:
 
 
 class _PendingAccesses:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: DecodedKernel) -> None:
         self.program = program
         self.producers: list[int] = []
         """The instructions of variable latency. The nth reads as bit 2n, and writes as 2n + 1."""

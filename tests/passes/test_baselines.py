@@ -5,7 +5,7 @@ import gass
 from gass.cli.main import main
 from gass.cubin.reader import read_cubin
 from gass.pipeline import ALTERNATIVES
-from gass.verify.program import Program
+from gass.verify.program import DecodedKernel
 from tools import corpus
 
 
@@ -37,7 +37,7 @@ def test_speculation_guards_no_load():
 def test_draining_leaves_no_result_in_flight_across_a_branch():
     def crossings(module):
         image, count, raised = read_cubin(module.cubin), 0, 0
-        for instr in Program(image.kernels[case.kernel], image.target).instrs:
+        for instr in DecodedKernel(image.kernels[case.kernel], image.target).instrs:
             raised &= ~instr.control.wait
             raised |= 0 if instr.control.write is None else 1 << instr.control.write
             if instr.op == "BRA":

@@ -11,7 +11,7 @@ from gass.isa.operands import Const
 from gass.isa.target import target_named
 from gass.sim.binding import Binding
 from gass.sim.faults import Fault
-from gass.sim.machine import Launch, Machine
+from gass.sim.machine import LaunchState, Machine
 from gass.sim.memory import Memory
 from gass.sim.ops import OPERATIONS, TRANSFERS
 from tools.check_fields import sample_words
@@ -37,7 +37,7 @@ def test_every_form_binds(arch):
     memory = Memory(target)
     memory.reserve_bank(0, 8)
     memory.commit(1, 32, 0, 0)
-    launch = Launch(target, Kernel("k", b"", 257), (1, 1, 1), (32, 1, 1), None, io.StringIO())
+    launch = LaunchState(target, Kernel("k", b"", 257), (1, 1, 1), (32, 1, 1), None, io.StringIO())
     machine = Machine(launch, memory, {}, 1)
     for word in sample_words(target):
         instr = codec_for(target).decode(word, 0)

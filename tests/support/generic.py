@@ -26,7 +26,7 @@ from gass.isa.operands import Imm
 from gass.isa.target import target_named
 from gass.passes.context import Context
 from gass.passes.generic.legalise import legalise
-from gass.sim.machine import Launch, Machine
+from gass.sim.machine import LaunchState, Machine
 from gass.sim.memory import Memory
 from tools.support.values import same
 
@@ -162,7 +162,9 @@ class _Scheduler(IrScheduler):
         code = flatten(function, _TARGET, (), Layout({}, 0, 0), _CHOICES)
         for block, instrs in zip(function.blocks, originals):
             block.instrs = instrs
-        launch = Launch(_TARGET, describe_kernel(function), (1, 1, 1), (threads, 1, 1), None, None)
+        launch = LaunchState(
+            _TARGET, describe_kernel(function), (1, 1, 1), (threads, 1, 1), None, None
+        )
         launch = replace(launch, files=code.files, junk=_CHOICES.junk)
         super().__init__(Machine(launch, _FlatMemory(owner.memory), {}, 1), code, _CHOICES, None)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from gass.verify.program import Program
+from gass.verify.program import DecodedKernel
 from tools import run_mutants
 from tools.mutants import Mutant
 from tools.support.control_codes import function_of, image_of
@@ -37,7 +37,7 @@ FATES = {
 def test_only_mutants_of_data_are_contained(edit, fate):
     (start, change), (end, contained) = EDITS[edit], FATES[fate]
     image = image_of(function_of(f"{start} \n {end} \n [s5] EXIT"))
-    program = Program(image.kernels["k"], image.target)
+    program = DecodedKernel(image.kernels["k"], image.target)
     mutant = Mutant(edit, {1: replace(program.controls[1], **change)})
     assert Taint(program).contains(mutant) == contained
 

@@ -12,7 +12,7 @@ from gass.isa.instruction import INSTRUCTION_BYTES
 from gass.isa.target import target_named
 from gass.isa.timing import timing_for
 from gass.verify import verify
-from gass.verify.program import Program
+from gass.verify.program import DecodedKernel
 from tools.corpus import case
 from tools.mine_latencies import least_distances, ptxas_images, tabled
 from tools.mutants import AIMED, mutants, patched
@@ -99,7 +99,7 @@ def test_ptxas_code_is_clean(arch):
 @pytest.mark.parametrize("arch", ["sm_86", "sm_90"])
 def test_every_instruction_but_the_padding_is_reached(name, arch):
     image = read_cubin(baseline_of(case(name), arch))
-    program = Program(image.kernels[case(name).kernel], image.target)
+    program = DecodedKernel(image.kernels[case(name).kernel], image.target)
     reached = set(program.reachable())
     left = [x.op for i, x in enumerate(program.instrs) if i not in reached and x.op != "NOP"]
     assert left == ["BRA"]
@@ -133,7 +133,7 @@ def test_aimed_mutants_are_rejected(arch):
     for each in map(case, MUTATED):
         image = read_cubin(baseline_of(each, arch))
         kernel = image.kernels[each.kernel]
-        program = Program(kernel, image.target)
+        program = DecodedKernel(kernel, image.target)
         taken = Counter()
         for mutant in mutants(program, AIMED * 2, random.Random(each.name)):
             path = mutant.path

@@ -35,7 +35,7 @@ from gass.isa.operands import (
 )
 from gass.sim.binding import Binding
 from gass.sim.faults import Fault
-from gass.sim.machine import Launch, Machine
+from gass.sim.machine import LaunchState, Machine
 from gass.sim.memory import Memory
 from gass.sim.ops import OPERATIONS
 from tools.conformance import accesses, mma, scripts, values
@@ -224,7 +224,7 @@ def _variations(layout: Layout, rng: random.Random) -> Iterator[Instr]:
 @cache
 def _machine() -> Machine:
     kernel = Kernel("probe", b"", FILE_SIZES["R"])
-    launch = Launch(TARGET, kernel, (1, 1, 1), (1, 1, 1), None, io.StringIO())
+    launch = LaunchState(TARGET, kernel, (1, 1, 1), (1, 1, 1), None, io.StringIO())
     return Machine(launch, Memory(TARGET), {}, 1)
 
 
