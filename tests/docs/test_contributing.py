@@ -12,6 +12,8 @@ def test_each_excerpt_is_in_the_source():
     paths = [path for top in ("gass", "isa", "passes") for path in (ROOT / top).rglob("*.py")]
     paths += (ROOT / "tests" / "passes").rglob("*.mir")
     source = squeezed("".join(path.read_text() for path in paths))
-    excerpts = re.findall(r"(?s)```(?:python|text)\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text())
+    excerpts = re.findall(
+        r"(?s)```(?:python|text)\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text()
+    )
     assert excerpts
     assert [excerpt for excerpt in excerpts if squeezed(excerpt) not in source] == []
