@@ -1,4 +1,4 @@
-"""A plug-in that uses the IR as the released API reference shows it. It keeps a kernel's meaning."""
+"""A plug-in that uses the IR as the released API reference shows it. Kernels keep their meaning."""
 
 from gass import plugin
 
