@@ -164,5 +164,5 @@ def test_reductions_and_matches_keep_to_their_masks(arch):
 
 def test_a_kernel_may_finish_just_as_its_first_turn_ends(monkeypatch):
     for turn in range(1, 30):
-        monkeypatch.setattr("gass.sim.scheduler._TURN", turn)
+        monkeypatch.setattr("gass.sim.scheduler._STEPS_PER_TURN", turn)
         assert run_sass("MOV R4, 0x7") == [7] * 32
