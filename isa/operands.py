@@ -10,10 +10,10 @@ hashed by identity, which is quick. The tables keep no operand alive for long af
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cache
 from operator import index as as_integer
 from threading import Lock
-from typing import ClassVar, Final, TypeVar, cast
+from typing import ClassVar, Final, cast
 from weakref import WeakValueDictionary
 
 # Register files, and the index in each that reads as zero (or true) and ignores writes.
@@ -94,30 +94,32 @@ class Interned(Operand):
         return f"{type(self).__name__}({', '.join(fields)})"
 
 
-_Interned = TypeVar("_Interned", bound=Interned)
 _RECENT_OPERANDS: Final = 4096
+_recent: Final[dict[object, Interned]] = {}
+"""The quick way to those that were asked for lately. A key is the class and the fields."""
 _anchors: Final[WeakValueDictionary[object, set[Interned]]] = WeakValueDictionary()
-"""A class that mypyc compiles takes no weak references. A set does: each operand keeps one alive
-that holds only itself."""
+"""All that exist. A class that mypyc compiles takes no weak references, but a set does: each
+operand keeps one alive that holds only itself."""
 _anchors_lock: Final = Lock()
 
 
-def uninterned(kind: type[_Interned], fields: tuple[object, ...]) -> _Interned:
-    """A new operand, which equals no other."""
-    operand = object.__new__(kind)
-    for name, value in zip(kind.__match_args__, fields):
-        object.__setattr__(operand, name, value)
+def intern(blank: Interned, fields: tuple[object, ...]) -> Interned:
+    """The operand of `blank`'s class with these fields. If there is none, `blank` becomes it."""
+    key = type(blank), *fields
+    with _anchors_lock:
+        if (anchor := _anchors.get(key)) is None:
+            anchor = _anchors[key] = {blank}
+            _fill(blank, fields)
+            object.__setattr__(blank, "_anchor", anchor)
+        if len(_recent) >= _RECENT_OPERANDS:
+            _recent.clear()
+        operand = _recent[key] = next(iter(anchor))
     return operand
 
 
-@lru_cache(_RECENT_OPERANDS)
-def interned(kind: type[Interned], *fields: object) -> Interned:
-    with _anchors_lock:
-        if (anchor := _anchors.get((kind, fields))) is None:
-            operand = uninterned(kind, fields)
-            anchor = _anchors[kind, fields] = {operand}
-            object.__setattr__(operand, "_anchor", anchor)
-    return next(iter(anchor))
+def _fill(blank: Interned, fields: tuple[object, ...]) -> None:
+    for name, value in zip(type(blank).__match_args__, fields):
+        object.__setattr__(blank, name, value)
 
 
 class Ref(Interned):
@@ -126,7 +128,8 @@ class Ref(Interned):
     A physical tuple is consecutive and aligned; a wide zero is the zero register repeated.
     """
 
-    __slots__ = __match_args__ = ("regs", "neg", "abs", "select")
+    __slots__ = ("abs", "neg", "regs", "select")
+    __match_args__: ClassVar = ("regs", "neg", "abs", "select")
 
     def __new__(
         cls, regs: tuple[Reg, ...], neg: bool = False, abs: bool = False, select: str = ""
@@ -140,7 +143,11 @@ class Ref(Interned):
         if owner.refs is None:
             owner.refs = {}
         fields = regs, bool(neg), bool(abs), select
-        return owner.refs.get(fields) or owner.refs.setdefault(fields, uninterned(Ref, fields))
+        if (known := owner.refs.get(fields)) is not None:
+            return known
+        made = super().__new__(cls)
+        _fill(made, fields)
+        return owner.refs.setdefault(fields, made)
 
 
 def ref(regs: Iterable[Reg], neg: bool = False, abs: bool = False, select: str = "") -> Operand:
@@ -161,36 +168,41 @@ class Imm(Interned):
     32 high bits that the encoding holds.
     """
 
-    __slots__ = __match_args__ = ("value", "kind")
+    __slots__ = ("kind", "value")
+    __match_args__: ClassVar = ("value", "kind")
     value: int
     kind: str
 
     def __new__(cls, value: int, kind: str = "") -> Imm:
-        return cast(Imm, interned(Imm, as_integer(value), kind))
+        bits = as_integer(value)
+        found = _recent.get((cls, bits, kind)) or intern(super().__new__(cls), (bits, kind))
+        return cast(Imm, found)
 
 
 class Const(Interned):
     """`c[bank][offset]`, as wide as its position. An index register is a separate operand."""
 
-    __slots__ = __match_args__ = ("bank", "offset", "neg", "abs", "select")
+    __slots__ = ("abs", "bank", "neg", "offset", "select")
+    __match_args__: ClassVar = ("bank", "offset", "neg", "abs", "select")
     bank: int
     offset: int
 
     def __new__(
         cls, bank: int, offset: int, neg: bool = False, abs: bool = False, select: str = ""
     ) -> Const:
-        place = as_integer(bank), as_integer(offset)
-        return cast(Const, interned(Const, *place, bool(neg), bool(abs), select))
+        fields = as_integer(bank), as_integer(offset), bool(neg), bool(abs), select
+        return cast(Const, _recent.get((cls, *fields)) or intern(super().__new__(cls), fields))
 
 
 class Name(Interned):
     """A piece of the machine that goes by its name, such as `SR_TID.X`, `SB0` or `PR`."""
 
-    __slots__ = __match_args__ = ("name",)
+    __slots__ = ("name",)
+    __match_args__: ClassVar = ("name",)
     name: str
 
     def __new__(cls, name: str) -> Name:
-        return cast(Name, interned(Name, name))
+        return cast(Name, _recent.get((cls, name)) or intern(super().__new__(cls), (name,)))
 
 
 class Label(Operand):

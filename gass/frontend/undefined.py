@@ -1,6 +1,6 @@
 """Undefined values: LLVM's `undef` and `poison`, and a PTX register that has not been written.
 
-While a function is translated, each is a zero that is not interned, so that a phi can tell it from
+While a function is translated, each is a zero that equals no other, so that a phi can tell it from
 a real zero and take `UNDEF` instead. Every other use gets the real zero in the end.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import cache
 
 from gass.ir.function import Function
-from gass.isa.operands import Imm, Operand, uninterned
+from gass.isa.operands import Imm, Operand
 
 _ZEROS: dict[Operand, Operand] = {}
 """For each undefined value, the real zero of its type."""
@@ -17,7 +17,8 @@ _ZEROS: dict[Operand, Operand] = {}
 
 @cache
 def undefined(kind: str) -> Imm:
-    value = uninterned(Imm, (0, kind))
+    value = Imm(0, f"undefined {kind}")  # interned under a type that nothing else asks for
+    object.__setattr__(value, "kind", kind)
     _ZEROS[value] = Imm(0, kind)
     return value
 

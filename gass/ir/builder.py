@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from typing import ClassVar
 
 from gass.ir.floats import FORMATS, PAIRS
 from gass.ir.function import Block, Function, phi_sources
@@ -103,24 +104,24 @@ class Builder:
         """An operation with no result, such as a store or a barrier."""
         self.emit_many(name, (), *sources, notes=notes)
 
-    add = _operation("add")
-    sub = _operation("sub")
-    mul = _operation("mul")
-    umulhi = _operation("umulhi")
-    smulhi = _operation("smulhi")
-    and_ = _operation("and")
-    or_ = _operation("or")
-    xor = _operation("xor")
-    shl = _operation("shl")
-    lshr = _operation("lshr")
-    ashr = _operation("ashr")
-    select = _operation("select")
-    fadd = _operation("fadd")
-    fsub = _operation("fsub")
-    fmul = _operation("fmul")
-    fma = _operation("fma")
-    fneg = _operation("fneg")
-    fabs = _operation("fabs")
+    add: ClassVar = _operation("add")
+    sub: ClassVar = _operation("sub")
+    mul: ClassVar = _operation("mul")
+    umulhi: ClassVar = _operation("umulhi")
+    smulhi: ClassVar = _operation("smulhi")
+    and_: ClassVar = _operation("and")
+    or_: ClassVar = _operation("or")
+    xor: ClassVar = _operation("xor")
+    shl: ClassVar = _operation("shl")
+    lshr: ClassVar = _operation("lshr")
+    ashr: ClassVar = _operation("ashr")
+    select: ClassVar = _operation("select")
+    fadd: ClassVar = _operation("fadd")
+    fsub: ClassVar = _operation("fsub")
+    fmul: ClassVar = _operation("fmul")
+    fma: ClassVar = _operation("fma")
+    fneg: ClassVar = _operation("fneg")
+    fabs: ClassVar = _operation("fabs")
 
     def not_(self, x: Operand) -> Reg:
         return self.xor(x, -1)

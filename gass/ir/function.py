@@ -27,12 +27,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Final, Literal, NamedTuple, cast
+from operator import attrgetter
+from typing import ClassVar, Final, Literal, NamedTuple, cast
 
 from gass.ir.analysis_cache import AnalysisCache, Result
 from gass.isa.instruction import Instr
 from gass.isa.opcodes import OPCODES
-from gass.isa.operands import Interned, Label, Operand, Reg, interned
+from gass.isa.operands import Interned, Label, Operand, Reg, intern
 from gass.isa.target import Target
 
 State = Literal["generic", "machine", "physical"]
@@ -45,12 +46,13 @@ _EDGE_OPS: Final = TERMINATORS | {name for name, row in OPCODES.items() if row.i
 class Symbol(Interned):
     """In generic IR, a variable's address in its own space: i64 if global or driver, else i32."""
 
-    __slots__ = __match_args__ = ("name", "kind")
+    __slots__ = ("kind", "name")
+    __match_args__: ClassVar = ("name", "kind")
     name: str
     kind: str
 
     def __new__(cls, name: str, kind: str) -> Symbol:
-        return cast(Symbol, interned(Symbol, name, kind))
+        return cast(Symbol, intern(super().__new__(cls), (name, kind)))
 
 
 class Undefined(Interned):
@@ -59,7 +61,7 @@ class Undefined(Interned):
     __slots__ = ()
 
     def __new__(cls) -> Undefined:
-        return cast(Undefined, interned(Undefined))
+        return cast(Undefined, intern(super().__new__(cls), ()))
 
 
 UNDEF: Final = Undefined()
@@ -218,7 +220,7 @@ class Function:
         return Block(f"L{self.block_count - 1}")
 
     def instrs(self) -> Iterator[Instr]:
-        return chain.from_iterable(block.instrs for block in self.blocks)
+        return chain.from_iterable(map(attrgetter("instrs"), self.blocks))
 
     def predecessors(self) -> dict[Block, list[Block]]:
         preds: dict[Block, list[Block]] = {block: [] for block in self.blocks}

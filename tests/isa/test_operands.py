@@ -53,8 +53,8 @@ def test_the_tables_keep_only_what_is_in_use():
     Imm(2, "dropped")
     known = len(RZ.refs)
     ref([RZ, Reg("R", 0, virtual=True)])
-    operands.interned.cache_clear()
+    operands._recent.clear()
     gc.collect()
-    assert Imm(1, "held") is held
-    assert (Imm, (2, "dropped")) not in operands._anchors
+    assert (Imm, 1, "held") in operands._anchors and Imm(1, "held") is held
+    assert (Imm, 2, "dropped") not in operands._anchors
     assert len(RZ.refs) == known
