@@ -179,6 +179,13 @@ class Imm(Interned):
         return cast(Imm, found)
 
 
+def distinct_zero(kind: str) -> Imm:
+    """A second zero of a type, which does not equal `Imm(0, kind)`: a marker for a front end."""
+    zero = Imm(0, f"distinct {kind}")  # interned under a type that nothing else asks for
+    _fill(zero, (0, kind))
+    return zero
+
+
 class Const(Interned):
     """`c[bank][offset]`, as wide as its position. An index register is a separate operand."""
 

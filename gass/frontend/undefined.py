@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import cache
 
 from gass.ir.function import Function
-from gass.isa.operands import Imm, Operand
+from gass.isa.operands import Imm, Operand, distinct_zero
 
 _ZEROS: dict[Operand, Operand] = {}
 """For each undefined value, the real zero of its type."""
@@ -17,8 +17,7 @@ _ZEROS: dict[Operand, Operand] = {}
 
 @cache
 def undefined(kind: str) -> Imm:
-    value = Imm(0, f"undefined {kind}")  # interned under a type that nothing else asks for
-    object.__setattr__(value, "kind", kind)
+    value = distinct_zero(kind)
     _ZEROS[value] = Imm(0, kind)
     return value
 

@@ -36,9 +36,13 @@ class Property(Enum):
     CONTROL_ASSIGNED = "each instruction has its control code, and there is no hazard", True
     RETURNS_LINKED = "return addresses are measured, so no instruction may come or go", True
 
-    def __init__(self, meaning: str, restorable: bool) -> None:
-        self.meaning = meaning
-        self.restorable = restorable
+    @property
+    def meaning(self) -> str:
+        return str(self.value[0])
+
+    @property
+    def restorable(self) -> bool:
+        return bool(self.value[1])
 
     def __str__(self) -> str:
         return self.name.lower().replace("_", "-")
