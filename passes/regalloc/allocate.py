@@ -21,6 +21,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Final
 
 from gass.integers import round_up
@@ -44,7 +45,7 @@ from gass.passes.regalloc.banks import bank_conflicts
 from gass.passes.regalloc.check import check_allocation, check_block_limits
 from gass.passes.regalloc.coalesce import coalesce
 from gass.passes.regalloc.concessions import concede, concede_at_once
-from gass.passes.regalloc.files import MEMORY, UNIFORM_FILES, WORD_BYTES, OutOfRegisters, rename
+from gass.passes.regalloc.files import MEMORY, UNIFORM_FILES, WORD_BYTES, OutOfRegisters, Renaming
 from gass.passes.regalloc.lower import balance_moves, lower_copies, lower_phis
 from gass.passes.regalloc.moves import Mover
 from gass.passes.regalloc.prepare import lower_computing_copies, prepare
@@ -274,16 +275,18 @@ class _Attempt:
                 file, self.usable[file], bans, file in UNIFORM_FILES
             )
             if complete:
-                self.names |= {value: physical(file, index) for value, index in assigned.items()}
+                self.names |= zip(assigned, map(partial(physical, file), assigned.values()))
             elif file in UNIFORM_FILES:
                 raise OutOfRegisters(file)
             else:
                 splitter = Splitter(self._measure(), bundles, file, self.usable[file], assigned)
                 splitter.run(function, self.loops.dominators, bans)
                 self.entry_places[file] = splitter.at_entry
+        renaming = Renaming(self.names.items())
         for instr in function.instrs():
-            instr.keep = []
-            rename(instr, self.names)
+            if instr.keep:
+                instr.keep = []
+            renaming.apply(instr)
 
     def _live_into(self, block: Block) -> Iterator[Reg]:
         for value in self.ranges.liveness.live_in[block]:
@@ -294,7 +297,7 @@ class _Attempt:
         function = self.function
         has_stack = not self.usable["R"] >> STACK_POINTER.index & 1
         spills_at = round_up(function.frame_bytes, _FRAME_ALIGNMENT)
-        slots = max((r.index + 1 for r in self.names.values() if r.kind == MEMORY), default=0)
+        slots = max((r.index + 1 for r in {*self.names.values()} if r.kind == MEMORY), default=0)
         mover = Mover(self.target, spills_at if has_stack else None, slots)
         for block in function.blocks:
             lower_copies(block, mover)

@@ -141,8 +141,8 @@ class Assigner:
 
     def _goes_early(self, bundle: Bundle) -> bool:
         extents = self.extents[bundle]
-        if len(extents) > 1 and len(bundle.slots) == 1:
-            return True
+        if len(bundle.slots) == 1:
+            return len(extents) > 1 or self.ranges.crosses_blocks(extents[0][0], extents[0][1])
         return self.ranges.crosses_blocks(extents[0][0], max(map(_END, extents)))
 
     def _urgency(self, bundle: Bundle, failures: int, room: int) -> tuple[float, ...]:
@@ -161,6 +161,9 @@ class Assigner:
 
 
 def _extents(bundle: Bundle, late_accesses: LateAccesses) -> list[_Extent]:
+    if len(bundle.slots) == len(bundle.slots[0]) == 1:  # as most are
+        start, end, value = bundle.slots[0][0]
+        return [(start, end, 0, value in late_accesses.get(end, ()))]
     extents: list[_Extent] = []
     for slot, spans in enumerate(bundle.slots):
         previous_end = -1
@@ -261,7 +264,7 @@ class _Round:
 
     def _disturbed(self, start: int, end: int, has_hazard: bool) -> int:
         """The registers in which this span would wait for another, or make another wait."""
-        waits = self.hazards.used(start, start + 1)
+        waits = self.hazards.used_at(start)
         return waits | self.live.used(end, end + _HAZARD_POINTS) if has_hazard else waits
 
     def _closest_fit(self, free: int, end: int) -> int:

@@ -16,7 +16,7 @@ from itertools import combinations
 from typing import Final
 
 from gass.ir.function import Function
-from gass.isa.operands import Reg
+from gass.isa.operands import Operand, Reg
 from gass.isa.timing import Timing
 from gass.passes.regalloc.bundles import Bundle, Bundles
 from gass.passes.regalloc.ranges import Frequencies
@@ -32,20 +32,25 @@ _CACHED_PAIR_WEIGHT: Final = 0.25
 def bank_conflicts(function: Function, frequencies: Frequencies, timing: Timing) -> BankConflicts:
     conflicts: BankConflicts = {}
     for block in function.blocks:
-        previous: dict[str, list[tuple[Reg, ...]]] = {}
+        previous: dict[str, list[Operand]] = {}
         for instr in block.instrs:
             unit = timing.unit(instr)
             if not unit.reuses or unit.issue > 2:
                 continue
             cached = previous.get(unit.pipe, ())
-            current = previous[unit.pipe] = [source.regs for source in instr.srcs]
+            previous[unit.pipe] = instr.srcs
             fetched: list[Reg] = []
             named: dict[Reg, None] = {}
-            for slot, regs in enumerate(current):
+            for slot, source in enumerate(instr.srcs):
+                regs = source.regs
                 if len(regs) == 1 and regs[0].virtual and regs[0].kind == "R":
                     named[regs[0]] = None
-                    if regs[0] not in fetched and not (slot < len(cached) and cached[slot] == regs):
+                    if regs[0] not in fetched and not (
+                        slot < len(cached) and cached[slot].regs == regs
+                    ):
                         fetched += regs
+            if len(named) < 2:
+                continue
             # A stall clears the cache, so a lone pair is better apart even so.
             operands, weight = (
                 (fetched, 1.0) if len(fetched) > 1 else (list(named), _CACHED_PAIR_WEIGHT)

@@ -71,8 +71,11 @@ class _State:
     def meet(self, other: _State) -> _State:
         if self.undefined == other.undefined:
             theirs = other.holds
-            common = ((at, names & theirs.get(at, _NOTHING)) for at, names in self.holds.items())
-            return _State({at: names for at, names in common if names}, self.undefined)
+            common = dict(self.holds.items() & theirs.items())
+            for at in self.holds.keys() - common.keys():
+                if names := self.holds[at] & theirs.get(at, _NOTHING):
+                    common[at] = names
+            return _State(common, self.undefined)
         undefined = self.undefined & other.undefined
         holds = {}
         for at in self.holds | other.holds:
@@ -165,7 +168,8 @@ class _Checker:
         """A copy, or a phi of one source, makes no new value: only another word for one."""
         self.computing: dict[Instr, Operands] = {}
         for instr, old in before.operands.items():
-            copied = _copied_operands(instr, old) if old.guard is None else None
+            may_copy = instr.op in _COPIES and old.guard is None
+            copied = _copied_operands(instr, old) if may_copy else None
             if copied is not None and instr.op != "R2UR":
                 self.sources |= zip(old.defs[-1].regs, copied)
             elif instr.op != "phi":
@@ -293,10 +297,14 @@ class _Checker:
         if len(new) != len(old):
             _fail(instr, "the number of operands has changed")
         pairs: list[tuple[Reg, Reg]] = []
+        legal = self.legal
         for now, then in zip(new, old):
             regs, values = now.regs, then.regs
+            if regs in legal and type(now) is Reg and type(then) is Reg and now.kind == then.kind:
+                pairs.append((now, then))  # the common case, which needs none of the tests below
+                continue
             if not regs or regs[0].fixed:
-                if now is not then and now != then and type(then) is not Block:
+                if now is not then and type(then) is not Block:
                     _fail(instr, f"{then} has become {now}")
                 continue
             if len(regs) != len(values) or regs[0].kind not in _FILES_FOR[values[0].kind]:
@@ -324,7 +332,8 @@ class _Checker:
                 return self._execute_by_edge(block, state, block.instrs[at:-1])
             elif instr is not last:
                 self._move(instr, holds)
-        return [self._follow(block, at, state.copy()) for at in self._edges(block)]
+        edges = self._edges(block)
+        return [self._follow(block, at, state.copy() if len(edges) > 1 else state) for at in edges]
 
     def _check_held(self, instr: Instr, state: _State) -> None:
         in_registers = (names for at, names in state.holds.items() if type(at) is Reg)

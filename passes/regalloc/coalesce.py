@@ -24,7 +24,7 @@ from typing import Final
 
 from gass.ir.function import UNDEF, Block, Function, incoming
 from gass.isa.instruction import Instr
-from gass.isa.operands import Reg, with_regs
+from gass.isa.operands import Ref, Reg, with_regs
 from gass.passes.regalloc.banks import BankConflicts, bank_pull, choose_banks
 from gass.passes.regalloc.bundles import Bundle, Bundles
 from gass.passes.regalloc.files import MEMORY, UNIFORM_FILES
@@ -84,18 +84,19 @@ class _Coalescer:
             self._collect_phi(block, phi)
         recent: dict[tuple[Reg, ...], _TupleUse] = {}
         uses: list[_TupleUse] = []
+        constrained = self.requirements.of
         for point, instr in self.ranges.numbered(block):
             self.instr_before[point] = instr
             for result in instr.defs:
-                if len(result.regs) > 1 and result.regs[0].virtual:
+                if type(result) is Ref and len(result.regs) > 1 and result.regs[0].virtual:
                     self.bundles.join_as_tuple(
                         result.regs, self.codec.alignment(instr, result.regs)
                     )
             if instr.keep:
                 self._collect_ties(instr, point, frequency)
-            outlasting = self._collect_protected(instr, frequency)
+            outlasting = self._collect_overlaps(instr) if instr in constrained else ()
             for source in instr.srcs:
-                if len(regs := source.regs) > 1 and regs[0].virtual:
+                if type(source) is Ref and len(regs := source.regs) > 1 and regs[0].virtual:
                     use = recent.get(regs)
                     if use is None or point - use.end > _SHARING_INSTRUCTIONS:
                         uses.append(use := _TupleUse(regs, point - 1, point))
@@ -103,7 +104,8 @@ class _Coalescer:
                     use.end = point + (regs in outlasting)
                     use.align = max(use.align, self.codec.alignment(instr, regs))
                     use.users.append(instr)
-        may_copy_uniform = bool(uses) and self.requirements.may_write_uniform(block)
+        has_uniform = any(use.regs[0].kind in UNIFORM_FILES for use in uses)
+        may_copy_uniform = has_uniform and self.requirements.may_write_uniform(block)
         for use in uses:
             file = use.regs[0].kind
             vital = file == MEMORY or (file in UNIFORM_FILES and not may_copy_uniform)
@@ -130,10 +132,9 @@ class _Coalescer:
                 merge = partial(self._merge, result, kept.regs[0], frequency)
                 self.affinities.append((-frequency, _TIE, merge))
 
-    def _collect_protected(self, instr: Instr, frequency: float) -> list[tuple[Reg, ...]]:
+    def _collect_overlaps(self, instr: Instr) -> list[tuple[Reg, ...]]:
         """Gives the sources that must outlast the instruction."""
-        if (constraints := self.requirements.of.get(instr)) is None:
-            return []
+        constraints = self.requirements.of[instr]
         for at in constraints.in_place:
             for result, source in zip(instr.written(), instr.srcs[at].regs):
                 self.affinities.append((-inf, _TIE, partial(self.bundles.merge, result, source)))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Final
+from collections.abc import Iterable, Iterator
+from typing import Final, cast
 
 from gass.integers import ceil_div
 from gass.isa.instruction import Instr
@@ -43,21 +43,19 @@ def members(mask: int) -> Iterator[int]:
         mask &= mask - 1
 
 
-def rename(instr: Instr, names: dict[Reg, Reg]) -> None:
-    """Put physical registers in place of these values."""
-    instr.defs = _renamed(instr.defs, names)
-    instr.srcs = _renamed(instr.srcs, names)
-    if instr.guard is not None:
-        instr.guard, *instr.keep = _renamed([instr.guard, *instr.keep], names)
+class Renaming(dict[Operand, Operand]):
+    """Physical registers in place of values. It works out any other operand once, on request."""
 
+    def __missing__(self, operand: Operand) -> Operand:
+        new = operand
+        if type(operand) is Ref:
+            regs = cast(Iterable[Reg], map(self.__getitem__, operand.regs))
+            new = Ref(tuple(regs), operand.neg, operand.abs, operand.select)
+        self[operand] = new
+        return new
 
-def _renamed(operands: list[Operand], names: dict[Reg, Reg]) -> list[Operand]:
-    name = names.get
-    return [
-        name(o, o)
-        if type(o) is Reg
-        else Ref(tuple(map(name, o.regs, o.regs)), o.neg, o.abs, o.select)
-        if type(o) is Ref
-        else o
-        for o in operands
-    ]
+    def apply(self, instr: Instr) -> None:
+        renamed = self.__getitem__
+        instr.defs, instr.srcs = [*map(renamed, instr.defs)], [*map(renamed, instr.srcs)]
+        if instr.guard is not None:
+            instr.guard, instr.keep = renamed(instr.guard), [*map(renamed, instr.keep)]

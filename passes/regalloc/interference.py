@@ -30,6 +30,9 @@ class InterferenceMasks:
         mask = reduce(or_, self.somewhere[first + 1 : last], mask)
         return reduce(or_, self.at_point[last * _CHUNK_POINTS : end], mask)
 
+    def used_at(self, point: int) -> int:
+        return self.at_point[point] | self.throughout[point // _CHUNK_POINTS]
+
     def take(self, start: int, end: int, mask: int) -> None:
         for chunk in range(start // _CHUNK_POINTS, (end - 1) // _CHUNK_POINTS + 1):
             self.somewhere[chunk] |= mask
@@ -42,4 +45,6 @@ class InterferenceMasks:
         self._take_points(last * _CHUNK_POINTS, end, mask)
 
     def _take_points(self, start: int, end: int, mask: int) -> None:
-        self.at_point[start:end] = [used | mask for used in self.at_point[start:end]]
+        at_point = self.at_point
+        for point in range(start, end):
+            at_point[point] |= mask

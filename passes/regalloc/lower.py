@@ -27,6 +27,8 @@ _MOST_HOISTED_MOVES: Final = 6
 
 def lower_copies(block: Block, mover: Mover) -> None:
     """Neighbouring copies are lowered together, so that they may share wide instructions."""
+    if "copy" not in [instr.op for instr in block.instrs]:
+        return
     instrs: list[Instr] = []
     pending: ParallelCopy = {}
     for instr in block.instrs:

@@ -39,10 +39,12 @@ def lower_computing_copies(function: Function, target: Target) -> None:
 def prepare(function: Function, requirements: Requirements) -> None:
     _propagate_copies(function)
     _separate_uniform_tuples(function, requirements)
+    operands = {o for instr in function.instrs() for o in instr.srcs + instr.defs if type(o) is Ref}
+    unnamed = set(filter(_is_partly_virtual, operands))
     for block in function.blocks:
         instrs: list[Instr] = []
         for instr in block.instrs:
-            if instr.keep or Ref in map(type, instr.srcs + instr.defs):
+            if instr.keep or not unnamed.isdisjoint(instr.srcs + instr.defs):
                 _name_operands(function, instr, instrs)
             instrs.append(instr)
         block.instrs = instrs
@@ -125,8 +127,8 @@ def _separate_uniform_tuples(function: Function, requirements: Requirements) -> 
             uses += found
     if not uses:
         return
-    claims = {reg: d.regs for i in function.instrs() for d in i.defs[:1] for reg in d.regs}
-    claims = {reg: regs for reg, regs in claims.items() if len(regs) > 1}
+    results = (i.defs[0].regs for i in function.instrs() if i.defs and type(i.defs[0]) is Ref)
+    claims = {reg: regs for regs in results if len(regs) > 1 for reg in regs}
     separated: dict[tuple[Reg, ...], tuple[Reg, ...]] = {}
     copies: dict[Reg, list[Instr]] = {}
     for instr, at in uses:

@@ -10,7 +10,8 @@ an early clobber.
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Container, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from itertools import accumulate
 
 from gass.ir.function import Block, Function
@@ -38,6 +39,8 @@ class Ranges:
         self.peak_frequency: dict[Reg, float] = {}
         """The frequency of the busiest block in which each value is live."""
         self.points = 0
+        self._by_file: dict[str, list[Reg]] = defaultdict(list)
+        self._pressures: dict[str, list[int]] = {}
         for block in function.blocks:
             self._add_block(block)
         self._tops = list(self.top.values())
@@ -50,8 +53,9 @@ class Ranges:
         for instr in block.instrs:
             if instr.op != "phi":
                 point += 1
-                for reg in instr.read():
-                    ends[reg] = point
+                for operand in instr.srcs if instr.guard is None else instr.read():
+                    for reg in operand.regs:
+                        ends[reg] = point
                 if instr in constraints:
                     for at in constraints[instr].early_clobber:
                         ends.update(dict.fromkeys(instr.srcs[at].regs, point + 1))
@@ -68,10 +72,13 @@ class Ranges:
             if spans is None:
                 self.spans[reg] = [(start, ends[reg])]
                 self.peak_frequency[reg] = frequency
+                self._by_file[reg.kind].append(reg)
                 continue
-            if spans[-1][1] == start:
-                start = spans.pop()[0]
-            spans.append((start, ends[reg]))
+            first, last = spans[-1]
+            if last == start:
+                spans[-1] = first, ends[reg]
+            else:
+                spans.append((start, ends[reg]))
             if frequency > self.peak_frequency[reg]:
                 self.peak_frequency[reg] = frequency
 
@@ -91,15 +98,18 @@ class Ranges:
     def crosses_blocks(self, start: int, end: int) -> bool:
         return bisect_right(self._tops, start) != bisect_right(self._tops, end - 1)
 
-    def pressure(self, file: str, without: Container[Reg] = ()) -> list[int]:
-        """How many values of one register file are live at each point."""
+    def pressure(self, file: str, without: Collection[Reg] = ()) -> list[int]:
+        """How many values of one register file are live at each point. Do not edit the result."""
+        if not without and file in self._pressures:
+            return self._pressures[file]
         steps = [0] * (self.points + 1)
-        for reg, spans in self.spans.items():
-            if reg.kind == file and reg not in without:
-                for start, end in spans:
+        for reg in self._by_file[file]:
+            if reg not in without:
+                for start, end in self.spans[reg]:
                     steps[start] += 1
                     steps[end] -= 1
-        return list(accumulate(steps))
+        found = list(accumulate(steps))
+        return found if without else self._pressures.setdefault(file, found)
 
     def edge_frequency(self, source: Block, target: Block) -> float:
         return min(self.frequencies[source], self.frequencies[target])

@@ -37,12 +37,15 @@ def _pressure(block: Block, live: set[Reg], file: str) -> list[int]:
     """The registers that each instruction needs: the more of those live before it and after it."""
     needs = []
     for instr in reversed(block.instrs):
-        results = [value for value in instr.written() if value.kind == file]
-        live.update(results)
         after = len(live)
-        live.difference_update(results)
-        if instr.op != "phi":
-            live.update(value for value in instr.read() if value.virtual and value.kind == file)
+        for value in instr.written():
+            if value in live:
+                live.remove(value)
+            elif value.kind == file:  # a dead result takes a register too
+                after += 1
+        for value in instr.read() if instr.op != "phi" else ():
+            if value.kind == file and value.virtual:
+                live.add(value)
         needs.append(max(after, len(live)))
     return needs[::-1]
 

@@ -27,7 +27,7 @@ _ORDINARY_ZERO: Final[dict[Operand, Operand]] = {URZ: RZ, UPT: PT}
 
 def uniform_excess(ranges: Ranges, file: str, capacity: int) -> list[int]:
     """At each point, by how many values the file overflows. It is negative where there is room."""
-    pressure, requirements = ranges.pressure(file), ranges.requirements
+    pressure, requirements = [*ranges.pressure(file)], ranges.requirements
     partial = {value for value in requirements.partial_warp_values() if value.kind == file}
     if partial:
         lasting = ranges.pressure(file, without=partial)

@@ -25,7 +25,7 @@ from gass.isa.operands import Operand, Reg, physical
 from gass.passes.analysis.dominators import Dominators
 from gass.passes.regalloc.assign import Assignment
 from gass.passes.regalloc.bundles import Bundle, Bundles
-from gass.passes.regalloc.files import OutOfRegisters, aligned_starts, lowest, members, rename
+from gass.passes.regalloc.files import OutOfRegisters, Renaming, aligned_starts, lowest, members
 from gass.passes.regalloc.ranges import Ranges
 
 Places = dict[Reg, int]
@@ -205,6 +205,8 @@ class Splitter:
                 dying.append(value)
             else:
                 self._release(value)
+        if not (sources or results):
+            return [instr]
         if self._as_planned(sources, results, dying):
             places, copies = self.assigned, []
         else:
@@ -216,7 +218,7 @@ class Splitter:
         for value in results:
             self._put(value, places[value])
             names[value] = physical(self.file, places[value])
-        rename(instr, names)
+        Renaming(names.items()).apply(instr)
         return [*copies, instr]
 
     def _as_planned(self, sources: list[Reg], results: list[Reg], dying: list[Reg]) -> bool:
