@@ -34,6 +34,7 @@ Before any pass runs, gass follows them through the pipeline, and raises a `Pipe
 
 The answer never depends on the kernel. MIR has the properties that the passes in its `history`
 left, and those of all earlier states. gass makes `canonical-loops` for any pass that requires it.
+`gass opt --passes` takes MIR with no history to have what the optional passes named require.
 
 *Control flow* below stands for all that a change of blocks, or a move between them, invalidates:
 {control_flow}.

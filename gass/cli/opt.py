@@ -28,7 +28,7 @@ def command(
     **options: Any,
 ) -> None:
     """Run passes on MIR text, and write MIR. FILE may be `-`, for standard input."""
-    from gass.manager.reading import read_program
+    from gass.manager.reading import assume_requirements, read_program
     from gass.pipeline import passes_named, passes_to_come
 
     wanted = PassOptions(**options)
@@ -48,7 +48,9 @@ def command(
     program = read_program(source, None, opt, relaxed_atomics=relaxed_atomics)
     pipeline = make_pipeline(program.module.history.opt, wanted.plugins)
     if wanted.passes:
-        wanted.run(program, passes_named(pipeline, wanted.passes))
+        steps = passes_named(pipeline, wanted.passes)
+        assume_requirements(program, steps)
+        wanted.run(program, steps)
     else:
         wanted.run(program, passes_to_come(pipeline, program))
     if output is None or str(output) == "-":

@@ -5,9 +5,10 @@ An analysis is a class or a function that takes a `Function`. Its result is shar
 One that reads only the control-flow graph says so with `depends_only_on_cfg = True`. The graph is
 quick to compare, so such a result is checked at each request and is never stale.
 
-Any other is kept until `invalidate`, and served only within `caching`, which the pass manager opens
-for gass's own passes. Everywhere else, as in a plug-in's pass, it is computed afresh: code that
-knows nothing of this cache may edit the IR in place.
+Any other is kept until `invalidate`, or until an edge or a block's length changes. It is served
+only within `caching`, which the pass manager opens for gass's own passes. Everywhere else, as in a
+plug-in's pass, it is computed afresh: code that knows nothing of this cache may edit the IR in
+place.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ class AnalysisCache:
         self._cfg: list[object] = []
         """The graph that those results describe."""
         self._of_code: dict[object, object] = {}
+        self._outline: list[object] = []
         self._code: dict[object, list[object]] = {}
         """While checking is on, the code that each of those results describes."""
         self._caching = False
@@ -43,6 +45,9 @@ class AnalysisCache:
                 self._cfg, self._of_cfg = cfg, {}
             results = self._of_cfg
         elif self._caching:
+            if (outline := _outline(function)) != self._outline:
+                self.invalidate()
+                self._outline = outline
             results = self._of_code
             if checking():
                 self._check(function, analysis)
@@ -83,6 +88,11 @@ class AnalysisCache:
 def _cfg_snapshot(function: Function) -> list[object]:
     """The blocks in order, with their edges and the hints on their branches."""
     return [(b, b.successors(), b.instrs[-1].mods if b.instrs else ()) for b in function.blocks]
+
+
+def _outline(function: Function) -> list[object]:
+    """Quick to compare, and changed by any edit to the graph or to a block's length."""
+    return [(block, len(block.instrs), block.successors()) for block in function.blocks]
 
 
 def code_snapshot(function: Function) -> list[object]:

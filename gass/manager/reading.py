@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
@@ -17,6 +18,7 @@ from gass.ir.validate import InvalidIRError
 from gass.isa.target import Target, target_named
 from gass.manager.checks import check_function
 from gass.manager.llvm import read_llvm
+from gass.manager.passes import Pass
 from gass.manager.program import Program
 from gass.manager.runner import blaming_gass
 from gass.manager.standard import passes_establishing, properties_of
@@ -139,6 +141,16 @@ def _check_mir(program: Program, lines: dict[object, int]) -> None:
                 upgrade_version_1(function, program.module.target, program.properties)
         except InvalidIRError as error:
             raise SourceError(str(error), 0, lines.get(error.place, lines[function])) from None
+
+
+def assume_requirements(program: Program, steps: Sequence[Pass]) -> None:
+    """Take MIR without a history, as people write it, to be ready for these optional passes."""
+    if program.from_text and not program.module.history.passes:
+        established = {each for step in steps for each in step.establishes}
+        wanted = {each for step in steps if step.level for each in step.requires} - established
+        assumed = dict.fromkeys(wanted - {Property.CANONICAL_LOOPS}, "the text")
+        held = {**program.properties.established_by, **assumed}
+        program.properties = replace(program.properties, established_by=held)
 
 
 def _check_addresses(holder: Variable, variables: dict[str, Variable]) -> None:

@@ -53,6 +53,7 @@ def if_convert(function: Function, context: Context, guards: bool = True) -> Non
     if leaving := [block for block in jumps if is_bare_exit(block.successors()[0])]:
         for block in leaving:
             block.instrs[-1] = Instr("exit")
+        function.invalidate()
         remove_unreachable(function)
     converter = _Converter(function, context, guards)
     for block in reversed(converter.order):

@@ -62,6 +62,13 @@ def test_code_that_knows_nothing_of_the_cache_gets_fresh_results(function):
     assert function.analysis(DefUse).counts[x] == 2
 
 
+def test_an_edit_to_a_blocks_length_is_noticed_without_a_word(function):
+    with function.analyses.caching():
+        liveness = function.analysis(Liveness)
+        del function.blocks[1].instrs[1]
+        assert function.analysis(Liveness) is not liveness
+
+
 def test_checking_catches_a_stale_analysis(function, monkeypatch):
     monkeypatch.setenv("GASS_VALIDATE", "1")
     with function.analyses.caching():

@@ -87,6 +87,13 @@ def test_the_commands_refuse_before_any_pass_runs(args, history, why, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_text_without_a_history_is_taken_to_be_ready_for_optional_passes_only():
+    assert (
+        run("opt", "-", "--passes", "use-uniform-registers", stdin=EMPTY.format("")).exit_code == 0
+    )
+    assert run("opt", "-", "--passes", "allocate-registers", stdin=EMPTY.format("")).exit_code == 1
+
+
 def test_a_resumed_compile_restores_what_it_can():
     text = run("opt", "-", "--passes", "assign-control", stdin=stopped_after("link-returns")).stdout
     assert 'link-returns,assign-control,link-returns"' in gass.compile(text).mir
