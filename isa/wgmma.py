@@ -1,8 +1,8 @@
 """wgmma, the warpgroup's asynchronous matrix multiply, and the instructions that order it.
 
-A wgmma runs in the background, and owns its accumulator and any factor in registers
-until it is waited for. The last one of a *group* names the counter `gsb0`, and a wait lets only so
-many groups stay in flight. A fence comes between any other access to those registers and the wgmma.
+A wgmma runs in the background, and owns its accumulator and any factor in registers until it is
+waited for. The last one of a *group* names the counter `gsb0`, and a wait lets only so many groups
+stay in flight. A fence comes between any other access to those registers and the wgmma.
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
 """Rematerialisation: compute values again after a loop, instead of carrying them through it.
 
 A kernel often works out its indices once, and needs them both before its main loop and after it.
-Most follow from the thread's position and the parameters in a few steps. If the loop needs so
-many registers that doing without them may let more warps run, they are computed twice.
+Most follow from the thread's position and the parameters in a few steps. If the loop needs so many
+registers that doing without them may let more warps run, they are computed twice.
 """
 
 from __future__ import annotations

@@ -13,8 +13,8 @@ Uniform values spill to ordinary registers, predicates to general registers, and
 Their budget is a step of occupancy: the scheduler's goal, or the first above it that holds the
 values which cannot be rematerialised. Only at the hard limit does anything go to memory. Counting
 values ignores alignment and copies, so an attempt can fail; the next one then leaves more room.
-Where no room is enough, the function itself has to give way (concessions).
-Where warps change their register count as they run, each block keeps within its own.
+Where no room is enough, the function itself has to give way (concessions). Where warps change their
+register count as they run, each block keeps within its own.
 """
 
 from __future__ import annotations

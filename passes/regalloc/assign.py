@@ -1,10 +1,10 @@
 """Assign each bundle registers that are free at all of its points: priority-based colouring.
 
 Those that constraints leave little choice go first. Next are the bundles that reach across blocks,
-the hottest, widest and longest before the others, so that they lie packed together.
-Then come the tuples within blocks, and last the lone values, by linear scan:
-for intervals, that order wastes no register. Among the registers that fit, a bundle takes the
-lowest that is in its better bank and has no write-after-read hazard with a slow instruction.
+the hottest, widest and longest before the others, so that they lie packed together. Then come the
+tuples within blocks, and last the lone values, by linear scan: for intervals, that order wastes no
+register. Among the registers that fit, a bundle takes the lowest that is in its better bank and has
+no write-after-read hazard with a slow instruction.
 
 A bundle may stay unassigned although there are enough registers at every point. It then goes with
 those that reach across blocks in a tighter round. What is left goes to `splitting`.

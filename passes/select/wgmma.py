@@ -2,8 +2,8 @@
 
 Such an instruction accumulates in place. Until registers are allocated it says so as a guarded
 instruction would: under a guard that is always true, it *keeps* the old sums, which ties each to
-its result. `passes.wgmma.fences` later makes them its addend. Its descriptors are in
-ordinary registers until `passes.wgmma.descriptors`.
+its result. `passes.wgmma.fences` later makes them its addend. Its descriptors are in ordinary
+registers until `passes.wgmma.descriptors`.
 """
 
 from __future__ import annotations

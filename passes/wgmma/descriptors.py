@@ -1,10 +1,10 @@
 """Give each wgmma its descriptors in uniform registers.
 
 Moving a word there is slow, and a group's descriptors differ only by constants. So the last steps
-of their arithmetic are rematerialised on the uniform datapath, just ahead of the wgmma, and
-only the few values that those start from are moved. The whole warp is together there, as writing
-a uniform register demands, and nothing stays in one for long. Where the wgmma
-follows a wait for an mbarrier, those few values are made ready before the wait.
+of their arithmetic are rematerialised on the uniform datapath, just ahead of the wgmma, and only
+the few values that those start from are moved. The whole warp is together there, as writing a
+uniform register demands, and nothing stays in one for long. Where the wgmma follows a wait for an
+mbarrier, those few values are made ready before the wait.
 """
 
 from __future__ import annotations

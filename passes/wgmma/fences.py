@@ -1,9 +1,9 @@
 """Make wgmmas safe in the registers that they were given.
 
-The allocator is only asked to leave those alone while a wgmma is in flight. Where it has
-had to copy, spill or reuse one after all, the wgmma is waited for first: just before the
-conflict if that is on a straight way to a wait, and otherwise at once. An extra group is harmless
-to later waits, since it is complete before they count it.
+The allocator is only asked to leave those alone while a wgmma is in flight. Where it has had to
+copy, spill or reuse one after all, the wgmma is waited for first: just before the conflict if that
+is on a straight way to a wait, and otherwise at once. An extra group is harmless to later waits,
+since it is complete before they count it.
 
 Then each wgmma gets a fence, if its registers have been touched since the last one.
 """

@@ -1,12 +1,12 @@
 """Keep a wgmma's registers allocated until it is waited for.
 
 It goes on reading its factor, and writing results that nobody may want, long after it issues. So
-the wait holds those values. Where the wait is in another block, phis carry them there,
-undefined on the paths that don't come from the wgmma.
+the wait holds those values. Where the wait is in another block, phis carry them there, undefined on
+the paths that don't come from the wgmma.
 
-For the scheduler's sake, the fence before it holds its inputs too, and whatever reads
-its results is marked. A kernel that uses mbarriers has a schedule of its own, which takes other
-warps into account: there the arithmetic stays between the same wgmmas, waits and barriers.
+For the scheduler's sake, the fence before it holds its inputs too, and whatever reads its results
+is marked. A kernel that uses mbarriers has a schedule of its own, which takes other warps into
+account: there the arithmetic stays between the same wgmmas, waits and barriers.
 """
 
 from __future__ import annotations

@@ -33,9 +33,9 @@ def test_plain_copies_vanish():
 
 def test_a_cold_tuple_does_not_force_bad_banks_on_a_hot_loop():
     phis = "".join(f"%1{at}:R = phi L0, 0, L1, %2{at}\n" for at in range(4))
-    products = "".join(f"%2{at}:R = FFMA %0, %3{at}, %1{at}\n" for at in range(4))
+    fmas = "".join(f"%2{at}:R = FFMA %0, %3{at}, %1{at}\n" for at in range(4))
     function = parsed(
-        f"L0:\n%0:R = S2R\njump L1\nL1:\n{phis}(%30:R %31:R %32:R %33:R) = LDS\nFMUL %0\n{products}"
+        f"L0:\n%0:R = S2R\njump L1\nL1:\n{phis}(%30:R %31:R %32:R %33:R) = LDS\nFMUL %0\n{fmas}"
         "%1:P = ISETP\nbranch %1, L1, L2\nL2:\nSTG (%20 %21 %22 %23)\nexit"
     )
     added = allocated(function)

@@ -60,7 +60,7 @@ def test_uniform_values_and_predicates_come_back_for_uniform_instructions():
 
 
 @pytest.mark.parametrize("call", ["", PRINTF], ids=["alone", "with a call"])
-def test_commands_leave_uniform_registers_for_reductions_and_calls(call):
+def test_tma_leaves_uniform_registers_for_reductions_and_calls(call):
     body = f""".shared .align 128 .b8 cell[256]; setp.eq.u32 q, t, 0; mov.u32 d0, 0;
     @q mbarrier.init.shared.b64 [cell], 1; ld.global.u32 n, [input]; setp.ne.u32 q, n, 0;
     @q cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes
