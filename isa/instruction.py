@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, cast
 
 from gass.isa.attributes import NO_NOTES as NO_NOTES
 from gass.isa.attributes import Attribute, Declaration, Flag, Value
@@ -106,7 +106,8 @@ class Instr:
             self._read = _registers(operands)
         return self._read.copy()
 
-    def rename_uses(self, names: Mapping[Reg, Reg]) -> None:
+    def rename_uses(self, names: Mapping[Reg, Operand]) -> None:
+        """A register in a tuple, or under a modifier, can only become another register."""
         self.srcs = _renamed(self.srcs, names)
         if self.guard is not None:
             (self.guard,) = _renamed([self.guard], names)
@@ -147,6 +148,10 @@ class Instr:
         """The same instruction on the same operands, with no control code."""
         return Instr(self.op, self.mods, self.defs, self.srcs, self.guard, self.keep, self.notes)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        operands = self.defs, self.srcs, self.guard, self.keep
+        return Instr, (self.op, self.mods, *operands, dict(self.notes), self.control)
+
     @property
     def name(self) -> str:
         return ".".join((self.op, *self.mods))
@@ -165,12 +170,12 @@ def _registers(operands: Sequence[Operand]) -> list[Reg]:
     return regs
 
 
-def _renamed(operands: Sequence[Operand], names: Mapping[Reg, Reg]) -> list[Operand]:
+def _renamed(operands: Sequence[Operand], names: Mapping[Reg, Operand]) -> list[Operand]:
     renamed = []
     for operand in operands:
         if type(operand) is Reg:
             operand = names.get(operand, operand)
         elif operand.regs and not names.keys().isdisjoint(operand.regs):
-            operand = with_regs(operand, [names.get(reg, reg) for reg in operand.regs])
+            operand = with_regs(operand, cast("list[Reg]", [names.get(r, r) for r in operand.regs]))
         renamed.append(operand)
     return renamed

@@ -56,7 +56,7 @@ def replace_uses(function: Function, values: Mapping[Reg, Operand]) -> None:
     replaced, generic = final.keys(), function.state == "generic"  # whose sources are plain
     for instr in function.instrs():
         if not replaced.isdisjoint(instr.srcs if generic else instr.read()):
-            instr.rename_uses(final)  # type: ignore[arg-type]
+            instr.rename_uses(final)
     function.invalidate()
 
 

@@ -53,6 +53,7 @@ def coalesce(function: Function, ranges: Ranges, conflicts: BankConflicts) -> Bu
     for block in function.blocks:
         coalescer.collect(block)
     affinities = sorted(coalescer.affinities, key=lambda affinity: affinity[:2])
+    coalescer.affinities.clear()  # they refer to it, and the cycle would outlast the kernel
     hottest = max(ranges.frequencies.values())
     for _, _, merge in (affinity for affinity in affinities if -affinity[0] >= hottest):
         merge()

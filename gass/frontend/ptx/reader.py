@@ -51,6 +51,9 @@ def read_ptx(
         except CompileError as error:
             raise routine.tokens.error(str(error), routine.token) from None
     program.variables.keep_for_host()
+    for routine in symbols.definitions():
+        if isinstance(routine, Routine):
+            routine.body.clear()  # or the reader's cycles would hold it until the collector runs
     module = program.module
     if not module.functions and not module.variables:  # XLA's constants have a module to themselves
         raise CompileError("no kernel: the PTX has no .entry")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from gass.frontend.emitter import Emitter
 from gass.frontend.ptx.syntax import Register
 from gass.frontend.undefined import is_undefined, undefined
@@ -20,7 +22,8 @@ class Registers:
         self._first_block = len(emitter.function.blocks)
         self.current = PtxBlock(emitter.block)
         self._blocks = [self.current]
-        self._ssa = SSAConstruction(emitter.function, self.current, undefined, self._cast_at_end)
+        convert = partial(_cast_at_end, emitter)
+        self._ssa = SSAConstruction(emitter.function, self.current, undefined, convert)
 
     def read(self, register: Register) -> Operand:
         return self.current.values.get(register) or self._ssa.read(register, self.current)
@@ -61,14 +64,15 @@ class Registers:
                     instr.srcs = [UNDEF if is_undefined(x) else x for x in instr.srcs]
         return [replacements.get(result, result) for result in results]
 
-    def _cast_at_end(self, value: Operand, kind: str, last: Block) -> Operand:
-        resumed, self._e.block, terminator = self._e.block, last, last.instrs.pop()
-        value = self._e.bitcast(value, kind)
-        last.instrs.append(terminator)
-        self._e.block = resumed
-        return value
-
     def _forget_dead_edges(self) -> None:
         reached = set(reverse_postorder(self._blocks[0].first, Block.successors))
         for block in self._blocks:
             block.predecessors = [edge for edge in block.predecessors if edge[1] in reached]
+
+
+def _cast_at_end(e: Emitter, value: Operand, kind: str, last: Block) -> Operand:
+    resumed, e.block, terminator = e.block, last, last.instrs.pop()
+    value = e.bitcast(value, kind)
+    last.instrs.append(terminator)
+    e.block = resumed
+    return value
