@@ -6,9 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final, cast
 
-from gass.isa.attributes import NO_NOTES as NO_NOTES
-from gass.isa.attributes import Attribute, Declaration, Flag, Value
-from gass.isa.attributes import Notes as Notes
+from gass.isa.attributes import NO_NOTES, Attribute, Declaration, Flag, Notes, Value
 from gass.isa.location import Location, location_in, only_location
 from gass.isa.opcode import Opcode
 from gass.isa.opcodes import OPCODES, opcode_named

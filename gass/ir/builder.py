@@ -19,7 +19,8 @@ from typing import ClassVar
 from gass.ir.floats import FORMATS, PAIRS
 from gass.ir.function import Block, Function, phi_sources
 from gass.ir.generic import OPERATIONS, bit_width, type_of
-from gass.isa.instruction import NO_NOTES, Instr, Notes
+from gass.isa.attributes import NO_NOTES, Notes
+from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand, Reg
 
 Value = Operand | int | float

@@ -11,7 +11,7 @@ from gass.isa.effects import PURE, effects
 from gass.isa.instruction import Instr
 from gass.isa.operands import Imm, Operand, Reg
 from gass.isa.queries import polls_mbarrier, source
-from gass.passes.analysis.loop_nest import Cycle, Cycles
+from gass.passes.analysis.loop_nest import Cycle, LoopNest
 from gass.passes.analysis.uses import DefUse
 
 FULL_MASK: Final = Imm(0xFFFFFFFF)
@@ -64,7 +64,7 @@ def awaits_mbarrier(block: Block) -> bool:
     return polls and block in block.successors()
 
 
-def polling_blocks(cycles: Cycles, chains: DefUse) -> dict[Block, bool]:
+def polling_blocks(cycles: LoopNest, chains: DefUse) -> dict[Block, bool]:
     """A block in each cycle that is steered by what volatile or atomic reads in it return.
 
     The value tells whether the cycle *spins*: it repeats the very same read, so only another thread
@@ -89,7 +89,7 @@ def polling_blocks(cycles: Cycles, chains: DefUse) -> dict[Block, bool]:
     return found
 
 
-def _repeats(read: Instr, cycle: Cycle, cycles: Cycles, chains: DefUse) -> bool:
+def _repeats(read: Instr, cycle: Cycle, cycles: LoopNest, chains: DefUse) -> bool:
     """Whether the read's operands are the same in every iteration."""
     pending = [reg for operand in read.srcs for reg in operand.regs]
     seen: set[Reg] = set()

@@ -1,7 +1,7 @@
 """Where the lanes of a warp go once a branch has split them, and where they meet again.
 
 Each side of the branch gets a label, and the labels are pushed forwards through the order of
-`Cycles`. A step that two labels reach is a *join*. The walk ends when one step is left, since all
+`LoopNest`. A step that two labels reach is a *join*. The walk ends when one step is left, since all
 lanes pass through it; the blocks on the way are *partial*: only some lanes run them. If a label
 reaches the end of an iteration while another has left the loop, lanes leave at different times. The
 whole loop is then partial, and each of its exits is a join.
@@ -21,7 +21,7 @@ from heapq import heappop, heappush
 from gass.ir.function import Block, Function
 from gass.passes.analysis.dominators import Dominators
 from gass.passes.analysis.driver_calls import is_returning_call
-from gass.passes.analysis.loop_nest import Cycle, Cycles, Step
+from gass.passes.analysis.loop_nest import Cycle, LoopNest, Step
 
 
 def is_bare_exit(block: Block) -> bool:
@@ -42,7 +42,7 @@ def live_successors(block: Block) -> list[Block]:
 class _Frontier:
     """The steps that lanes have reached, each with the label of the side that they came from."""
 
-    def __init__(self, cycles: Cycles) -> None:
+    def __init__(self, cycles: LoopNest) -> None:
         self._cycles = cycles
         self._ranks: list[int] = []
         self.labels: dict[Step, object] = {}
@@ -79,7 +79,7 @@ class _Line:
 class Divergence:
     """Grows as the caller finds branches that split the warp, and calls `spread` on each."""
 
-    def __init__(self, function: Function, cycles: Cycles) -> None:
+    def __init__(self, function: Function, cycles: LoopNest) -> None:
         self.cycles = cycles
         self.dominators = function.analysis(Dominators)
         self.joins: set[Step] = set()

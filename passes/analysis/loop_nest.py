@@ -29,7 +29,7 @@ Step = Block | Cycle
 """A place in the order. A cycle follows its blocks, and stands for the end of an iteration."""
 
 
-class Cycles:
+class LoopNest:
     depends_only_on_cfg: ClassVar[bool] = True
 
     def __init__(self, function: Function) -> None:

@@ -28,7 +28,7 @@ from gass.isa.operands import PT, Imm, Operand
 from gass.isa.queries import result
 from gass.passes.analysis.blocking import WarpSync
 from gass.passes.analysis.divergence import Divergence, live_successors
-from gass.passes.analysis.loop_nest import Cycle, Cycles
+from gass.passes.analysis.loop_nest import Cycle, LoopNest
 
 
 def kind_of(collective: Instr) -> Hashable:
@@ -147,7 +147,7 @@ def _gives_active_mask(instr: Instr) -> bool:
     return instr.opcode.is_vote and instr.mods == ("ANY",) and instr.srcs == [PT]
 
 
-def _next_syncs(cycles: Cycles, syncs: list[WarpSync]) -> tuple[dict[Block, int], dict[int, int]]:
+def _next_syncs(cycles: LoopNest, syncs: list[WarpSync]) -> tuple[dict[Block, int], dict[int, int]]:
     """Where a lane may next wait for a given other, from each block's start and after each sync.
 
     A sync hides the later ones with its own mask, and one of the whole warp hides all.
@@ -179,7 +179,7 @@ def _next_syncs(cycles: Cycles, syncs: list[WarpSync]) -> tuple[dict[Block, int]
     return first, after
 
 
-def _rejoining_tree(cycles: Cycles, syncs: list[WarpSync]) -> DominatorTree[Block | None]:
+def _rejoining_tree(cycles: LoopNest, syncs: list[WarpSync]) -> DominatorTree[Block | None]:
     """Post-dominators, where a path ends at a sync or at the header of a cycle that holds one."""
     ends = dict.fromkeys(sync.block for sync in syncs)
     ends |= {c.header: None for c in cycles.cycles if any(block in ends for block in c.blocks)}

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from gass.ir.function import Block
 from gass.passes.analysis.divergence import live_successors
 from gass.passes.analysis.dominators import Dominators
-from gass.passes.analysis.loop_nest import Cycle, Cycles, Step
+from gass.passes.analysis.loop_nest import Cycle, LoopNest, Step
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -27,7 +27,7 @@ class Region:
     """The edges by which lanes leave without passing the join, the head's own included."""
 
 
-def region_head(join: Step, cycles: Cycles, dominators: Dominators) -> Block:
+def region_head(join: Step, cycles: LoopNest, dominators: Dominators) -> Block:
     """The nearest common dominator of the arriving edges that is in no inner cycle."""
     head = dominators.common(sorted(cycles.arrivals(join), key=lambda b: -cycles.rank[b]))
     while (cycle := cycles.innermost.get(head)) and not cycles.contains(cycle, join):
@@ -35,7 +35,7 @@ def region_head(join: Step, cycles: Cycles, dominators: Dominators) -> Block:
     return head
 
 
-def region_between(head: Block, join: Step, cycles: Cycles) -> Region:
+def region_between(head: Block, join: Step, cycles: LoopNest) -> Region:
     blocks: dict[Block, None] = {}
     pending = cycles.arrivals(join)
     while pending:

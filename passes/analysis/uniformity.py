@@ -32,7 +32,7 @@ from gass.isa.target import WARP_SIZE
 from gass.passes.analysis.blocking import WarpSync, polling_blocks, warp_syncs
 from gass.passes.analysis.divergence import Divergence, live_successors
 from gass.passes.analysis.driver_calls import is_returning_call
-from gass.passes.analysis.loop_nest import Cycle, Cycles, Step
+from gass.passes.analysis.loop_nest import Cycle, LoopNest, Step
 from gass.passes.analysis.meetings import Meetings
 from gass.passes.analysis.uses import DefUse
 
@@ -55,7 +55,7 @@ class Uniformity:
 
     def __init__(self, function: Function) -> None:
         chains = function.analysis(DefUse)
-        self.cycles = function.analysis(Cycles)
+        self.cycles = function.analysis(LoopNest)
         self.divergence = Divergence(function, self.cycles)
         notable = [
             (block, instr)

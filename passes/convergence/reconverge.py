@@ -25,7 +25,7 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import PT, Operand, Reg, negated, physical
 from gass.passes.analysis.claims import note_claims
 from gass.passes.analysis.driver_calls import is_returning_call
-from gass.passes.analysis.loop_nest import Cycle, Cycles, Step
+from gass.passes.analysis.loop_nest import Cycle, LoopNest, Step
 from gass.passes.analysis.regions import Region, join_block, region_between, region_head
 from gass.passes.analysis.uniformity import Uniformity
 from gass.passes.context import Context
@@ -82,7 +82,7 @@ def _end_blocks_at_calls(function: Function) -> bool:
 
 def _separate_cycles(function: Function) -> None:
     """Where one cycle leads straight into the next, make a place for the second one's BSSY."""
-    cycles = function.analysis(Cycles)
+    cycles = function.analysis(LoopNest)
     for cycle in cycles.cycles:
         for source in [] if cycle.irreducible else cycles.arrivals(cycle.header):
             if cycles.innermost.get(source) is not cycle.parent:

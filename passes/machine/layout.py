@@ -1,6 +1,6 @@
 """Block placement: order the blocks so that the common paths take few branches.
 
-`Cycles` gives an order with contiguous loops, and each branch followed by its likely side. Rare
+`LoopNest` gives an order with contiguous loops, and each branch followed by its likely side. Rare
 blocks then move to the end, and a loop that tests its exit at the top is rotated, so that one
 branch at the bottom both tests and repeats it.
 """
@@ -11,14 +11,14 @@ from gass.ir.edit import remove_unreachable
 from gass.ir.function import Block, Function
 from gass.passes.analysis.blocking import awaits_mbarrier
 from gass.passes.analysis.divergence import ends_at_once, is_bare_exit
-from gass.passes.analysis.loop_nest import Cycles
+from gass.passes.analysis.loop_nest import LoopNest
 from gass.passes.analysis.loops import rare_successor
 from gass.passes.context import Context
 
 
 def lay_out_blocks(function: Function, context: Context) -> None:
     remove_unreachable(function)
-    cycles = function.analysis(Cycles)
+    cycles = function.analysis(LoopNest)
     rare = _rare_blocks(cycles)
     order = [block for block in cycles.blocks if block not in rare]
     position = {block: at for at, block in enumerate(order)}
@@ -33,7 +33,7 @@ def lay_out_blocks(function: Function, context: Context) -> None:
     function.blocks = order + [block for block in cycles.blocks if block in rare]
 
 
-def _rare_blocks(cycles: Cycles) -> set[Block]:
+def _rare_blocks(cycles: LoopNest) -> set[Block]:
     """Traps, and the blocks that only unlikely edges lead to. Every loop is left in the end."""
     rare: set[Block] = set()
     for block in cycles.blocks[1:]:
@@ -44,7 +44,7 @@ def _rare_blocks(cycles: Cycles) -> set[Block]:
     return rare
 
 
-def _is_detour(source: Block, target: Block, cycles: Cycles) -> bool:
+def _is_detour(source: Block, target: Block, cycles: LoopNest) -> bool:
     cycle = cycles.innermost.get(source)
     return rare_successor(source) is target and (not cycle or cycles.contains(cycle, target))
 

@@ -15,8 +15,9 @@ from typing import Final
 from gass.errors import CompileError
 from gass.ir.function import Function, Module, param_bytes
 from gass.ir.generic import bit_width, type_of
+from gass.isa.attributes import NO_NOTES, Notes
 from gass.isa.codec import codec_for
-from gass.isa.instruction import NO_NOTES, Instr, Notes
+from gass.isa.instruction import Instr
 from gass.isa.operands import (
     NOT_PT,
     PT,

@@ -1,14 +1,14 @@
 import networkx as nx
 import pytest
 
-from gass.passes.analysis.loop_nest import Cycles
+from gass.passes.analysis.loop_nest import LoopNest
 from tests.support.flow_text import random_graph
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_cycles_are_contiguous_components_and_other_edges_lead_forwards(seed):
     function = random_graph(seed).function
-    cycles = Cycles(function)
+    cycles = LoopNest(function)
     graph = nx.DiGraph((b, to) for b in function.blocks for to in b.successors())
     components = {
         frozenset(part)

@@ -1,7 +1,7 @@
 import pytest
 
 from gass.passes.analysis.divergence import Divergence, live_successors
-from gass.passes.analysis.loop_nest import Cycles
+from gass.passes.analysis.loop_nest import LoopNest
 from gass.passes.analysis.uniformity import Uniformity
 from tests.support.flow_text import Flow, random_graph
 
@@ -153,7 +153,7 @@ def test_nothing_in_an_irreducible_cycle_is_trusted():
 
 def test_crossing_a_line_at_once_finds_what_stepping_along_it_does(monkeypatch):
     def spread_everywhere(function):
-        cycles = Cycles(function)
+        cycles = LoopNest(function)
         divergence, found = Divergence(function, cycles), []
         for block in reversed(cycles.blocks):
             cycle = cycles.innermost.get(block)
