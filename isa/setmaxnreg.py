@@ -6,6 +6,7 @@ A claim may be refused, so it stands in a loop of its own, and the count holds a
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Final
 
 from gass.isa.instruction import Instr
@@ -26,4 +27,4 @@ def is_release(instr: Instr) -> bool:
 
 
 def any_setmaxnreg(instrs: Iterable[Instr]) -> bool:
-    return any(instr.opcode.is_setmaxnreg for instr in instrs)
+    return "USETMAXREG" in map(attrgetter("op"), instrs)  # every kernel is searched several times

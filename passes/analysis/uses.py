@@ -4,14 +4,23 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
+from operator import attrgetter
 
 from gass.ir.function import Block, Function
 from gass.isa.instruction import Instr
-from gass.isa.operands import Reg
+from gass.isa.operands import PT, RZ, UPT, URZ, Reg
 
 
 def count_uses(function: Function) -> Counter[Reg]:
-    return Counter([reg for instr in function.instrs() for reg in instr.read()])
+    """As `Instr.read` would count, but with no Python code run for each operand."""
+    instrs = list(function.instrs())
+    operands = list(chain.from_iterable(map(attrgetter("srcs"), instrs)))
+    operands += [x for i in instrs if i.guard is not None for x in (i.guard, *i.keep)]
+    counts = Counter(chain.from_iterable(map(attrgetter("regs"), operands)))
+    for zero in (RZ, PT, URZ, UPT):
+        del counts[zero]
+    return counts
 
 
 class DefUse:
