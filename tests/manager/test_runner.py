@@ -53,7 +53,7 @@ def hurry(function, context):
         ("legalise", dropping("sreg"), "is never defined"),
         ("legalise", setting("icmp", srcs=[Imm(1, "i32"), Imm(1, "i64")]), "the types are not"),
         ("select", dropping("exit"), "no terminator"),
-        ("select", setting("FFMA", op="FMAD"), "sm_86 has no such operation"),
+        ("select", setting("FFMA", op="FMAD"), "unknown opcode FMAD"),
         ("select", setting("FFMA", mods=("FAST",)), "no form with these modifiers"),
         ("select", setting("FFMA", mods=["FTZ"]), "must be a tuple"),
         ("select", setting("FFMA", srcs=[1, 2, 3]), "1, in FFMA, is not an operand"),
