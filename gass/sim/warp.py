@@ -2,8 +2,8 @@
 
 A warp's lanes are split into paths. One path runs until it exits, blocks or yields; the others
 stand still meanwhile, which is what lets a divergent arm use the warp's uniform registers. Paths
-that happen to reach the same address stay apart: only BSYNC and WARPSYNC merge them. A path that
-spins without YIELD starves the rest of its warp.
+that happen to reach the same address stay apart, unless they yield there: otherwise only BSYNC and
+WARPSYNC merge them. A path that spins without YIELD starves the rest of its warp.
 
 BSYNC is weaker than WARPSYNC: it gives up on lanes that have yielded, and, when nothing else can
 run, on lanes that wait at a WARPSYNC. ptxas's code relies on both.
@@ -113,6 +113,17 @@ class Warp:
                 joins[rest] = joins.get(rest, 0) | holders & ~lanes
         self.joins[barrier] = joins
 
+    def resign(self, barrier: int, lanes: int) -> None:
+        """BREAK. The hardware opens a barrier whose lanes are all blocked, even at other ones."""
+        others = self.join_of(barrier, lanes) & self.live & ~lanes
+        waits = [wait for wait in self.waits if wait.kind == "BSYNC" and wait.mask & others]
+        inner = [w for w in waits if w.key != barrier and self.join_of(w.key, w.mask) & lanes]
+        if inner and len(inner) < len(waits) and not others & ~sum(w.mask for w in waits):
+            problem = f"BREAK B{barrier} comes before that of the inner barrier B{inner[0].key}"
+            raise Fault(problem, self.first_thread(lanes))
+        self.leave_join(barrier, lanes)
+        self.settle()
+
     def settle(self) -> None:
         """Release the lanes whose partners have all come, and find a path to run if none is."""
         if self.waits:
@@ -126,7 +137,9 @@ class Warp:
             self.ready.sort()
             self.pc, self.mask = self.ready.pop(0)
         elif self.yielded:
-            self.pc, self.mask = self.yielded.pop(0)
+            self.pc = self.yielded[0].pc
+            self.mask = sum(path.mask for path in self.yielded if path.pc == self.pc)
+            self.yielded = [path for path in self.yielded if path.pc != self.pc]
 
     def _release(self, excused: int) -> None:
         """Open every meeting that is complete. A BSYNC does not wait for `excused` lanes."""

@@ -5,7 +5,7 @@ Values start out uniform, and divergence spreads from its sources (lane numbers,
 - to the users of a divergent value, through sources, guards and kept values;
 - from a branch on one, to the phis where its sides meet;
 - to a value that is used after a loop which lanes leave at different times (temporal divergence);
-- to the phis of a loop in which a collective may join lanes from different trips;
+- to the phis of a loop in which a collective, or yielding, may join lanes from different trips;
 - to what lanes read while they are apart, since one may store before another reads.
 
 A block is converged if all lanes pass through it, and none has *drifted*: come apart from the
@@ -54,7 +54,7 @@ class Uniformity:
     """For a function in machine SSA."""
 
     def __init__(self, function: Function) -> None:
-        chains = function.analysis(DefUse)
+        self._chains = chains = function.analysis(DefUse)
         self.cycles = function.analysis(LoopNest)
         self.divergence = Divergence(function, self.cycles)
         notable = [
@@ -67,7 +67,8 @@ class Uniformity:
         sleeping = [block for block, instr in notable if instr.opcode.is_sleep]
         self.syncs = {block: warp_syncs(block) for block in syncing}
         self.polling = polling_blocks(self.cycles, chains)
-        self.waiting = dict.fromkeys([*self.syncs, *self.polling, *sleeping])
+        self._yielding = [*self.polling, *sleeping]
+        self.waiting = dict.fromkeys([*self.syncs, *self._yielding])
         """The blocks in which lanes may stand aside for others."""
         self._divergent: set[Reg] = set()
         self._splitting: set[Block] = set()
@@ -93,6 +94,31 @@ class Uniformity:
     def is_uniform(self, reg: Reg) -> bool:
         """Whether all active lanes hold the same value, wherever it is used."""
         return reg not in self._divergent
+
+    def is_uniform_in(self, reg: Reg, block: Block) -> bool:
+        """Whether `reg` is uniform in `block`, even if lanes of different trips run it together.
+
+        The hardware may merge paths that stand at one address. So in a loop that the warp does not
+        start each trip of together, this holds only of what is the same in every trip.
+        """
+        if not self.is_uniform(reg):
+            return False
+        outermost, cycle = None, self.cycles.innermost.get(block)
+        while cycle:
+            outermost = outermost if self.enters_together(cycle.header) else cycle
+            cycle = cycle.parent
+        if outermost is None:
+            return True
+        pending, seen = [reg], {reg}
+        while pending:
+            source = self._chains.definitions.get(pending.pop())
+            if source and self.cycles.contains(outermost, self._chains.blocks[source]):
+                does = effects(source)
+                if source.op == "phi" or not (does.removable and does.reads <= _UNCHANGING):
+                    return False
+                pending += (new := [r for r in source.read() if r not in seen])
+                seen.update(new)
+        return True
 
     def diverges(self, block: Block) -> bool:
         """Whether the block's branch may send lanes on in two directions."""
@@ -212,7 +238,7 @@ class Uniformity:
         while True:
             meetings.follow(self._splitting | self._divergent_exits())
             self._drifted = self._find_drift()
-            for cycle in meetings.mixed_trips:
+            for cycle in (*meetings.mixed_trips, *self._cycles_after_yields()):
                 self._mark(reg for phi in cycle.header.phis() for reg in phi.written())
             for block in self.cycles.blocks:
                 if block in self._drifted:
@@ -220,6 +246,16 @@ class Uniformity:
             if not self._new_values:
                 return
             self._propagate()
+
+    def _cycles_after_yields(self) -> list[Cycle]:
+        """Lanes that stand aside at one address go on together, whichever trip each is in."""
+        found: dict[Cycle, None] = {}
+        for block in self._yielding:
+            cycle = None if self.enters_together(block) else self.cycles.innermost.get(block)
+            while cycle and cycle not in found:
+                found[cycle] = None
+                cycle = cycle.parent
+        return [cycle for cycle in found if not self.enters_together(cycle.header)]
 
     def _divergent_exits(self) -> set[Block]:
         """Lanes that agree on such a branch may still take it at different times."""

@@ -15,6 +15,7 @@ BSYNC gets a block of its own, so that nothing meant for the whole warp is sched
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from math import inf
 from typing import Final
 
@@ -175,7 +176,8 @@ class _Placer:
         """Where a head also leads elsewhere, the new block on its edge into the region."""
 
     def place(self, barriers: dict[Region, Reg], promised: list[Step], context: Context) -> None:
-        for region, barrier in barriers.items():
+        for region in self._inner_first(barriers):
+            barrier = barriers[region]
             for source, target in region.escapes:
                 if source is not region.head:
                     resign = Instr("BREAK", srcs=[PT, barrier], guard=_taken(source, target))
@@ -194,6 +196,13 @@ class _Placer:
             for block in self.function.blocks
             for new in (*self.before.get(block, ()), block, *self.after.get(block, ()))
         ]
+
+    def _inner_first(self, regions: Iterable[Region]) -> list[Region]:
+        """A barrier opens once all its lanes are blocked, even if some are at an inner one.
+
+        So lanes that leave several regions must first release those of the innermost.
+        """
+        return sorted(regions, key=lambda region: self.cycles.rank[region.join])
 
     def _start_of(self, region: Region) -> Block:
         """Where BSSY goes. Lanes that the head sends elsewhere are better never enrolled."""

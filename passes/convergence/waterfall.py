@@ -17,15 +17,18 @@ from gass.isa.instruction import Instr
 from gass.isa.operands import PT, URZ, Operand
 from gass.isa.queries import result, source
 from gass.passes.analysis.uniformity import Uniformity
+from gass.passes.analysis.uses import DefUse
 from gass.passes.context import Context
 
 
 def serialise_lanes(function: Function, context: Context) -> None:
     if serial := {instr for instr in function.instrs() if instr.has(WATERFALL)}:
         uniformity = function.analysis(Uniformity)
+        blocks = function.analysis(DefUse).blocks
         for instr in serial.copy():
             instr.discard(WATERFALL)
-            if tma.is_idempotent(instr) and all(map(uniformity.is_uniform, instr.read())):
+            uniform = all(uniformity.is_uniform_in(reg, blocks[instr]) for reg in instr.read())
+            if tma.is_idempotent(instr) and uniform:
                 serial.remove(instr)
         function.blocks = [new for old in function.blocks for new in _cut(function, old, serial)]
     for block in function.blocks:

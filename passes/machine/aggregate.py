@@ -33,18 +33,20 @@ def aggregate_atomics(function: Function, context: Context) -> None:
     atomics = {instr for instr in function.instrs() if instr.opcode.access and _is_plain(instr)}
     if not atomics:
         return
-    uniformity, uses = function.analysis(Uniformity), function.analysis(DefUse).counts
+    uniformity, chains = function.analysis(Uniformity), function.analysis(DefUse)
+    uses, blocks = chains.counts, chains.blocks
 
     def is_uniform(instr: Instr, role: str) -> bool:
-        return all(map(uniformity.is_uniform, source(instr, role).regs))
+        return all(uniformity.is_uniform_in(reg, blocks[instr]) for reg in source(instr, role).regs)
 
     atomics = {instr for instr in atomics if is_uniform(instr, "base")}
+    same_sums = {i for i in atomics if _kind(i) == ("ADD",) and is_uniform(i, "data")}
     for block in (block for block in function.blocks if not atomics.isdisjoint(block.instrs)):
         code = _Code(function)
         can_reduce = context.target.has_redux and uniformity.converged(block)
         for instr in block.instrs:
             wanted = any(uses[reg] for reg in instr.written())
-            if instr in atomics and _kind(instr) == ("ADD",) and is_uniform(instr, "data"):
+            if instr in same_sums:
                 _add_once(code, instr, wanted)
             elif instr in atomics and can_reduce and not wanted:
                 _reduce_first(code, instr)

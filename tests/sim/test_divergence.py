@@ -42,6 +42,16 @@ def test_lanes_that_leave_a_region_must_break():
         run_sass(body.format("") + WHO_IS_HERE)
 
 
+def test_lanes_must_break_from_the_inner_barrier_first():
+    body = f"""BSSY B1, $out; {SPLIT} @!P0 BRA $split; outer:; BSYNC B1; BRA $out
+        inner:; BSYNC B2; BRA $outer
+        split:; BSSY B2, $outer; ISETP.LT.AND P0, PT, R0, 0x10, PT; @P0 BRA $inner
+        BREAK B{{}}; BREAK B{{}}; out:; {WHO_IS_HERE}"""
+    assert run_sass(body.format(2, 1)) == [0xFFFF] * 16 + [0xFFFF0000] * 16
+    with pytest.raises(LaunchError, match="before that of the inner barrier B2"):
+        run_sass(body.format(1, 2))
+
+
 def test_a_join_gives_up_on_lanes_that_wait_for_the_others_to_exit():
     body = """BSSY B0, $after; @!P0 BRA $join; WARPSYNC 0xffffffff
         join:; BSYNC B0; after:; @!P0 EXIT;"""

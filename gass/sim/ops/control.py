@@ -190,8 +190,7 @@ def _break(b: Binding) -> Transfer:
     barrier = b.srcs[0].regs[0].index
 
     def leave(warp: Warp, mask: int) -> None:
-        warp.leave_join(barrier, mask)
-        warp.settle()
+        warp.resign(barrier, mask)
 
     return _for_each_warp(b, leave, condition)
 

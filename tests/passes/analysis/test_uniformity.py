@@ -166,3 +166,27 @@ def test_crossing_a_line_at_once_finds_what_stepping_along_it_does(monkeypatch):
     crossing = list(map(spread_everywhere, functions))
     monkeypatch.setattr(Divergence, "_cross_line", lambda self, block, limit: block)
     assert crossing == list(map(spread_everywhere, functions))
+
+
+@pytest.mark.parametrize(("exit_test", "same"), [("%u", {"i", "next", "k"}), ("%d", {"k"})])
+def test_where_trips_may_mix_only_what_every_trip_shares_is_uniform(exit_test, same):
+    flow = Flow(f"""
+        jump loop
+        loop: %i:R = phi entry, 0, loop, %next; %next:R = IMAD %i, 3, %n; %k:R = IMAD %n, 5, RZ
+        branch {exit_test}, loop, done
+        done: work 1; exit
+    """)
+    facts = Uniformity(flow.function)
+    names = ("i", "next", "k")
+    assert {name for name in names if facts.is_uniform_in(flow.values[name], flow["loop"])} == same
+
+
+def test_lanes_that_yield_in_a_loop_may_go_on_with_those_of_other_trips():
+    found, _ = analyse("""
+        jump head
+        head: %i:R = phi entry, 0, latch, %next; jump spin
+        spin: poll %p; branch %p, spin, latch
+        latch: %next:R = IMAD %i, 3, %n; branch %u, head, done
+        done: exit
+    """)
+    assert found == set()

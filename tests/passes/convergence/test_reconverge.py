@@ -222,3 +222,18 @@ def check_graph(seed):
 def test_on_any_graph_barriers_never_deadlock_and_converged_blocks_are():
     for seed in range(300):
         check_graph(seed)
+
+
+def test_lanes_that_leave_several_regions_resign_from_the_innermost_first():
+    flow = Flow("""
+        jump head
+        head: branch %d, outer, middle
+        middle: work 30; branch %e, inner, last
+        last: work 30; branch %d, inner, done
+        inner: work 30; jump outer
+        outer: work 30; jump head
+        done: work 30; exit
+    """).run(reconverge)
+    joins = [i.srcs[0] for b in flow.function.blocks for i in b.instrs if i.op == "BSYNC"]
+    left = [instr.srcs[1] for instr in flow["last"].instrs if instr.op == "BREAK"]
+    assert len(left) == 2 and left == sorted(left, key=joins.index)
