@@ -28,7 +28,7 @@ Further ones:
                                                 `relaxed` is legal: fences stand for the others
     invariant                                   load: nothing writes there while the kernel runs
 
-A modifier that no rule honours is an error, unless it is a hint: see `gass.ir.modifiers`.
+A modifier that no rule honours is an error, unless it is a hint: see `passes.analysis.honoured`.
 
 Alignments, objects and source locations are attributes: see `gass.isa.attributes`.
 """

@@ -12,10 +12,10 @@ from gass.errors import CompileError
 from gass.ir.edit import remove_unreachable
 from gass.ir.function import UNDEF, Block, Function, incoming, phi_sources
 from gass.ir.generic import type_of
-from gass.ir.modifiers import require_honoured, watch
 from gass.isa.attributes import NO_NOTES
 from gass.isa.instruction import Instr
 from gass.isa.operands import STACK_POINTER, Imm, Operand, Reg
+from gass.passes.analysis.honoured import require_honoured, watch
 from gass.passes.context import Context
 from gass.passes.dead_code import remove_dead_code
 from gass.passes.select import (

@@ -102,6 +102,7 @@ def test_random_kernels_on_the_gpu(language):
 @pytest.mark.parametrize(("language", "seed"), [("ptx", 4009042), ("llvm", 4005314)])
 def test_what_only_the_gpu_found(language, seed):
     """Barriers left in the wrong order, and an atomic aggregated over different trips of a loop."""
-    outcome, launcher = check_seeds([seed], local_target().name, True, language), gpu.Launcher()
+    outcome = check_seeds(range(seed, seed + 1), local_target().name, True, language)
+    launcher = gpu.Launcher()
     assert outcome.failures + launcher.launch(outcome.modules) == []
     assert launcher.launched.total() == 1

@@ -10,9 +10,9 @@ from gass.ir.builder import Builder
 from gass.ir.edit import replace_uses
 from gass.ir.floats import FORMATS, PAIRS
 from gass.ir.function import Function
-from gass.ir.modifiers import require_honoured, watch
 from gass.isa.instruction import Instr
 from gass.isa.operands import Operand, Reg
+from gass.passes.analysis.honoured import require_honoured, watch
 
 Results = Sequence[Operand] | Operand | None
 """What stands for an instruction's results. None keeps the instruction."""
