@@ -254,3 +254,25 @@ def test_a_rounded_bfloat_is_compared_with_a_huge_constant(relation, bound):
     values = bits.view(np.float32)
     expected = getattr(operator, relation[1:])(values, values[1])
     assert run_per_lane(body, bits.tolist()) == expected.tolist()
+
+
+@pytest.mark.parametrize("on_stack", [0, 1])
+def test_a_half_is_added_to_atomically_on_the_stack_or_off_it(on_stack):
+    text = """
+    target triple = "nvptx64-nvidia-cuda"
+    define ptx_kernel void @k(ptr %out, i32 %on_stack) {
+      %slot = alloca half, align 4
+      %local = icmp ne i32 %on_stack, 0
+      %either = select i1 %local, ptr %slot, ptr %out
+      %at = call ptr asm "mov.b64 $0, $1;", "=l,l"(ptr %either)
+      store half 1.5, ptr %at
+      %old = atomicrmw fadd ptr %at, half 2.0 monotonic
+      %new = load half, ptr %at
+      %second = getelementptr half, ptr %out, i32 1
+      store half %old, ptr %out
+      store half %new, ptr %second
+      ret void
+    }"""
+    out = np.zeros(2, "f2")
+    gass.launch(gass.compile(text, "sm_90"), "k", 1, 1, [out, np.int32(on_stack)], device="sim")
+    assert out.tolist() == [1.5, 3.5]

@@ -192,7 +192,7 @@ class _Atomic:
         if space == "generic" and self._is_native("global"):
             return self._either("shared", address, lambda: self._in_space("global", address))
         if self.bits < 32:
-            return self._on_part_of_word(space, address)
+            return b.bitcast(self._on_part_of_word(space, address), self.type)
         return b.bitcast(self._retry(space, address, self.bits, self._updated_bits), self.type)
 
     def _is_native(self, space: str) -> bool:
