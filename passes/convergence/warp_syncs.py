@@ -59,8 +59,19 @@ def settle_warp_syncs(function: Function, context: Context, uniformity: Uniformi
             if exclusive:
                 sites[block].append((code[-1], sync.collective))
         block.instrs = [new for instr in block.instrs for new in spelled.get(instr, (instr,))]
+    _protect_unsynced_reductions(function, uniformity)
     if sites:
         separate_groups(function, sites, group_barrier(context.target))
+
+
+def _protect_unsynced_reductions(function: Function, uniformity: Uniformity) -> None:
+    """`aggregate-atomics` reduces over whichever lanes are active, in blocks that it found
+    converged. Later passes may have left the analysis unable to show that again."""
+    synced = {sync.collective for syncs in uniformity.syncs.values() for sync in syncs}
+    for block in function.blocks:
+        for instr in () if uniformity.converged(block) else block.instrs:
+            if instr.opcode.is_warp_reduction and instr not in synced:
+                _make_private(instr)
 
 
 def _make_private(reduction: Instr) -> None:

@@ -237,3 +237,13 @@ def test_lanes_that_leave_several_regions_resign_from_the_innermost_first():
     joins = [i.srcs[0] for b in flow.function.blocks for i in b.instrs if i.op == "BSYNC"]
     left = [instr.srcs[1] for instr in flow["last"].instrs if instr.op == "BREAK"]
     assert len(left) == 2 and left == sorted(left, key=joins.index)
+
+
+@pytest.mark.parametrize(
+    ("before", "file"),
+    [("jump done", "UR"), ("jump spin; spin: poll %p; branch %p, spin, done", "R")],
+)
+def test_a_reduction_with_no_sync_keeps_its_uniform_register_only_in_a_whole_warp(before, file):
+    body = "%sum:UR = REDUX.SUM %tid; %x:R = MOV %sum; STS %tid, URZ, 0, %x; exit"
+    flow = Flow(f"{before}; done: {body}").run(reconverge)
+    assert flow.values["sum"].kind == file
