@@ -32,7 +32,7 @@ started = time.process_time()
 gass.compile(pathlib.Path(sys.argv[1]), sys.argv[2])
 print(time.process_time() - started)
 """
-_HEADS = "Compiler", "Process, s", "Compile, s", "gass's speed, process", "gass's speed, compile"
+_HEADS = "Compiler", "Command, s", "Call, s", "gass's speed, command", "gass's speed, call"
 
 
 def _run(*command, **options):
@@ -55,11 +55,13 @@ def _ptxas(ptx, arch):
 
 
 def _gass(checkout, ptx, arch):
-    """Seconds for the whole process, and for `gass.compile` within it."""
+    """Seconds for the whole command, and for a call of `gass.compile` in another process."""
     # An installed package has its bytecode, whatever this shell says about writing it.
     variables = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(ptx.parent)}
     environment = os.environ | variables | {"PYTHONPATH": str(checkout.resolve())}
-    seconds, said = _run(sys.executable, "-c", _COMPILE, ptx, arch, cwd=checkout, env=environment)
+    run = partial(_run, sys.executable, cwd=checkout, env=environment)
+    seconds, _ = run("-m", "gass", "compile", ptx, "--arch", arch, "-o", ptx.with_suffix(".cubin"))
+    _, said = run("-c", _COMPILE, ptx, arch)
     return seconds, float(said)
 
 
